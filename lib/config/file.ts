@@ -1,0 +1,19 @@
+import { readFileSync, statSync } from "node:fs"
+import { messageOf } from "../text.ts"
+
+const MAX_BYTES = 1024 * 1024
+
+/** The JSONC value in a file, if there is one, or the reason that it cannot be used. */
+export function readConfigFile(path: string): { value?: unknown; problem?: string } {
+  try {
+    const stats = statSync(path, { throwIfNoEntry: false })
+    if (!stats) return {}
+    if (!stats.isFile()) return { problem: "is not a regular file" }
+    if (stats.size > MAX_BYTES) return { problem: "is larger than 1 MB" }
+    // The brackets let a file that is empty, or all comments, read as no value.
+    const values = Bun.JSONC.parse(`[${new TextDecoder().decode(readFileSync(path))}\n]`) as unknown[]
+    return values.length > 1 ? { problem: "holds more than one JSON value" } : { value: values[0] }
+  } catch (error) {
+    return { problem: `cannot be read as JSON (${messageOf(error)})` }
+  }
+}

@@ -1,0 +1,74 @@
+// Checks one layer of config key by key, so that a bad key costs only itself.
+import type { GenericSchema } from "valibot"
+import { isRecord, own } from "../records.ts"
+import { closest } from "../text.ts"
+import { v } from "../valibot.ts"
+
+export interface Setting {
+  path: string[]
+  value: unknown
+}
+
+export interface Rejection {
+  path: string[]
+  reason: string
+}
+
+/** What the walk needs to know of valibot's schemas: optional, object and record. */
+interface Node extends GenericSchema {
+  wrapped?: Node
+  entries?: Record<string, Node>
+  key?: Node
+  value?: Node
+}
+
+const shown = (value: unknown): string => {
+  const text = typeof value === "number" ? String(value) : JSON.stringify(value)
+  return text.length > 60 ? `${text.slice(0, 60)}…` : text
+}
+
+function unknownKey(key: string, value: unknown, known: string[]): string {
+  const meant = closest(key, known)
+  const hint = meant ? `did you mean "${meant}"?` : `expected one of ${known.join(", ")}`
+  return `unknown key (set to ${shown(value)}); ${hint}`
+}
+
+export function check(schema: Node, value: unknown, path: string[] = []): (Setting | Rejection)[] {
+  if (value === undefined) return []
+  if (schema.type === "optional" && schema.wrapped) return check(schema.wrapped, value, path)
+  const { entries, key: keySchema, value: valueSchema } = schema
+  if (!entries && !keySchema) {
+    const { issues } = v.safeParse(schema, value)
+    return [issues ? { path, reason: `expected ${issues[0].message}, got ${shown(value)}` } : { path, value }]
+  }
+  if (!isRecord(value)) return [{ path, reason: `expected an object, got ${shown(value)}` }]
+
+  const children = Object.entries(value).flatMap(([key, child]) => {
+    if (key === "$schema" && !path.length) return []
+    const at = [...path, key]
+    const badKey = keySchema && v.safeParse(keySchema, key).issues?.[0]
+    if (badKey) return [{ path: at, reason: `expected the key to be ${badKey.message}` }]
+    const childSchema = entries ? own(entries, key) : valueSchema
+    if (childSchema) return check(childSchema, child, at)
+    return [{ path: at, reason: unknownKey(key, child, Object.keys(entries ?? {})) }]
+  })
+  // A map that is given replaces the default one, even when it is empty.
+  return keySchema ? [{ path, value: {} }, ...children] : children
+}
+
+export const valueAt = (tree: unknown, path: string[]): unknown =>
+  path.reduce((node, key) => (isRecord(node) ? own(node, key) : undefined), tree)
+
+/** The settings as one object. Later ones win. */
+export function nest(settings: Setting[]): object {
+  const tree = Object.create(null)
+  for (const { path, value } of settings) {
+    let node = tree
+    for (const key of isRecord(value) ? path : path.slice(0, -1)) {
+      node[key] ??= Object.create(null)
+      node = node[key]
+    }
+    if (!isRecord(value)) node[path.at(-1) as string] = value
+  }
+  return tree
+}

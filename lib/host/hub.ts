@@ -1,0 +1,253 @@
+// One hub for each directory joins the plugins loaded there, so that the order of loading, a reload and a second
+// install change nothing: every hook reaches each guard once, in a fixed order.
+import { processWide, remember } from "../records.ts"
+import { messageOf, printable } from "../text.ts"
+import { describeTool } from "./tools.ts"
+import type { Call, Draft, Guard, Outcome, PluginName, Refusal, Request, Session, Usage } from "./types.ts"
+
+/** The guard must count the budget line. A request is admitted in reverse, so tripwire judges it after any wait. */
+const ORDER: PluginName[] = ["tripwire", "provider-concurrency", "context-guard"]
+
+/** One loaded plugin's connection to the host. */
+export interface Port {
+  parentOf(id: string): Promise<string | undefined>
+  show(text: string, root?: string): void
+  providers(): Promise<string[]>
+}
+
+export interface Member {
+  name: PluginName
+  guard: Guard
+  hasOptions: boolean
+}
+
+interface OpenCall {
+  call: Call
+  /** When the guards let it through. */
+  running?: number
+  refused?: boolean
+  child?: string
+}
+
+/** Which hub last handled each session. On 2.x every directory receives every session's events. */
+const owners = processWide("owners", () => new Map<string, { hub: Hub; session: Session }>())
+
+export function hubFor(directory: string): Hub {
+  return processWide(`hub ${directory}`, () => new Hub())
+}
+
+export class Hub {
+  /** Calls that have started and not ended, by session and call id. */
+  readonly calls = new Map<string, OpenCall>()
+  /** Each session's newest request, titles aside. */
+  readonly requests = new Map<string, Request>()
+  readonly #plugins = new Map<Port, Member[]>()
+  readonly #kept = new Map<string, unknown>()
+  readonly #said = new Set<string>()
+  readonly #called = new Set<string>()
+  #port?: Port
+  #members: Member[] = []
+  /** Called with each fault, to keep it for `guardrails doctor`. */
+  onFault?: (name: PluginName, text: string) => void
+  /** Called after each hook, to pass on trouble with the state file. */
+  afterHook?: () => void
+
+  /** Returns the function that leaves. */
+  join(port: Port, members: Member[]): () => void {
+    this.#plugins.set(port, members)
+    this.#elect()
+    return () => {
+      this.#plugins.delete(port)
+      this.#elect()
+    }
+  }
+
+  /** Of two installs of a plugin, the one with options serves, else the newer. */
+  #elect(): void {
+    this.#port = [...this.#plugins.keys()].at(-1) ?? this.#port
+    const all = [...this.#plugins.values()].flat()
+    this.#members = ORDER.flatMap((name) => {
+      const named = all.filter((member) => member.name === name)
+      return named.findLast((member) => member.hasOptions) ?? named.at(-1) ?? []
+    })
+  }
+
+  /** Every plugin registers every hook, and only the leader acts on them. */
+  leads(port: Port): boolean {
+    return this.#port === port
+  }
+
+  get guards(): Guard[] {
+    return this.#members.map((member) => member.guard)
+  }
+
+  keep<T>(name: string, create: () => T): T {
+    return remember(this.#kept, name, create) as T
+  }
+
+  providers(): Promise<string[]> {
+    return this.#port?.providers() ?? Promise.resolve([])
+  }
+
+  notify(from: string, text: string, session?: Session, port: Port | undefined = this.#port): void {
+    port?.show(printable(`${from}: ${text}`), session?.root)
+  }
+
+  notifyOnce(from: string, text: string, session?: Session, port?: Port): void {
+    if (this.#said.has(text)) return
+    this.#said.add(text)
+    this.notify(from, text, session, port)
+  }
+
+  /** Call when `hook` must have run. If it has not, the guards that use any of `methods` are said to be off. */
+  expect(hook: string, methods: (keyof Guard)[], session?: Session): void {
+    if (this.#called.has(hook)) return
+    for (const { name, guard } of this.#members) {
+      if (!methods.some((method) => guard[method])) continue
+      this.#fault(name, `This OpenCode does not call "${hook}", so ${name} is OFF, wholly or in part.`, session)
+    }
+  }
+
+  /** Tools that a provider runs itself pass no hook, so only the host's own prove one missing. */
+  toolRan(hook: string, tool: string, session: Session): void {
+    if (describeTool(tool, {}, "").effect !== "other") this.expect(hook, ["toolStarting"], session)
+  }
+
+  #fault(name: PluginName, text: string, session?: Session): void {
+    if (!this.#said.has(text)) this.onFault?.(name, text)
+    this.notifyOnce(name, text, session)
+  }
+
+  hook<T>(name: string, work: () => Promise<T> | T): Promise<T | undefined> {
+    this.#called.add(name)
+    return this.safely(work)
+  }
+
+  /** Runs an adapter's work. A fault in it is reported, and the request passes. */
+  async safely<T>(work: () => Promise<T> | T): Promise<T | undefined> {
+    try {
+      return await work()
+    } catch (error) {
+      this.notifyOnce("guardrails", `A fault let a request pass unguarded: ${messageOf(error)}`)
+      return undefined
+    } finally {
+      this.afterHook?.()
+    }
+  }
+
+  /** The session of a hook, which this hub now owns. */
+  async session(id: string): Promise<Session> {
+    const session = owners.get(id)?.session ?? (await this.#trace(id))
+    owners.set(id, { hub: this, session })
+    return session
+  }
+
+  async #trace(id: string): Promise<Session> {
+    const parentID = await this.#port?.parentOf(id)
+    if (!parentID) return { id, ancestors: [], root: id }
+    const parent = owners.get(parentID)?.session ?? (await this.#trace(parentID))
+    return { id, ancestors: [parentID, ...parent.ancestors], root: parent.root }
+  }
+
+  /** The session of an event, if it is this hub's. */
+  owned(id: string): Session | undefined {
+    const owner = owners.get(id)
+    return owner?.hub === this ? owner.session : undefined
+  }
+
+  #tell<T>(session: Session | undefined, action: (guard: Guard) => T): (T | undefined)[] {
+    return this.#members.map((member) => {
+      try {
+        return action(member.guard)
+      } catch (error) {
+        return this.#failed(member, error, session)
+      }
+    })
+  }
+
+  /** Returns the first refusal. */
+  async #ask(members: Member[], session: Session, question: (guard: Guard) => unknown): Promise<string | undefined> {
+    for (const member of members) {
+      try {
+        const reason = await question(member.guard)
+        if (typeof reason === "string") return printable(`${member.name}: ${reason}`)
+      } catch (error) {
+        this.#failed(member, error, session)
+      }
+    }
+    return undefined
+  }
+
+  #failed({ name }: Member, error: unknown, session?: Session): undefined {
+    this.#fault(name, `A fault in ${name} let a request pass unguarded: ${messageOf(error)}`, session)
+  }
+
+  async shape(draft: Draft): Promise<void> {
+    await this.#ask(this.#members, draft.session, (guard) => guard.shape?.(draft))
+  }
+
+  admit(request: Request): Promise<string | undefined> {
+    if (request.kind !== "title") this.requests.set(request.session.id, request)
+    return this.#ask(this.#members.toReversed(), request.session, (guard) => guard.admit?.(request))
+  }
+
+  refused(id: string, refusal: Refusal): boolean {
+    const request = this.requests.get(id)
+    return !!request && this.#tell(request.session, (guard) => guard.refused?.(request, refusal)).includes(true)
+  }
+
+  requestEnded(id: string, usage: Usage): void {
+    const request = this.requests.get(id)
+    if (request) this.#tell(request.session, (guard) => guard.requestEnded?.(request, usage))
+  }
+
+  compacted(session: Session): void {
+    this.#tell(session, (guard) => guard.compacted?.(session))
+  }
+
+  async toolStarting(call: Call): Promise<string | undefined> {
+    const open: OpenCall = { call }
+    // Calls made inside 2.x's `execute` tool carry its id.
+    remember(this.calls, `${call.session.id} ${call.id}`, () => open)
+    const reason = await this.#ask(this.#members, call.session, (guard) => guard.toolStarting?.(call))
+    if (reason) open.refused = true
+    else open.running = Date.now()
+    return reason
+  }
+
+  childStarted(session: Session, id: string, child: string): void {
+    const open = this.calls.get(`${session.id} ${id}`)
+    if (!open?.call.delegation || open.child) return
+    open.child = child
+    this.#tell(session, (guard) => guard.childStarted?.(open.call, child))
+  }
+
+  toolEnded(session: Session, id: string, ending: Pick<Outcome, "result" | "failed" | "background">): void {
+    const open = this.calls.get(`${session.id} ${id}`)
+    if (!open) return
+    this.calls.delete(`${session.id} ${id}`)
+    const outcome = { ...ending, refused: open.refused === true, durationMs: open.running ? Date.now() - open.running : 0 }
+    this.#tell(session, (guard) => guard.toolEnded?.(open.call, outcome))
+  }
+
+  /** An abort may end a session's calls late, or never. */
+  sessionEnded(session: Session): void {
+    for (const { call } of this.calls.values()) {
+      if (call.session.id === session.id) this.toolEnded(session, call.id, { result: "", failed: true, background: false })
+    }
+    this.#tell(session, (guard) => guard.sessionEnded?.(session))
+  }
+
+  sessionDeleted(id: string): void {
+    const session = this.owned(id)
+    if (session) this.sessionEnded(session)
+    this.requests.delete(id)
+    this.#tell(undefined, (guard) => guard.sessionDeleted?.(id))
+  }
+
+  /** The answer to a slash command, if a guard offers it. */
+  async command(name: string, id: string, args: string): Promise<string | undefined> {
+    const command = this.guards.find((guard) => guard.command?.name === name)?.command
+    return command && printable(command.run(await this.session(id), args))
+  }
+}

@@ -1,0 +1,94 @@
+// What a file in plugins/ exports. Nothing imported here needs valibot, so a failed install can still be reported.
+import type { PluginInput } from "@opencode-ai/plugin"
+import type { Plugin } from "@opencode/plugin"
+import type { Place } from "../config/layers.ts"
+import { checkout, cloneConfigDirectory } from "../paths.ts"
+import { recordFault, recordLoad } from "../state/loads.ts"
+import { sharedState } from "../state/state.ts"
+import { messageOf } from "../text.ts"
+import { type Hub, hubFor, type Member, type Port } from "./hub.ts"
+import type { CreateGuard, Host, PluginName } from "./types.ts"
+
+export type Loaders = Partial<Record<PluginName, () => Promise<CreateGuard>>>
+
+/** How an install differs from a clone. */
+export interface Install {
+  configDirectory?: string
+  /** Each plugin's share of the options in opencode.json. */
+  split?(options: Record<string, unknown>): Promise<Partial<Record<PluginName, unknown>>>
+}
+
+/** What an adapter knows of its host before any guard exists. */
+export interface Site {
+  hub: Hub
+  port: Port
+  version: string
+  directory: string
+  worktree: string
+  options?: Record<string, unknown>
+  retriesInTurn: boolean
+}
+
+/** Creates the guards. `off` says why some could not be. */
+export type Load = (site: Site) => Promise<{ members: Member[]; off?: string }>
+
+export function definePlugin(id: string, loaders: Loaders, install: Install = {}) {
+  const load: Load = (site) => loadGuards(site, loaders, install)
+  return {
+    id,
+    async server(input: PluginInput, options?: Record<string, unknown>) {
+      return (await import("./v1.ts")).connect(hubFor(input.directory), input, options, load)
+    },
+    async setup(context: Plugin.Context) {
+      // 1.x calls this too, with a context that can do nothing.
+      if (!context.session) return undefined
+      return (await import("./v2.ts")).connect(hubFor(context.location.directory), context, load)
+    },
+  }
+}
+
+async function loadGuards(site: Site, loaders: Loaders, install: Install): ReturnType<Load> {
+  const { hub, port, directory, version, options = {} } = site
+  const state = sharedState()
+  const hasOptions = Object.keys(options).length > 0
+  const members: Member[] = []
+  let off: string | undefined
+
+  hub.onFault = (name, fault) => recordFault(state, name, version, directory, fault)
+  hub.afterHook = () => {
+    for (const problem of state.problems) hub.notifyOnce("guardrails", problem)
+  }
+
+  for (const [name, loader] of Object.entries(loaders) as [PluginName, () => Promise<CreateGuard>][]) {
+    const place: Place = {
+      configDirectory: install.configDirectory ?? cloneConfigDirectory(),
+      // Outside a repository the hosts name the root of the file system.
+      worktree: site.worktree === "/" ? directory : site.worktree,
+      directory,
+    }
+    let fault: string | undefined
+    let loading = true
+    try {
+      const create = await loader()
+      if (hasOptions) place.options = install.split ? (await install.split(options))[name] : options
+      const host: Host = {
+        ...place,
+        state,
+        retriesInTurn: site.retriesInTurn,
+        notify: (text, session) => hub.notify(name, text, session),
+        notifyOnce: (text, session) => hub.notifyOnce(name, text, session, loading ? port : undefined),
+        providers: () => hub.providers(),
+        keep: (key, make) => hub.keep(`${name} ${key}`, make),
+      }
+      members.push({ name, guard: create(host), hasOptions })
+    } catch (error) {
+      fault = messageOf(error)
+      off = `The guards are OFF and this session is not protected: ${fault}`
+      hub.notifyOnce("guardrails", off, undefined, port)
+    }
+    loading = false
+    recordLoad(state, { plugin: name, host: version, checkout, place, fault, at: Date.now() })
+  }
+  state.pruneDaily()
+  return { members, off }
+}

@@ -1,0 +1,86 @@
+// Builds a draft's entries while an adapter copies the host's messages, then writes the guards' changes to the copies.
+import { isRecord } from "../records.ts"
+import type { Attachment, Entry, Media, Model, Text } from "./types.ts"
+
+/** Shorter strings in a tool's input are counted together, and never cut. */
+const MIN_INPUT_CHARS = 400
+
+export class Reader {
+  readonly entries: Entry[] = []
+  readonly #model: Model
+  readonly #texts: [Text, (text: string) => void][] = []
+  readonly #media: [Media, (replacement: string | Attachment) => void][] = []
+
+  constructor(model: Model) {
+    this.#model = model
+  }
+
+  get entry(): Entry {
+    return this.entries.at(-1) as Entry
+  }
+
+  begin(id: string, role: Entry["role"], pinned: boolean): void {
+    this.entries.push({ id, role, pinned, pieces: [] })
+  }
+
+  /** Without `write`, the text is sealed. */
+  text(key: string, text: string, write?: (text: string) => void): Text {
+    const piece: Text = { kind: "text", key: `${this.entry.id}:${key}`, text, sealed: !write }
+    this.entry.pieces.push(piece)
+    if (write) this.#texts.push([piece, write])
+    return piece
+  }
+
+  /** The host puts a note of its own in place of media that the model does not accept. */
+  media(key: string, name: string, file: Attachment | undefined, write: (replacement: string | Attachment) => void) {
+    if (!file || !this.#model.accepts(file.mime)) return
+    const piece: Media = { kind: "media", key: `${this.entry.id}:${key}`, name, ...file }
+    this.entry.pieces.push(piece)
+    this.#media.push([piece, write])
+  }
+
+  /** Returns a copy of a tool's input. Only its strings can change, so it keeps its JSON shape. */
+  input<T>(key: string, input: T): T {
+    let count = 0
+    const lifted: (() => void)[] = []
+    const copy = (value: unknown, write: (text: string) => void): unknown => {
+      if (typeof value === "string" && (value.length >= MIN_INPUT_CHARS || !value.isWellFormed())) {
+        this.text(`${key}:${count++}`, value, write)
+        lifted.push(() => write(value))
+        return ""
+      }
+      if (!Array.isArray(value) && !isRecord(value)) return value
+      const twin = (Array.isArray(value) ? [...value] : { ...value }) as Record<string, unknown>
+      for (const name of Object.keys(twin)) twin[name] = copy(twin[name], setter(twin, name))
+      return twin
+    }
+    const root = copy({ input }, () => undefined) as { input: T }
+    this.text(`${key}:shape`, JSON.stringify(root))
+    for (const restore of lifted) restore()
+    return root.input
+  }
+
+  /** Returns whether anything was cut. */
+  commit(): boolean {
+    for (const [{ text, replacement, rider }, write] of this.#texts) {
+      if (replacement !== undefined || rider) write([replacement ?? text, rider].filter(Boolean).join("\n\n"))
+    }
+    for (const [{ replacement }, write] of this.#media) if (replacement) write(replacement)
+    return this.entries.some((entry) => entry.omitted || entry.pieces.some((piece) => piece.replacement !== undefined))
+  }
+}
+
+export const setter =
+  <T extends object>(target: T, field: keyof T) =>
+  (text: string): void => {
+    Object.assign(target, { [field]: text })
+  }
+
+export function fromDataUrl(url: string, mime: string): Attachment | undefined {
+  return url.startsWith("data:") ? { mime, base64: url.slice(url.indexOf(",") + 1) } : undefined
+}
+
+export const toDataUrl = ({ mime, base64 }: Attachment): string => `data:${mime};base64,${base64}`
+
+/** The hosts' name for a kind of input. */
+export const modalityOf = (mime: string): string => (mime === "application/pdf" ? "pdf" : (mime.split("/")[0] ?? ""))

@@ -1,0 +1,44 @@
+import { resolve } from "node:path"
+import { own } from "../records.ts"
+import type { Call } from "./types.ts"
+
+const EFFECTS: Record<string, Call["effect"]> = {
+  edit: "edit",
+  multiedit: "edit",
+  write: "edit",
+  patch: "edit",
+  apply_patch: "edit",
+  read: "read",
+  bash: "command",
+  shell: "command",
+  task: "delegate",
+  subagent: "delegate",
+  compress: "compress",
+}
+
+/** 1.x's name for each tool that 2.x renamed. */
+const FORMER_NAMES: Record<string, string> = { shell: "bash", subagent: "task", patch: "apply_patch" }
+
+/** The tools that edit, run commands or delegate, on either host. */
+export const WORKING_TOOLS: string[] = Object.keys(EFFECTS).filter((tool) => !/read|compress/.test(tool))
+
+/** So that one config serves both hosts. */
+export const isSameTool = (a: string, b: string): boolean =>
+  (own(FORMER_NAMES, a) ?? a) === (own(FORMER_NAMES, b) ?? b)
+
+export const firstString = (...values: unknown[]): string | undefined =>
+  values.find((value): value is string => typeof value === "string" && value !== "")
+
+export const pathIn = (input: Record<string, unknown>): string | undefined => firstString(input.filePath, input.path)
+
+export function describeTool(tool: string, input: Call["input"], directory: string): Pick<Call, "effect" | "file"> {
+  const effect = own(EFFECTS, tool) ?? "other"
+  const path = effect === "read" ? pathIn(input) : undefined
+  return { effect, file: path && resolve(directory, path) }
+}
+
+export const agentIn = (input: Call["input"]): string =>
+  firstString(input.subagent_type, input.agent, input.subagent, input.agentName) ?? ""
+
+export const modelIn = (input: Call["input"]): string | undefined =>
+  [input.model, input.subagent_model].map((value) => firstString(value)?.match(/^[^/]+\/[^#]+/)?.[0]).find(Boolean)

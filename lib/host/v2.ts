@@ -1,0 +1,210 @@
+// The hooks of OpenCode 2.x.
+import type { Plugin } from "@opencode/plugin"
+import type { SessionCompaction, SessionHooks, SessionRequest } from "@opencode/plugin/promise/session"
+import { isRecord } from "../records.ts"
+import type { Hub, Port } from "./hub.ts"
+import type { Load } from "./plugin.ts"
+import { modalityOf } from "./reader.ts"
+import { agentIn, describeTool, firstString, modelIn } from "./tools.ts"
+import type { Call, Delegation, Draft, Model, RequestKind, Session } from "./types.ts"
+import { catchUp, handleEvent, progressOf, subscribe } from "./v2-events.ts"
+import { type Message, readMessages } from "./v2-messages.ts"
+import { noticeBoard, withoutNotices } from "./v2-notices.ts"
+
+const SUMMARY_INSTRUCTION_CHARS = 5000
+const USUAL_OUTPUT_TOKENS = 32_000
+const KINDS: Record<string, RequestKind> = { primary: "step", compaction: "compaction" }
+
+const nameOf = (model: { providerID: string; id: string }): string => `${model.providerID}/${model.id}`
+
+export async function connect(hub: Hub, context: Plugin.Context, load: Load): Promise<() => Promise<void>> {
+  const { directory, project } = context.location
+  const notices = noticeBoard(hub, context)
+  const models = hub.keep("models", () => new Map<string, Model>())
+  models.clear()
+  const port: Port = {
+    parentOf: async (sessionID) => (await context.session.get({ sessionID })).parentID,
+    providers: async () => (await context.provider.list()).data.map((provider) => provider.id),
+    show(text, root) {
+      console.warn(text)
+      notices.add(text, root)
+      if (root && isDelegating(root)) void hub.safely(() => notices.post(root))
+    },
+  }
+  const site = { hub, port, directory, worktree: project.directory, version: context.app.version }
+  const { members, off } = await load({ ...site, options: context.options, retriesInTurn: true })
+
+  function isDelegating(id: string): boolean {
+    return [...hub.calls.values()].some(({ call }) => call.session.id === id && call.delegation)
+  }
+
+  async function modelNamed(name: string): Promise<Model> {
+    const info = models.has(name) ? undefined : (await context.model.list()).data.find((model) => nameOf(model) === name)
+    const accepts = (mime: string) => info?.capabilities.input.includes(modalityOf(mime)) ?? true
+    const model = models.get(name) ?? { name, context: 0, input: 0, output: 0, ...info?.limit, accepts }
+    models.set(name, model)
+    return model
+  }
+
+  /** Cost is known only from events, so a request waits for those of the one before. */
+  async function settled(id: string): Promise<Session> {
+    const session = await hub.session(id)
+    const progress = progressOf(hub, id)
+    if (!(await catchUp(hub, () => !progress.open))) hub.expect("event", ["requestEnded"], session)
+    progress.open = false
+    return session
+  }
+
+  async function shape(event: SessionRequest & { tools?: object }, kind: RequestKind): Promise<void> {
+    const session = kind === "title" ? await hub.session(event.sessionID) : await settled(event.sessionID)
+    const model = await modelNamed(nameOf(event.model))
+    const { entries, commit } = readMessages(withoutNotices(event.messages as unknown as Message[]), model)
+    const texts = [...event.system.map((part) => part.text), JSON.stringify(event.tools ?? {})]
+    const unseenChars = kind === "compaction" ? SUMMARY_INSTRUCTION_CHARS : 0
+    const draft: Draft = { session, kind, model, entries, fixed: () => ({ texts, unseenChars }) }
+    await hub.shape(draft)
+    const { cut, messages } = commit()
+    event.messages = messages as unknown as typeof event.messages
+    const asked = event.options.maxTokens
+    if (!asked || !draft.outputRoom) return
+    // The host allowed for output after the uncut request, which leaves almost none.
+    const usual = cut && kind === "step" ? Math.min(model.output || asked, USUAL_OUTPUT_TOKENS) : 0
+    event.options.maxTokens = Math.min(Math.max(asked, usual), draft.outputRoom)
+  }
+
+  /** The host would summarise an oversized first prompt away. Handing the messages back lets it be cut instead. */
+  async function compact(event: SessionCompaction): Promise<void> {
+    const unanswered = event.messages.length && event.messages.every((message) => message.role !== "assistant")
+    if (!unanswered || !hub.guards.some((guard) => guard.fitsRequests)) return shape(event, "compaction")
+    await settled(event.sessionID)
+    const messages = JSON.parse(JSON.stringify(event.messages))
+    event.result = { summary: "The first prompt is too large to send whole.", native: { messages } }
+    progressOf(hub, event.sessionID).replaying = true
+  }
+
+  async function admit({ sessionID, agent, model, kind: hostKind }: SessionHooks["model.request"]) {
+    const kind = KINDS[hostKind] ?? "title"
+    const session = await hub.session(sessionID)
+    const progress = progressOf(hub, sessionID)
+    const request = { session, kind, agent, model: nameOf(model), retry: progress.retrying === true }
+    if (kind === "title") return hub.admit({ ...request, retry: false })
+    if (kind === "compaction" && progress.replaying) return undefined
+    Object.assign(progress, { busy: true, started: Date.now(), retrying: false, refusal: undefined })
+    if (!hub.requests.has(sessionID)) await linked(session)
+    const reason = await hub.admit(request)
+    progress.open = !reason
+    return reason
+  }
+
+  /** Only an event says which call started a child. */
+  function linked({ id, ancestors: [parent] }: Session): Promise<boolean> {
+    return catchUp(hub, () => {
+      const calls = [...hub.calls.values()].filter(({ call, running }) => call.session.id === parent && call.delegation && running)
+      return calls.some(({ child }) => child === id) || calls.every(({ child }) => child)
+    })
+  }
+
+  async function inspectResponse(event: SessionHooks["http.response"]): Promise<void> {
+    const { status } = event.response
+    if (status < 400 || !KINDS[event.kind]) return
+    const progress = progressOf(hub, event.sessionID)
+    // A retried summary is sent as it was, so those are left to the host.
+    const smaller = hub.refused(event.sessionID, { status, text: await event.response.clone().text() }) && event.kind === "primary"
+    Object.assign(progress, { open: false, refusal: smaller ? "smaller" : "final" })
+    // The host answers an overflow that it recognises with a summary, not a retry.
+    if (smaller) event.response = Response.json({ error: { message: "context-guard will cut the request" } }, { status: 400 })
+  }
+
+  function retry(event: SessionHooks["retry"]): void {
+    const progress = progressOf(hub, event.sessionID)
+    const { status, message } = event.error as { status?: number; message: string }
+    const smaller = progress.refusal ? progress.refusal === "smaller" : hub.refused(event.sessionID, { status, text: message })
+    if (smaller && hub.requests.get(event.sessionID)?.kind === "step") event.decision = { retry: true, delay: 0 }
+    Object.assign(progress, { open: false, retrying: true, refusal: undefined })
+  }
+
+  async function childModel(parent: string, { agent, resumes }: Omit<Delegation, "model">): Promise<string | undefined> {
+    const child = resumes ? await context.session.get({ sessionID: resumes }).catch(() => undefined) : undefined
+    const model =
+      (child?.agent === agent ? child.model : undefined) ??
+      (await context.agent.get({ agentID: agent }).catch(() => undefined))?.data.model ??
+      (await context.session.get({ sessionID: parent })).model ??
+      (await context.model.default()).data
+    return model ? nameOf(model) : undefined
+  }
+
+  async function startTool(event: { tool: string; sessionID: string; id: string; input: unknown }) {
+    const { tool, sessionID } = event
+    const input = isRecord(event.input) ? event.input : {}
+    const session = await hub.session(sessionID)
+    const call: Call = { id: event.id, session, tool, input, ...describeTool(tool, input, directory) }
+    if (call.effect === "delegate") {
+      const asked = { agent: agentIn(input), requested: modelIn(input), resumes: firstString(input.sessionID), background: input.background === true }
+      call.delegation = { ...asked, model: () => childModel(sessionID, asked) }
+    }
+    const reason = await hub.toolStarting(call)
+    if (session.root === sessionID) await hub.safely(() => notices.post(sessionID))
+    return reason
+  }
+
+  /** A handler refuses by returning the reason. */
+  const led =
+    <Event>(name: string, handler: (event: Event) => unknown) =>
+    async (event: Event): Promise<void> => {
+      const reason = hub.leads(port) ? await hub.hook(name, () => handler(event)) : undefined
+      if (typeof reason === "string") throw new Error(reason)
+    }
+  const on = <Name extends keyof SessionHooks>(name: Name, handler: (event: SessionHooks[Name]) => unknown) =>
+    hub.safely(() => context.session.hook(name, led(name, handler)))
+
+  await Promise.all([
+    on("prompt", async ({ sessionID }) => {
+      const { root } = await hub.session(sessionID)
+      if (root === sessionID) await notices.post(root)
+    }),
+    on("context", (event) => shape(event, "step")),
+    on("title", (event) => shape(event, "title")),
+    on("compaction", compact),
+    on("model.request", admit),
+    on("http.response", inspectResponse),
+    on("retry", retry),
+    // `run` prints failures and nothing else, so this one comes once the work is done.
+    on("experimental.idle", async ({ sessionID }) => {
+      const { root } = await settled(sessionID)
+      return off && root === sessionID && hub.keep("off", () => [off]).pop()
+    }),
+    context.tool.hook("execute.before", led("execute.before", startTool)),
+    context.tool.hook("execute.after", async ({ tool, sessionID }) => {
+      if (hub.leads(port)) await hub.safely(async () => hub.toolRan("execute.before", tool, await hub.session(sessionID)))
+    }),
+    ...members.flatMap(({ guard: { command } }) => (command ? [addCommand(command.name, command.description)] : [])),
+  ])
+
+  function addCommand(name: string, description: string): Promise<unknown> {
+    const execute = async ({ sessionID, prompt }: { sessionID: string; prompt: { text: string } }) => {
+      notices.add((await hub.command(name, sessionID, prompt.text)) ?? "", sessionID)
+      if (!progressOf(hub, sessionID).busy || isDelegating(sessionID)) await notices.post(sessionID)
+    }
+    return context.command.transform((commands) => commands.add({ name, description, execute }))
+  }
+
+  const leave = hub.join(port, members)
+  const unloaded = new AbortController()
+  void hub.safely(async () => {
+    try {
+      for await (const event of subscribe(context, unloaded.signal)) {
+        void hub.hook("event", async () => {
+          const idle = handleEvent(hub, event)
+          if (idle && idle.root === idle.id && !progressOf(hub, idle.id).busy) await notices.post(idle.id)
+        })
+      }
+    } catch (error) {
+      if (!unloaded.signal.aborted) throw error
+    }
+  })
+
+  return async () => {
+    leave()
+    unloaded.abort()
+  }
+}

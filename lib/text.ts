@@ -1,0 +1,39 @@
+export const plural = (count: number, noun: string): string => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`
+
+// Not toLocaleString, which loads several megabytes of locale data.
+export const grouped = (value: number): string => String(Math.round(value)).replace(/\B(?=(\d{3})+$)/g, ",")
+
+export const digest = (text: string): string => Bun.hash(text).toString(36)
+
+export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error))
+
+/** Names from configs, models and providers must not carry escape sequences to the terminal. */
+export const printable = (text: string): string => text.replace(/[^\P{Cc}\n]|\p{Bidi_Control}/gu, "\uFFFD")
+
+export function bar(used: number, limit: number, width: number = 10): string {
+  const filled = Math.min(width, Math.floor((used / limit) * width + 1e-9))
+  return "█".repeat(filled) + "░".repeat(width - filled)
+}
+
+function editDistance(left: string, right: string): number {
+  let row = Array.from({ length: right.length + 1 }, (_, index) => index)
+  for (let i = 0; i < left.length; i++) {
+    const above = row as [number, ...number[]]
+    row = [i + 1]
+    for (let j = 0; j < right.length; j++) {
+      const replaced = (above[j] as number) + (left[i] === right[j] ? 0 : 1)
+      row.push(Math.min(replaced, (above[j + 1] as number) + 1, (row[j] as number) + 1))
+    }
+  }
+  return row[right.length] as number
+}
+
+/** The candidate that `word` is most likely a misspelling of. */
+export function closest(word: string, candidates: string[]): string | undefined {
+  const allowed = word.length < 4 ? 1 : Math.max(2, word.length / 4)
+  return candidates
+    .filter((candidate) => Math.abs(candidate.length - word.length) <= allowed)
+    .map((candidate) => ({ candidate, distance: editDistance(word.toLowerCase(), candidate.toLowerCase()) }))
+    .filter(({ distance }) => distance <= allowed)
+    .sort((a, b) => a.distance - b.distance)[0]?.candidate
+}

@@ -1,0 +1,137 @@
+// A throwaway home with a project, a model server and, unless bare, a copy of this checkout as its config directory.
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs"
+import { homedir, tmpdir } from "node:os"
+import { dirname, join } from "node:path"
+import { modelServer, OUTPUT_TOKENS } from "./model-server.ts"
+
+export const repo = join(import.meta.dir, "..", "..")
+const RUN_TIMEOUT_MS = 90_000
+const OFFLINE = ["AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "FREE_MODELS"]
+const INHERITED = /^(PATH|SSL_|NODE_EXTRA_CA_CERTS|npm_config_registry|https?_proxy|no_proxy)/i
+
+export function writeFile(path, content) {
+  mkdirSync(dirname(path), { recursive: true })
+  writeFileSync(path, typeof content === "string" || content instanceof Uint8Array ? content : JSON.stringify(content))
+}
+
+/** What a clone holds, uncommitted edits included. */
+export function copyCheckout(target) {
+  const listed = Bun.spawnSync(["git", "ls-files", "-zco", "--exclude-standard"], { cwd: repo }).stdout.toString()
+  for (const file of listed.split("\0")) {
+    if (file && !file.startsWith("tests/") && existsSync(join(repo, file))) cpSync(join(repo, file), join(target, file))
+  }
+}
+
+/** Leaves a config directory as after its first start, so that neither a host nor the guards fetch anything. */
+export function markInstalled(directory) {
+  cpSync(join(repo, "node_modules", "valibot"), join(directory, "node_modules", "valibot"), { recursive: true })
+  const dependencies = { "@opencode-ai/plugin": "*", valibot: "*" }
+  writeFile(join(directory, "package-lock.json"), { packages: { "": { dependencies } } })
+}
+
+export async function until(condition, timeoutMs = 60_000) {
+  const deadline = Date.now() + timeoutMs
+  while (!(await condition())) {
+    if (Date.now() > deadline) throw new Error(`Timed out waiting for ${condition}`)
+    await Bun.sleep(25)
+  }
+}
+
+function hostConfig(url, { context = 128_000, output = 4096, free = false, opencode = {} }) {
+  // One dollar a request, whatever its size.
+  const cost = { input: 0, output: free ? 0 : 1_000_000 / OUTPUT_TOKENS }
+  const modalities = { input: ["text", "image", "pdf"], output: ["text"] }
+  const model = { limit: { context, output }, cost, tool_call: true, attachment: true, modalities }
+  const models = { big: model, other: model, small: { ...model, limit: { context: 16_000, output: 2048 } } }
+  const provider = { npm: "@ai-sdk/openai-compatible", options: { baseURL: url, apiKey: "none" }, models }
+  const worker = { mode: "subagent", description: "Does a job", permission: { task: "allow" } }
+  return {
+    $schema: "https://opencode.ai/config.json",
+    provider: { local: provider, remote: provider },
+    enabled_providers: ["local", "remote"],
+    model: "local/big",
+    small_model: "local/big",
+    snapshot: false,
+    agent: { worker, faraway: { ...worker, model: "remote/other" } },
+    ...opencode,
+  }
+}
+
+/**
+ * `install`: "started" (default; a clone after its first start), "fresh" (a clone with no node_modules) or "none".
+ * `guard`, `tripwire`, `concurrency`: the config files. `context`, `output`, `free`, `opencode`: the host's config.
+ * `window`, `reply`, `refuse`: the model server. Declare it with `using`, which removes it.
+ */
+export function makeHome(host, options = {}) {
+  const { install = "started" } = options
+  const home = realpathSync(mkdtempSync(join(tmpdir(), "guardrails-")))
+  const config = join(home, ".config", "opencode")
+  const project = join(home, "project")
+  const server = modelServer({ window: options.context || Infinity, ...options })
+  const children = []
+
+  mkdirSync(project)
+  Bun.spawnSync(["git", "init", "-q"], { cwd: project })
+  if (existsSync(join(homedir(), ".npmrc"))) cpSync(join(homedir(), ".npmrc"), join(home, ".npmrc"))
+  if (install !== "none") copyCheckout(config)
+  if (install === "started") markInstalled(config)
+  writeFile(join(config, "opencode.json"), hostConfig(server.url, options))
+  if (options.guard) writeFile(join(config, "opencode-context-guard.jsonc"), options.guard)
+  if (options.tripwire) writeFile(join(config, "opencode-tripwire.jsonc"), options.tripwire)
+  if (options.concurrency) writeFile(join(config, "opencode.concurrency.json"), options.concurrency)
+
+  const env = {
+    ...Object.fromEntries(Object.entries(process.env).filter(([name]) => INHERITED.test(name))),
+    ...Object.fromEntries(OFFLINE.map((name) => [`OPENCODE_DISABLE_${name}`, "1"])),
+    OPENCODE_EXPERIMENTAL_BACKGROUND_SUBAGENTS: "true",
+    HOME: home,
+    PWD: project,
+    ...options.env,
+  }
+
+  function spawn(command, { stdin, cwd = project, env: extra } = {}) {
+    const child = Bun.spawn(command, {
+      cwd,
+      env: { ...env, PWD: cwd, ...extra },
+      stdin: stdin === undefined ? "ignore" : Buffer.from(stdin),
+      stdout: "pipe",
+      stderr: "pipe",
+      timeout: RUN_TIMEOUT_MS,
+      killSignal: "SIGKILL",
+    })
+    children.push(child)
+    return child
+  }
+
+  async function exec(command, settings) {
+    const child = spawn(command, settings)
+    const [stdout, stderr, code] = await Promise.all([child.stdout.text(), child.stderr.text(), child.exited])
+    return { code, stdout, output: Bun.stripANSI(stdout + stderr) }
+  }
+
+  /** `opencode run`. `flags` such as `-c`; `on` picks another host for the same home. */
+  function run(prompt, { flags = [], on = host, ...settings } = {}) {
+    const command = [on.binary, "run", "--auto", "--title", "t", ...on.flags, ...flags]
+    return exec(command, { stdin: prompt, ...settings })
+  }
+
+  return {
+    host,
+    home,
+    config,
+    project,
+    server,
+    env,
+    spawn,
+    exec,
+    run,
+    next: (prompt, { flags = [], ...settings } = {}) => run(prompt, { flags: ["-c", ...flags], ...settings }),
+    read: (path) => readFileSync(join(home, path), "utf8"),
+    write: (path, content) => writeFile(join(home, path), content),
+    [Symbol.dispose]() {
+      for (const child of children) child.kill("SIGKILL")
+      server.stop()
+      rmSync(home, { recursive: true, force: true, maxRetries: 5 })
+    },
+  }
+}
