@@ -1,0 +1,91 @@
+// Decides on each request and tool call, and counts those that pass. A stop is not a flag but follows from the
+// counts, so it holds through any restart and ends when the limit is raised.
+import { isSameTool } from "../host/tools.ts"
+import type { Call, Request } from "../host/types.ts"
+import type { BudgetName, Config } from "./config.ts"
+import { gaugeOf, holderOf, reachedIn } from "./gauges.ts"
+import { follow } from "./loops.ts"
+import { type Account, countCall, drawnOn, type Tally } from "./tally.ts"
+import { blockedText, stalledText, stopText } from "./wording.ts"
+
+const STALLED_COMPACTIONS = 3
+
+const enforces = ({ onHard }: Config): boolean => onHard === "abort" || onHard === "block"
+
+/** Whether a count that could fall again has to stay, because it is what holds the session. */
+const holds = (account: Account, config: Config, name: BudgetName): boolean =>
+  enforces(config) && gaugeOf(account, config, name).tier === "hard"
+
+/** The last step allowed is counted as it leaves, and still has its calls to make. */
+const duringStep = (account: Account): Account => ({
+  ...account,
+  own: { ...account.own, steps: account.own.steps - 1 },
+})
+
+/** Why a session may send nothing, given the tallies of the sessions above it. */
+export function stopOf(
+  account: Account,
+  above: Tally[],
+  config: Config,
+  asking: BudgetName[] = [],
+): string | undefined {
+  if (!enforces(config)) return undefined
+  // Blocking tools cannot end retries, nor a subagent that a command starts.
+  const stopping = reachedIn(account, config, asking).filter(
+    ({ name }) => config.onHard === "abort" || asking.includes(name),
+  )
+  if (stopping.length) return stopText(stopping, account)
+  const stopped = above.filter((tally) => tally.stop)
+  return stopped.map((own) => stopOf({ ...account, own }, [], config)).find(Boolean)
+}
+
+export function admitRequest(
+  account: Account,
+  above: Tally[],
+  config: Config,
+  request: Pick<Request, "kind" | "retry">,
+) {
+  const { own, root } = account
+  const { kind, retry } = request
+  if (kind === "title") return stopOf(duringStep(account), above, config)
+
+  const asking: BudgetName[] = retry ? ["retries"] : own !== root && !own.started ? ["subagents"] : []
+  const stalled = enforces(config) && kind === "compaction" && !retry && own.stalled >= STALLED_COMPACTIONS
+  own.stop = stopOf(retry && kind === "step" ? duringStep(account) : account, above, config, asking)
+  own.stop ??= stalled ? stalledText(own.stalled) : undefined
+  if (own.stop) {
+    for (const { name } of reachedIn(account, config, asking)) {
+      const { denied } = holderOf(account, name)
+      if (asking.includes(name) && !denied.includes(name)) denied.push(name)
+    }
+    return own.stop
+  }
+
+  if (asking.includes("subagents")) {
+    root.tree.subagents++
+    root.denied = root.denied.filter((name) => name !== "subagents")
+  }
+  own.started = true
+  own.retries = retry ? own.retries + 1 : 0
+  own.denied = own.denied.filter((name) => name !== "retries")
+  if (!retry) own[kind === "step" ? "steps" : "stalled"]++
+  if (!holds(account, config, "reads")) own.reads = 0
+  return undefined
+}
+
+export function admitCall(account: Account, config: Config, call: Pick<Call, "tool" | "effect">, read?: string) {
+  const reached = reachedIn(duringStep(account), config)
+  if (config.onHard === "block" && reached.length && config.blockTools.some((tool) => isSameTool(tool, call.tool))) {
+    return blockedText(call.tool, reached)
+  }
+  // One step can make many calls, and must not carry a count past its cap.
+  const spent = reached.filter(({ name }) => drawnOn(call).includes(name))
+  if (config.onHard === "abort" && spent.length) return stopText(spent, account)
+  countCall(account.own, call, read)
+  return undefined
+}
+
+/** `calls` are the signatures of the step's calls. */
+export function endStep(account: Account, config: Config, calls: (string | undefined)[]): void {
+  if (!holds(account, config, "repeats")) account.own.trail = follow(account.own.trail, calls)
+}
