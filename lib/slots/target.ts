@@ -1,0 +1,48 @@
+// Which provider and model a subagent loads, and their limits.
+import { own } from "../records.ts"
+import { closest, providerOf } from "../text.ts"
+import type { Config } from "./config.ts"
+
+export interface Target {
+  provider: string
+  /** `provider/model`, if known. */
+  model: string | null
+  /** Each null when unlimited. */
+  providerLimit: number | null
+  modelLimit: number | null
+}
+
+/** `requested` is the model named in the call, and `given` the one that the host gives the agent. */
+export function targetOf(config: Config, agent: string, requested?: string, given?: string): Target | undefined {
+  const chosen = requested ?? own(config.agentModelOverrides, agent)
+  const provider = chosen
+    ? providerOf(chosen)
+    : (own(config.agentProviderOverrides, agent) ?? (given && providerOf(given)))
+  if (!provider) return undefined
+  const model = chosen ?? (given && providerOf(given) === provider ? given : null)
+  const listed = own(config.providerLimits, provider)
+  const providerLimit = listed === undefined ? config.defaultLimit : listed
+  const modelLimit = model ? (own(config.modelLimits, model) ?? null) : null
+  return providerLimit === null && modelLimit === null ? undefined : { provider, model, providerLimit, modelLimit }
+}
+
+/** The name whose limit is 0, if there is one. */
+export function forbiddenIn(target: Target): string | undefined {
+  if (target.providerLimit === 0) return target.provider
+  return target.modelLimit === 0 ? (target.model ?? undefined) : undefined
+}
+
+/** A limit on a provider or model that does not exist guards nothing. The shipped ones are only examples. */
+export function unknownNames(config: Config, models: string[]): string[] {
+  const providers = [...new Set(models.map(providerOf))]
+  const limited = Object.entries({ ...config.providerLimits, ...config.modelLimits }).filter(
+    ([, limit]) => limit !== null,
+  )
+  return limited.flatMap(([name]) => {
+    const known = name.includes("/") ? models : providers
+    const meant = closest(name, known)
+    if (known.includes(name) || (name === "ollama" && !meant)) return []
+    const hint = meant ? `Did you mean "${meant}"?` : `The providers are ${providers.join(", ")}.`
+    return `The limit for "${name}" does nothing, as OpenCode has nothing by that name. ${hint}`
+  })
+}
