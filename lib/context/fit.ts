@@ -1,0 +1,223 @@
+// Finds the least loss that makes a request fit. It reads the entries and changes none.
+import type { Entry } from "../host/types.ts"
+import { remember, sum } from "../records.ts"
+import { type Dimension, type Floor, Item } from "./item.ts"
+import type { Limits, Room } from "./limits.ts"
+import type { Meter } from "./meter.ts"
+import { expendable } from "./turns.ts"
+
+/** Allowed for the note about entries that are left out. */
+const OMISSION_NOTE = { tokens: 120, bytes: 400 }
+
+/** The cuts in force. Applied again to the next request, they keep its start the same. Stored as JSON. */
+export interface Plan {
+  /** Each reduced piece's `Item.amount`, by its key. */
+  amounts: Record<string, number>
+  omitted: string[]
+  /** History has been cut once, and the host has not compacted since. */
+  deep?: boolean
+}
+
+export const noPlan = (): Plan => ({ amounts: {}, omitted: [] })
+
+export interface Job {
+  entries: Entry[]
+  plan: Plan
+  meter: Meter
+  limits: Limits
+  rooms: Record<Dimension, Room>
+  /** How many of the entries the provider has accepted, and whether under these same limits. */
+  accepted: number
+  settled: boolean
+  weights: { accepted: number; fresh: number }
+  /** How far strings are cut, and how far when nothing else is enough. */
+  floors: { usual: Floor; last: Floor }
+}
+
+export interface Fit {
+  plan: Plan
+  /** The pieces that are sent. */
+  items: Item[]
+  /** Before this request's own cuts, and after. */
+  before: Record<Dimension, number>
+  after: Record<Dimension, number>
+  /** The dimension in which it is still too large. */
+  over?: Dimension
+}
+
+export async function fit(job: Job): Promise<Fit> {
+  const fitting = new Fitting(job)
+  await fitting.start()
+  const before = fitting.totals()
+  await fitting.obeyMediaLimits()
+  // Tokens first: an old turn left out for them may make cuts for bytes needless.
+  await fitting.fit("tokens")
+  await fitting.fit("bytes")
+  const { items, omitted, deep } = fitting
+  const after = fitting.totals()
+  const amounts = Object.fromEntries(
+    items.flatMap(({ piece, amount }) => (amount === undefined ? [] : [[piece.key, amount]])),
+  )
+  const over = (["tokens", "bytes"] as const).find((dimension) => after[dimension] > job.rooms[dimension].ceiling)
+  return { plan: { amounts, omitted: [...omitted], deep }, items, before, after, over }
+}
+
+class Fitting {
+  items: Item[] = []
+  omitted: Set<string>
+  deep?: boolean
+
+  constructor(readonly job: Job) {
+    this.omitted = new Set(job.plan.omitted)
+    this.deep = job.plan.deep
+  }
+
+  async start(): Promise<void> {
+    const { entries, plan, meter, accepted, weights } = this.job
+    for (const [index, entry] of entries.entries()) {
+      if (this.omitted.has(entry.id)) continue
+      const fresh = index >= accepted
+      for (const piece of entry.pieces) {
+        const item = new Item(piece, entry, fresh, fresh ? weights.fresh : weights.accepted, meter)
+        item.amount = plan.amounts[piece.key]
+        item.form = piece.kind === "text" ? meter.text(piece, item.amount) : await meter.media(piece, item.amount)
+        this.items.push(item)
+      }
+    }
+  }
+
+  /** With what rides on it, which is short and counted roughly. */
+  #sizeOf(item: Item, dimension: Dimension): number {
+    const rider = item.piece.kind === "text" ? (item.piece.rider?.length ?? 0) : 0
+    return item.size(dimension) + rider * (dimension === "tokens" ? 0.5 : 1.25)
+  }
+
+  total(dimension: Dimension, items: Item[] = this.items): number {
+    const note = this.omitted.size ? OMISSION_NOTE[dimension] : 0
+    return this.job.rooms[dimension].fixed + note + sum(items, (item) => this.#sizeOf(item, dimension))
+  }
+
+  totals(): Record<Dimension, number> {
+    return { tokens: this.total("tokens"), bytes: this.total("bytes") }
+  }
+
+  async obeyMediaLimits(): Promise<void> {
+    const { maxImages, maxImageBytes, maxImagePixels, maxPdfPages } = this.job.limits
+    let [images, pages] = [0, 0]
+    for (const item of this.items.filter(({ form }) => form.media).reverse()) {
+      const { isImage, length = 0, pages: own = 0 } = item.form.media ?? {}
+      if (isImage ? images >= maxImages : pages + own > maxPdfPages) await item.set(0)
+      else if (isImage && (length > maxImageBytes || item.side > maxImagePixels)) {
+        await item.scale(maxImagePixels, (form) => (form.media?.length ?? 0) <= maxImageBytes)
+      }
+      images += item.form.media?.isImage ? 1 : 0
+      pages += item.form.media?.pages ?? 0
+    }
+  }
+
+  async fit(dimension: Dimension): Promise<void> {
+    const { rooms, floors, settled, entries } = this.job
+    const { ceiling, target } = rooms[dimension]
+    const fits = (): boolean => this.total(dimension) <= ceiling
+    if (fits()) return
+    const spared = await this.#newestMedia(dimension)
+
+    // New parts first, which leaves the provider's cache whole. They get half the room left, so there is more next step.
+    if (settled) {
+      const accepted = this.total(
+        dimension,
+        this.items.filter((item) => !item.fresh),
+      )
+      const goal = Math.max(target, (accepted + ceiling) / 2)
+      await this.#shrink(
+        this.items.filter((item) => item.fresh),
+        dimension,
+        goal,
+        floors.usual,
+        spared,
+      )
+      if (fits()) return
+    }
+
+    // History is first cut only just enough, for the host to see a full window and compact. If it does not, deeper.
+    const goal = settled && !this.deep && dimension === "tokens" ? Math.max(target, ceiling * 0.99) : target
+    this.deep ||= settled
+    await this.#shrink(this.items, dimension, goal, floors.usual, spared)
+    if (fits()) return
+    const { old, last } = expendable(entries)
+    this.#omit(old, dimension, goal)
+    if (fits()) return
+    await this.#shrink(this.items, dimension, goal, floors.last, new Set())
+    // A model that never sees its last step repeats it, so that goes only if the request then fits.
+    const rest = this.items.filter((item) => !last.flat().includes(item.entry))
+    if (this.total(dimension, rest) + OMISSION_NOTE[dimension] <= ceiling && !fits())
+      this.#omit(last, dimension, ceiling)
+  }
+
+  /** The newest attachments, up to half of the room, outlast old turns. */
+  async #newestMedia(dimension: Dimension): Promise<Set<Item>> {
+    const { ceiling, fixed } = this.job.rooms[dimension]
+    const spared = new Set<Item>()
+    let left = (ceiling - fixed) / 2
+    for (const item of this.items.filter(({ form }) => form.media).reverse()) {
+      const least = await item.least(dimension, this.job.floors.usual)
+      if (least > left) continue
+      left -= least
+      spared.add(item)
+    }
+    return spared
+  }
+
+  /** Biggest first: brings `items` down to one level, the highest at which the request reaches `goal`. */
+  async #shrink(items: Item[], dimension: Dimension, goal: number, floor: Floor, spared: Set<Item>): Promise<void> {
+    const least = new Map<Item, number>()
+    for (const item of items) least.set(item, await item.least(dimension, floor))
+    const leastOf = (item: Item): number => least.get(item) as number
+    let reducible = items.filter((item) => leastOf(item) < item.size(dimension))
+    const allowance = (item: Item, level: number): number => Math.max(level, leastOf(item))
+    const savedAt = (level: number): number =>
+      sum(reducible, (item) => Math.max(0, item.size(dimension) - allowance(item, level)))
+    let excess = this.total(dimension) - goal
+
+    // An attachment that can get no smaller goes before the level falls below it: of the larger ones, the oldest.
+    const attachments = items.filter((item) => item.form.media && !spared.has(item))
+    while (attachments.length) {
+      const largest = Math.max(...attachments.map(leastOf))
+      if (savedAt(largest) >= excess) break
+      const [item] = attachments.splice(
+        attachments.findIndex((other) => leastOf(other) >= largest / 2),
+        1,
+      ) as [Item]
+      excess -= item.size(dimension)
+      await item.set(0)
+      excess += item.size(dimension)
+      reducible = reducible.filter((other) => other !== item)
+      if (item.fresh && excess + goal <= this.job.rooms[dimension].ceiling) return
+    }
+    if (excess <= 0) return
+
+    let [low, high] = [0, reducible.reduce((most, item) => Math.max(most, item.size(dimension)), 0)]
+    while (high - low > 0.5) {
+      const middle = (low + high) / 2
+      if (savedAt(middle) >= excess) low = middle
+      else high = middle
+    }
+    for (const item of reducible) {
+      if (item.size(dimension) > allowance(item, low)) await item.reduce(dimension, allowance(item, low), floor)
+    }
+  }
+
+  #omit(groups: Entry[][], dimension: Dimension, goal: number): void {
+    const held = new Map<Entry, Item[]>()
+    for (const item of this.items) remember(held, item.entry, () => []).push(item)
+    let total = this.total(dimension) + (this.omitted.size ? 0 : OMISSION_NOTE[dimension])
+    for (const group of groups) {
+      if (total <= goal) break
+      for (const entry of group) {
+        total -= sum(held.get(entry) ?? [], (item) => this.#sizeOf(item, dimension))
+        this.omitted.add(entry.id)
+      }
+    }
+    this.items = this.items.filter((item) => !this.omitted.has(item.entry.id))
+  }
+}

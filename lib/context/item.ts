@@ -1,0 +1,86 @@
+// One piece of a request while it is being fitted: its present form, and the ways to make it smaller.
+import type { Entry, Piece } from "../host/types.ts"
+import type { Form, Meter } from "./meter.ts"
+
+/** The sizes that an image is scaled to, by its longer side. Below the last, text in it cannot be read. */
+const SIDES = [2000, 1568, 1024, 768, 512]
+const CUT_ATTEMPTS = 6
+
+export type Dimension = "tokens" | "bytes"
+
+/** Strings shorter than `minString` stay whole, and a cut one keeps `keep` characters or more. */
+export interface Floor {
+  minString: number
+  keep: number
+}
+
+export class Item {
+  /** The characters kept of a text, or the side of an image, with 0 for an attachment left out. Unset when whole. */
+  amount?: number
+  form: Form = { tokens: 0, bytes: 0 }
+
+  constructor(
+    readonly piece: Piece,
+    readonly entry: Entry,
+    /** The provider has not accepted it yet. */
+    readonly fresh: boolean,
+    /** True tokens for each estimated one. */
+    readonly weight: number,
+    readonly meter: Meter,
+  ) {}
+
+  size(dimension: Dimension, form: Form = this.form): number {
+    return dimension === "tokens" ? form.tokens * this.weight : form.bytes
+  }
+
+  /** The longer side of an image that can be scaled, else 0. */
+  get side(): number {
+    return Math.max(this.form.media?.width ?? 0, this.form.media?.height ?? 0)
+  }
+
+  #at(amount?: number): Form | Promise<Form> {
+    return this.piece.kind === "text" ? this.meter.text(this.piece, amount) : this.meter.media(this.piece, amount)
+  }
+
+  async set(amount?: number): Promise<void> {
+    this.form = await this.#at(amount)
+    this.amount = amount
+  }
+
+  #sides(most: number = Infinity): number[] {
+    const first = Math.min(this.side, most)
+    return this.side ? [first, ...SIDES.filter((side) => side < first)] : []
+  }
+
+  /** The least that it can take up without being left out. Providers' prices for a scaled image differ too much to count on. */
+  async least(dimension: Dimension, floor: Floor): Promise<number> {
+    const { piece } = this
+    const cuttable = piece.kind === "text" && piece.text.length >= floor.minString
+    const amount = cuttable ? floor.keep : dimension === "bytes" ? this.#sides().at(-1) : undefined
+    return Math.min(
+      this.size(dimension),
+      amount === undefined ? Infinity : this.size(dimension, await this.#at(amount)),
+    )
+  }
+
+  /** Takes the largest form within `allowance`, which is no less than `least`. */
+  async reduce(dimension: Dimension, allowance: number, floor: Floor): Promise<void> {
+    if (this.piece.kind === "media") return this.scale(Infinity, (form) => form.bytes <= allowance)
+    const now = this.amount ?? this.piece.text.length
+    let [best, keep, size] = [floor.keep, now, this.size(dimension)]
+    for (let attempt = 0; attempt < CUT_ATTEMPTS && (size > allowance || size < allowance * 0.99); attempt++) {
+      keep = Math.max(floor.keep, Math.min(now - 1, Math.floor(((keep * allowance) / size) * 0.995)))
+      size = this.size(dimension, await this.#at(keep))
+      if (size <= allowance) best = Math.max(best, keep)
+    }
+    await this.set(best)
+  }
+
+  /** Scales an image to at most `most` pixels, and on down until it `passes`. Failing that, it is left out. */
+  async scale(most: number, passes: (form: Form) => boolean): Promise<void> {
+    for (const side of this.#sides(most)) {
+      if (passes(await this.#at(side))) return this.set(side)
+    }
+    await this.set(0)
+  }
+}
