@@ -14,7 +14,8 @@ export const globalConfigDirectory = (): string => join(xdg("XDG_CONFIG_HOME", "
 
 export const stateDirectory = (): string => join(xdg("XDG_STATE_HOME", ".local", "state"), "opencode-guardrails")
 
-export const hostDataDirectory = (): string => join(xdg("XDG_DATA_HOME", ".local", "share"), "opencode")
+export const toolOutputDirectory = (): string =>
+  join(xdg("XDG_DATA_HOME", ".local", "share"), "opencode", "tool-output")
 
 /** The folder above the `plugins/` through which OpenCode finds this clone. */
 export function cloneConfigDirectory(): string {

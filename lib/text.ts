@@ -37,3 +37,6 @@ export function closest(word: string, candidates: string[]): string | undefined 
     .filter(({ distance }) => distance <= allowed)
     .sort((a, b) => a.distance - b.distance)[0]?.candidate
 }
+
+/** The part of `provider/model` before the first slash. */
+export const providerOf = (model: string): string => model.split("/", 1)[0] as string

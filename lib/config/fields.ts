@@ -24,13 +24,9 @@ export const wholeOrNull = (min: number): GenericSchema<number | null> =>
 export const oneOf = <const T extends string>(...choices: T[]): GenericSchema<T> =>
   v.picklist(choices, `one of ${choices.map((choice) => `"${choice}"`).join(", ")}`)
 
-/** A key with a default. */
-export function option<Input, Output>(schema: GenericSchema<Input, Output>, fallback: Input, description: string) {
-  return v.optional(v.pipe(schema, v.description(description)), fallback as Input & {}) as GenericSchema<
-    Input | undefined,
-    Output
-  >
-}
+/** A key with a default. For an object, `{}` takes the defaults of its keys. */
+export const option = <T>(schema: GenericSchema<unknown, T>, fallback: Partial<NoInfer<T>>, description: string) =>
+  v.optional(v.pipe(schema, v.description(description)), fallback) as GenericSchema<unknown, T>
 
 /** A key that may stay unset. */
 export const unset = <T>(schema: GenericSchema<T>, description: string): GenericSchema<T | undefined> =>

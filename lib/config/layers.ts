@@ -112,6 +112,13 @@ export function loadConfig<T>(spec: ConfigSpec<T>, place: Place, env = process.e
   }
 }
 
+/** Loads a plugin's config, and tells the user what is wrong with it. */
+export function configFor<T>(spec: ConfigSpec<T>, host: Place & { notifyOnce(text: string): void }): Loaded<T> {
+  const loaded = loadConfig(spec, host)
+  for (const problem of loaded.problems) host.notifyOnce(problem)
+  return loaded
+}
+
 /** Follows symbolic links, which a repo can hold. One that leads nowhere yet could lead anywhere. */
 function isInside(root: string, path: string): boolean {
   try {

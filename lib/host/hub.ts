@@ -12,7 +12,7 @@ const ORDER: PluginName[] = ["tripwire", "provider-concurrency", "context-guard"
 export interface Port {
   parentOf(id: string): Promise<string | undefined>
   show(text: string, root?: string): void
-  providers(): Promise<string[]>
+  models(): Promise<string[]>
 }
 
 export interface Member {
@@ -31,6 +31,12 @@ interface OpenCall {
 
 /** Which hub last handled each session. On 2.x every directory receives every session's events. */
 const owners = processWide("owners", () => new Map<string, { hub: Hub; session: Session }>())
+
+const childOf = (parent: Session, id: string): Session => ({
+  id,
+  ancestors: [parent.id, ...parent.ancestors],
+  root: parent.root,
+})
 
 export function hubFor(directory: string): Hub {
   return processWide(`hub ${directory}`, () => new Hub())
@@ -85,8 +91,8 @@ export class Hub {
     return remember(this.#kept, name, create) as T
   }
 
-  providers(): Promise<string[]> {
-    return this.#port?.providers() ?? Promise.resolve([])
+  models(): Promise<string[]> {
+    return this.#port?.models() ?? Promise.resolve([])
   }
 
   notify(from: string, text: string, session?: Session, port: Port | undefined = this.#port): void {
@@ -145,8 +151,7 @@ export class Hub {
   async #trace(id: string): Promise<Session> {
     const parentID = await this.#port?.parentOf(id)
     if (!parentID) return { id, ancestors: [], root: id }
-    const parent = owners.get(parentID)?.session ?? (await this.#trace(parentID))
-    return { id, ancestors: [parentID, ...parent.ancestors], root: parent.root }
+    return childOf(owners.get(parentID)?.session ?? (await this.#trace(parentID)), id)
   }
 
   /** The session of an event, if it is this hub's. */
@@ -219,6 +224,8 @@ export class Hub {
     const open = this.calls.get(`${session.id} ${id}`)
     if (!open?.call.delegation || open.child) return
     open.child = child
+    // A child that fails before its first hook must still be seen to end.
+    if (!owners.has(child)) owners.set(child, { hub: this, session: childOf(session, child) })
     this.#tell(session, (guard) => guard.childStarted?.(open.call, child))
   }
 
@@ -226,14 +233,19 @@ export class Hub {
     const open = this.calls.get(`${session.id} ${id}`)
     if (!open) return
     this.calls.delete(`${session.id} ${id}`)
-    const outcome = { ...ending, refused: open.refused === true, durationMs: open.running ? Date.now() - open.running : 0 }
+    const outcome = {
+      ...ending,
+      refused: open.refused === true,
+      durationMs: open.running ? Date.now() - open.running : 0,
+    }
     this.#tell(session, (guard) => guard.toolEnded?.(open.call, outcome))
   }
 
   /** An abort may end a session's calls late, or never. */
   sessionEnded(session: Session): void {
     for (const { call } of this.calls.values()) {
-      if (call.session.id === session.id) this.toolEnded(session, call.id, { result: "", failed: true, background: false })
+      if (call.session.id === session.id)
+        this.toolEnded(session, call.id, { result: "", failed: true, background: false })
     }
     this.#tell(session, (guard) => guard.sessionEnded?.(session))
   }

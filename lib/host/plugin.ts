@@ -1,6 +1,7 @@
 // What a file in plugins/ exports. Nothing imported here needs valibot, so a failed install can still be reported.
-import type { PluginInput } from "@opencode-ai/plugin"
+
 import type { Plugin } from "@opencode/plugin"
+import type { PluginInput } from "@opencode-ai/plugin"
 import type { Place } from "../config/layers.ts"
 import { checkout, cloneConfigDirectory } from "../paths.ts"
 import { recordFault, recordLoad } from "../state/loads.ts"
@@ -77,7 +78,7 @@ async function loadGuards(site: Site, loaders: Loaders, install: Install): Retur
         retriesInTurn: site.retriesInTurn,
         notify: (text, session) => hub.notify(name, text, session),
         notifyOnce: (text, session) => hub.notifyOnce(name, text, session, loading ? port : undefined),
-        providers: () => hub.providers(),
+        models: () => hub.models(),
         keep: (key, make) => hub.keep(`${name} ${key}`, make),
       }
       members.push({ name, guard: create(host), hasOptions })

@@ -24,8 +24,8 @@ export class Reader {
   }
 
   /** Without `write`, the text is sealed. */
-  text(key: string, text: string, write?: (text: string) => void): Text {
-    const piece: Text = { kind: "text", key: `${this.entry.id}:${key}`, text, sealed: !write }
+  text(key: string, text: string, write?: (text: string) => void, quoted?: boolean): Text {
+    const piece: Text = { kind: "text", key: `${this.entry.id}:${key}`, text, sealed: !write, quoted }
     this.entry.pieces.push(piece)
     if (write) this.#texts.push([piece, write])
     return piece
@@ -45,7 +45,7 @@ export class Reader {
     const lifted: (() => void)[] = []
     const copy = (value: unknown, write: (text: string) => void): unknown => {
       if (typeof value === "string" && (value.length >= MIN_INPUT_CHARS || !value.isWellFormed())) {
-        this.text(`${key}:${count++}`, value, write)
+        this.text(`${key}:${count++}`, value, write, true)
         lifted.push(() => write(value))
         return ""
       }

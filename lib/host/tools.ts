@@ -23,8 +23,7 @@ const FORMER_NAMES: Record<string, string> = { shell: "bash", subagent: "task", 
 export const WORKING_TOOLS: string[] = Object.keys(EFFECTS).filter((tool) => !/read|compress/.test(tool))
 
 /** So that one config serves both hosts. */
-export const isSameTool = (a: string, b: string): boolean =>
-  (own(FORMER_NAMES, a) ?? a) === (own(FORMER_NAMES, b) ?? b)
+export const isSameTool = (a: string, b: string): boolean => (own(FORMER_NAMES, a) ?? a) === (own(FORMER_NAMES, b) ?? b)
 
 export const firstString = (...values: unknown[]): string | undefined =>
   values.find((value): value is string => typeof value === "string" && value !== "")

@@ -12,7 +12,8 @@ export interface Host extends Place {
   notify(text: string, session?: Session): void
   /** The same, unless this text was already shown in this directory. */
   notifyOnce(text: string, session?: Session): void
-  providers(): Promise<string[]>
+  /** Every `provider/model` that the host knows. */
+  models(): Promise<string[]>
   /** A value that outlives a reload of the plugin. */
   keep<T>(name: string, create: () => T): T
 }
@@ -52,6 +53,8 @@ export interface Draft {
   readonly kind: RequestKind
   readonly model: Model
   readonly entries: Entry[]
+  /** It starts as the session's last step did, with the same instructions and tools. */
+  readonly extendsLast: boolean
   /** Instructions and tool definitions: those that the host shows, and the usual size of those that it does not. */
   fixed(): { texts: string[]; unseenChars: number }
   /** The most output tokens that the window has room for. */
@@ -79,6 +82,8 @@ export interface Text {
   readonly text: string
   /** Signed or structural, so it is sent unchanged. */
   readonly sealed?: boolean
+  /** Part of a tool's input, which is sent as a JSON string. */
+  readonly quoted?: boolean
   replacement?: string
   /** Sent after the text or its replacement. */
   rider?: string

@@ -32,7 +32,8 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
 
   const port: Port = {
     parentOf: async (id) => (await client.session.get({ path: { id } })).data?.parentID,
-    providers: async () => ((await providers()) ?? []).map((provider) => provider.id),
+    models: async () =>
+      ((await providers()) ?? []).flatMap(({ id, models }) => Object.keys(models).map((model) => `${id}/${model}`)),
     show(text) {
       // `run` and `serve` show no toasts. The terminal UI, which stderr would garble, runs plugins in a worker.
       if (Bun.isMainThread) process.stderr.write(`${text}\n`)

@@ -52,7 +52,13 @@ export function handleEvent(hub: Hub, event: Event): void {
 }
 
 export function endSession(hub: Hub, session: Session): void {
-  Object.assign(progressOf(hub, session.id), { summarising: false, shaped: false, open: false, busy: false, draft: undefined })
+  Object.assign(progressOf(hub, session.id), {
+    summarising: false,
+    shaped: false,
+    open: false,
+    busy: false,
+    draft: undefined,
+  })
   hub.sessionEnded(session)
 }
 
@@ -64,7 +70,13 @@ function handlePart(hub: Hub, session: Session, part: Part): void {
     progressOf(hub, session.id).open = false
     hub.expect("chat.params", ["admit"], session)
     hub.expect("experimental.chat.messages.transform", ["shape"], session)
-    hub.requestEnded(session.id, { cost, input: tokens.input, output, cacheRead: tokens.cache.read, cacheWrite: tokens.cache.write })
+    hub.requestEnded(session.id, {
+      cost,
+      input: tokens.input,
+      output,
+      cacheRead: tokens.cache.read,
+      cacheWrite: tokens.cache.write,
+    })
   }
   if (part.type !== "tool" || part.state.status === "pending") return
   const { state } = part

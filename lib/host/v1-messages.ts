@@ -38,12 +38,20 @@ export function readMessages(messages: Message[], model: Model, summarising: boo
 function isSent({ info, parts }: Message): boolean {
   if (info.role === "user") return parts.some((part) => part.type !== "text" || !part.ignored)
   if (info.error && info.error.name !== "MessageAbortedError") return false
-  return parts.some((part) => part.type === "text" || part.type === "tool" || (part.type === "reasoning" && !info.error))
+  return parts.some(
+    (part) => part.type === "text" || part.type === "tool" || (part.type === "reasoning" && !info.error),
+  )
 }
 
 function readUser(reader: Reader, { info, parts }: Message): void {
   const { entry } = reader
-  const textPart = (text: string): Part => ({ id: info.id, messageID: info.id, sessionID: info.sessionID, type: "text", text })
+  const textPart = (text: string): Part => ({
+    id: info.id,
+    messageID: info.id,
+    sessionID: info.sessionID,
+    type: "text",
+    text,
+  })
   // Keys are positions, because the host gives its reminders a new id at every step.
   parts.forEach((part, index) => {
     if (part.type === "text" && !part.ignored) {
@@ -52,7 +60,8 @@ function readUser(reader: Reader, { info, parts }: Message): void {
     }
     if (part.type !== "file" || part.mime === "text/plain" || part.mime === "application/x-directory") return
     reader.media(String(index), part.filename ?? "an attachment", fromDataUrl(part.url, part.mime), (change) => {
-      parts[index] = typeof change === "string" ? textPart(change) : { ...part, mime: change.mime, url: toDataUrl(change) }
+      parts[index] =
+        typeof change === "string" ? textPart(change) : { ...part, mime: change.mime, url: toDataUrl(change) }
     })
   })
   entry.carrier ??= reader.text("added", "", (text) => parts.push(textPart(text)))

@@ -48,6 +48,7 @@ export async function connect(hub: Hub, input: PluginInput, options: Record<stri
       kind: summarising ? "compaction" : "step",
       model,
       entries,
+      extendsLast: !summarising,
       fixed: () => (summarising ? { texts: [], unseenChars: UNSEEN_CHARS.summary } : fixed(session.id)),
     }
     await hub.shape(progress.draft)
@@ -100,7 +101,10 @@ export async function connect(hub: Hub, input: PluginInput, options: Record<stri
     config(config) {
       for (const { command } of hub.guards) {
         if (!command) continue
-        config.command = { ...config.command, [command.name]: { template: "$ARGUMENTS", description: command.description } }
+        config.command = {
+          ...config.command,
+          [command.name]: { template: "$ARGUMENTS", description: command.description },
+        }
       }
     },
     async "chat.message"({ sessionID }, { message }) {
@@ -119,7 +123,8 @@ export async function connect(hub: Hub, input: PluginInput, options: Record<stri
       const progress = sessionID ? progressOf(hub, sessionID) : {}
       const text = system.join("\n")
       // This fires for titles too, and only the text tells.
-      if (progress.shaped && !progress.summarising && !/title generator/.test(text.slice(0, 200))) progress.system = text
+      if (progress.shaped && !progress.summarising && !/title generator/.test(text.slice(0, 200)))
+        progress.system = text
     },
     "chat.params": admit,
     "tool.execute.before": startTool,
@@ -144,7 +149,9 @@ export async function connect(hub: Hub, input: PluginInput, options: Record<stri
   } as Hooks
 }
 
-type HookName = { [Name in keyof Hooks]-?: NonNullable<Hooks[Name]> extends CallableFunction ? Name : never }[keyof Hooks]
+type HookName = {
+  [Name in keyof Hooks]-?: NonNullable<Hooks[Name]> extends CallableFunction ? Name : never
+}[keyof Hooks]
 
 /** A hook that refuses by returning the reason. */
 type Handler<Name extends HookName> = (...args: Parameters<NonNullable<Hooks[Name]>>) => unknown

@@ -57,7 +57,8 @@ export function readMessages(messages: Message[], model: Model) {
         const { mediaType: mime, source } = part.media
         const file = source.type === "base64" ? { mime, base64: source.data ?? "" } : undefined
         reader.media(key, part.filename ?? "an attachment", file, (change) => {
-          content[index] = typeof change === "string" ? { type: "text", text: change } : { ...part, media: asset(part.media, change) }
+          content[index] =
+            typeof change === "string" ? { type: "text", text: change } : { ...part, media: asset(part.media, change) }
         })
       }
     })
@@ -92,7 +93,8 @@ function readResult(reader: Reader, key: string, result: Result, name: string): 
     if (entry.carrier === carrier) entry.carrier = reader.text(key, "", (text) => value.push({ type: "text", text }))
     return { ...result, value }
   }
-  if (result.type === "json" || !result.value?.error) return { ...result, value: reader.input(key, result.value) } as Result
+  if (result.type === "json" || !result.value?.error)
+    return { ...result, value: reader.input(key, result.value) } as Result
   const error = { ...result.value.error }
   const content = result.value.content && readContent(reader, key, result.value.content, name)
   entry.carrier = reader.text(key, error.message, setter(error, "message"))
@@ -107,7 +109,10 @@ function readContent(reader: Reader, key: string, content: Content[], name: stri
       return
     }
     reader.media(`${key}:${index}`, item.name ?? name, fromDataUrl(item.uri, item.mime), (change) => {
-      copies[index] = typeof change === "string" ? { type: "text", text: change } : { ...item, mime: change.mime, uri: toDataUrl(change) }
+      copies[index] =
+        typeof change === "string"
+          ? { type: "text", text: change }
+          : { ...item, mime: change.mime, uri: toDataUrl(change) }
     })
   })
   return copies

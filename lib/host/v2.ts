@@ -24,7 +24,7 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
   models.clear()
   const port: Port = {
     parentOf: async (sessionID) => (await context.session.get({ sessionID })).parentID,
-    providers: async () => (await context.provider.list()).data.map((provider) => provider.id),
+    models: async () => (await context.model.list()).data.map(nameOf),
     show(text, root) {
       console.warn(text)
       notices.add(text, root)
@@ -39,7 +39,9 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
   }
 
   async function modelNamed(name: string): Promise<Model> {
-    const info = models.has(name) ? undefined : (await context.model.list()).data.find((model) => nameOf(model) === name)
+    const info = models.has(name)
+      ? undefined
+      : (await context.model.list()).data.find((model) => nameOf(model) === name)
     const accepts = (mime: string) => info?.capabilities.input.includes(modalityOf(mime)) ?? true
     const model = models.get(name) ?? { name, context: 0, input: 0, output: 0, ...info?.limit, accepts }
     models.set(name, model)
@@ -61,7 +63,14 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
     const { entries, commit } = readMessages(withoutNotices(event.messages as unknown as Message[]), model)
     const texts = [...event.system.map((part) => part.text), JSON.stringify(event.tools ?? {})]
     const unseenChars = kind === "compaction" ? SUMMARY_INSTRUCTION_CHARS : 0
-    const draft: Draft = { session, kind, model, entries, fixed: () => ({ texts, unseenChars }) }
+    const draft: Draft = {
+      session,
+      kind,
+      model,
+      entries,
+      extendsLast: kind !== "title",
+      fixed: () => ({ texts, unseenChars }),
+    }
     await hub.shape(draft)
     const { cut, messages } = commit()
     event.messages = messages as unknown as typeof event.messages
@@ -99,7 +108,9 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
   /** Only an event says which call started a child. */
   function linked({ id, ancestors: [parent] }: Session): Promise<boolean> {
     return catchUp(hub, () => {
-      const calls = [...hub.calls.values()].filter(({ call, running }) => call.session.id === parent && call.delegation && running)
+      const calls = [...hub.calls.values()].filter(
+        ({ call, running }) => call.session.id === parent && call.delegation && running,
+      )
       return calls.some(({ child }) => child === id) || calls.every(({ child }) => child)
     })
   }
@@ -109,21 +120,28 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
     if (status < 400 || !KINDS[event.kind]) return
     const progress = progressOf(hub, event.sessionID)
     // A retried summary is sent as it was, so those are left to the host.
-    const smaller = hub.refused(event.sessionID, { status, text: await event.response.clone().text() }) && event.kind === "primary"
+    const smaller =
+      hub.refused(event.sessionID, { status, text: await event.response.clone().text() }) && event.kind === "primary"
     Object.assign(progress, { open: false, refusal: smaller ? "smaller" : "final" })
     // The host answers an overflow that it recognises with a summary, not a retry.
-    if (smaller) event.response = Response.json({ error: { message: "context-guard will cut the request" } }, { status: 400 })
+    if (smaller)
+      event.response = Response.json({ error: { message: "context-guard will cut the request" } }, { status: 400 })
   }
 
   function retry(event: SessionHooks["retry"]): void {
     const progress = progressOf(hub, event.sessionID)
     const { status, message } = event.error as { status?: number; message: string }
-    const smaller = progress.refusal ? progress.refusal === "smaller" : hub.refused(event.sessionID, { status, text: message })
+    const smaller = progress.refusal
+      ? progress.refusal === "smaller"
+      : hub.refused(event.sessionID, { status, text: message })
     if (smaller && hub.requests.get(event.sessionID)?.kind === "step") event.decision = { retry: true, delay: 0 }
     Object.assign(progress, { open: false, retrying: true, refusal: undefined })
   }
 
-  async function childModel(parent: string, { agent, resumes }: Omit<Delegation, "model">): Promise<string | undefined> {
+  async function childModel(
+    parent: string,
+    { agent, resumes }: Omit<Delegation, "model">,
+  ): Promise<string | undefined> {
     const child = resumes ? await context.session.get({ sessionID: resumes }).catch(() => undefined) : undefined
     const model =
       (child?.agent === agent ? child.model : undefined) ??
@@ -139,7 +157,12 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
     const session = await hub.session(sessionID)
     const call: Call = { id: event.id, session, tool, input, ...describeTool(tool, input, directory) }
     if (call.effect === "delegate") {
-      const asked = { agent: agentIn(input), requested: modelIn(input), resumes: firstString(input.sessionID), background: input.background === true }
+      const asked = {
+        agent: agentIn(input),
+        requested: modelIn(input),
+        resumes: firstString(input.sessionID),
+        background: input.background === true,
+      }
       call.delegation = { ...asked, model: () => childModel(sessionID, asked) }
     }
     const reason = await hub.toolStarting(call)
@@ -175,7 +198,8 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
     }),
     context.tool.hook("execute.before", led("execute.before", startTool)),
     context.tool.hook("execute.after", async ({ tool, sessionID }) => {
-      if (hub.leads(port)) await hub.safely(async () => hub.toolRan("execute.before", tool, await hub.session(sessionID)))
+      if (hub.leads(port))
+        await hub.safely(async () => hub.toolRan("execute.before", tool, await hub.session(sessionID)))
     }),
     ...members.flatMap(({ guard: { command } }) => (command ? [addCommand(command.name, command.description)] : [])),
   ])

@@ -30,7 +30,7 @@ function tokensOf(text) {
 
 function kindOf(body) {
   const last = textOf(body.messages.at(-1))
-  if (/title generator/i.test(textOf(body.messages[0]))) return "title"
+  if (/title generator/i.test(textOf(body.messages[0])) || last.endsWith("Reply with only the title.")) return "title"
   if (!body.tools?.length || /MUST summarize|Update the existing checkpoint/.test(last)) return "compaction"
   return "agent"
 }
