@@ -1,0 +1,62 @@
+// The package has one set of options in opencode.json, and three plugins to share it among.
+import { spec as tripwire } from "./budget/config.ts"
+import type { ConfigSpec, Place } from "./config/layers.ts"
+import { spec as guard } from "./context/config.ts"
+import type { PluginName } from "./host/types.ts"
+import { isRecord, own } from "./records.ts"
+import { spec as concurrency } from "./slots/config.ts"
+import { closest } from "./text.ts"
+
+export const SPECS: Record<PluginName, ConfigSpec<{ enabled: boolean }>> = {
+  "context-guard": guard,
+  tripwire,
+  "provider-concurrency": concurrency,
+}
+
+export const PLUGINS = Object.keys(SPECS) as PluginName[]
+/** In order of claim, which makes a flat `enabled` the guard's. */
+const TAKE_FLAT_KEYS: PluginName[] = ["context-guard", "tripwire"]
+/** What is wrong with the options as a whole travels in the guard's share, so that it is said once, and recorded. */
+const PROBLEMS = "$problems"
+
+export const keysOf = (plugin: PluginName): string[] =>
+  Object.keys((SPECS[plugin].schema as { entries?: object }).entries ?? {})
+const ownerOf = (key: string): PluginName | undefined => TAKE_FLAT_KEYS.find((plugin) => keysOf(plugin).includes(key))
+
+export function split(options: Record<string, unknown>): Record<PluginName, unknown> {
+  const problems = Object.entries(options).flatMap(([key, value]) => {
+    const reason = reasonAgainst(key, value)
+    return reason ? `plugin options in opencode.json: ignoring "${key}": ${reason}` : []
+  })
+  const shares = PLUGINS.map((plugin) => {
+    const flat = Object.entries(options).filter(([key]) => ownerOf(key) === plugin)
+    const carried = plugin === "context-guard" && problems.length ? [[PROBLEMS, problems]] : []
+    const section = isRecord(options[plugin]) ? options[plugin] : {}
+    return [plugin, merge(section, Object.fromEntries([...flat, ...carried]))]
+  })
+  return Object.fromEntries(shares)
+}
+
+/** Takes the problems that `split` found back out of a place's options. */
+export function takeProblems<T extends Place>(place: T): { place: T; problems: string[] } {
+  if (!isRecord(place.options) || !Array.isArray(place.options[PROBLEMS])) return { place, problems: [] }
+  const { [PROBLEMS]: problems, ...options } = place.options
+  return { place: { ...place, options }, problems: problems as string[] }
+}
+
+function reasonAgainst(key: string, value: unknown): string | undefined {
+  if (own(SPECS, key)) return isRecord(value) ? undefined : `expected an object, got ${JSON.stringify(value)}`
+  if (ownerOf(key)) return undefined
+  const meant = closest(key, [...PLUGINS, ...PLUGINS.flatMap(keysOf)])
+  if (!meant)
+    return `unknown key; expected a key of ${TAKE_FLAT_KEYS.join(" or ")}, or a section: ${PLUGINS.join(", ")}`
+  const section = ownerOf(meant) ? undefined : PLUGINS.find((plugin) => keysOf(plugin).includes(meant))
+  return `unknown key; did you mean "${meant}"${section ? ` in the section "${section}"` : ""}?`
+}
+
+/** Key by key, as the layers of config are. */
+function merge(above: unknown, below: unknown): unknown {
+  if (!isRecord(above) || !isRecord(below)) return above === undefined ? below : above
+  const keys = Object.keys({ ...below, ...above })
+  return Object.fromEntries(keys.map((key) => [key, merge(own(above, key), own(below, key))]))
+}
