@@ -1,0 +1,190 @@
+import { describe, expect, test } from "bun:test"
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync } from "node:fs"
+import { join } from "node:path"
+import { copyCheckout, writeFile } from "../../support/home.ts"
+import { commandHome, filesIn, git, makeUpstream } from "../../support/upstream.ts"
+
+const CONCURRENCY = "opencode.concurrency.json"
+const OWN_FILES = { "opencode.json": "{}\r\n", "opencode-tripwire.jsonc": "// mine", "plugins/mine.ts": "export {}" }
+const EDITS = { [CONCURRENCY]: '{"mode": "queue"}\r\n', "package.json": '{"dependencies": {"a": "1"}}' }
+const newer = (text) => `${text}// newer\n`
+
+/** A clone as the config directory or, if `nested`, inside it. `files` are the user's. */
+function cloned({ nested, files = OWN_FILES } = {}) {
+  const home = commandHome()
+  const upstream = makeUpstream(join(home.home, "upstream"))
+  const from = nested ? join(home.config, "guardrails") : home.config
+  const clone = () => git(home.home, "clone", "-q", upstream.url, from)
+  const write = (some) => Object.entries(some).map(([file, text]) => writeFile(join(home.config, file), text))
+  clone()
+  write(files)
+  return {
+    ...home,
+    upstream,
+    from,
+    clone,
+    write,
+    read: (file) => readFileSync(join(home.config, file), "utf8"),
+    run: (command) => home.guardrails([command], { from }),
+  }
+}
+
+describe("install", () => {
+  test("writes three shims and the concurrency file, needs no valibot, and can be repeated", async () => {
+    using home = cloned({ nested: true })
+    expect(home.json(["install"], home).written).toHaveLength(4)
+    expect(home.read("plugins/tripwire.ts")).toBe('export { default } from "../guardrails/plugins/tripwire.ts"\n')
+    expect(existsSync(join(home.config, JSON.parse(home.read(CONCURRENCY)).$schema))).toBe(true)
+    expect(existsSync(join(home.from, "node_modules"))).toBe(false)
+    expect(home.json(["install"], home)).toEqual({ ok: true, written: [] })
+  })
+
+  test("works through a plugins/ that is a symbolic link", async () => {
+    using home = cloned({ nested: true, files: {} })
+    mkdirSync(join(home.home, "dotfiles"))
+    symlinkSync(join(home.home, "dotfiles"), join(home.config, "plugins"))
+    expect(home.run("install").code).toBe(0)
+    expect((await import(join(home.config, "plugins", "tripwire.ts"))).default.id).toBe("tripwire")
+    expect(home.run("uninstall").code).toBe(0)
+    expect([readdirSync(home.config), readdirSync(join(home.home, "dotfiles"))]).toEqual([["plugins"], []])
+  })
+
+  test.each(["plugins/provider-concurrency.ts", "plugins/tripwire.js"])("changes nothing if %s is there", (file) => {
+    const files = { ...OWN_FILES, [file]: "earlier" }
+    using home = cloned({ nested: true, files })
+    expect(home.run("install")).toMatchObject({ code: 1, stdout: expect.stringContaining(join(home.config, file)) })
+    expect(filesIn(home.config)).toEqual(files)
+
+    rmSync(join(home.config, file))
+    home.clone()
+    expect(home.run("install").code).toBe(0)
+  })
+
+  test("a refusal keeps a clone that is in use, or holds a file of the user's", () => {
+    using home = cloned({ nested: true })
+    home.run("install")
+    home.write({ "plugins/tripwire.ts": "mine" })
+    expect(home.json(["install"], home)).toMatchObject({ ok: false, cloneRemoved: false })
+
+    rmSync(join(home.config, "plugins"), { recursive: true })
+    home.write({ "plugins/tripwire.ts": "mine", "guardrails/notes.txt": "mine" })
+    expect(home.run("install").code).toBe(1)
+    expect(home.read("guardrails/notes.txt")).toBe("mine")
+  })
+})
+
+describe("update", () => {
+  const edited = { [CONCURRENCY]: (text) => text.replace("600000", "1"), "package.json": (text) => `${text}\n` }
+
+  test("keeps edited files and a deleted plugin, though upstream changed them too", () => {
+    using home = cloned({ files: { ...OWN_FILES, ...EDITS } })
+    rmSync(join(home.config, "plugins", "tripwire.ts"))
+    for (const round of [1, 2]) {
+      home.upstream.release({ ...edited, [CONCURRENCY]: newer, "plugins/tripwire.ts": newer, "lib/log.ts": newer })
+      expect(home.run("update")).toMatchObject({ code: 0, stdout: expect.stringContaining("Updated from") })
+      expect(home.read("lib/log.ts")).toEndWith("// newer\n".repeat(round))
+      expect(filesIn(home.config)).toMatchObject({ ...OWN_FILES, ...EDITS })
+      expect(existsSync(join(home.config, "plugins", "tripwire.ts"))).toBe(false)
+    }
+    expect(home.run("update").stdout).toContain("Already up to date")
+  })
+
+  test("a nested clone's concurrency file follows upstream until it is edited", () => {
+    using home = cloned({ nested: true })
+    home.run("install")
+    home.upstream.release(edited)
+    home.run("update")
+    expect(JSON.parse(home.read(CONCURRENCY)).staleLeaseMs).toBe(1)
+
+    home.write(EDITS)
+    home.upstream.release({ [CONCURRENCY]: newer })
+    expect(home.run("update").code).toBe(0)
+    expect(filesIn(home.config)).toMatchObject(EDITS)
+  })
+
+  test.each([
+    ["edited code", "lib/log.ts", (home) => home.write({ "lib/log.ts": "mine" })],
+    [
+      "a new file named as the user's",
+      "plugins/mine.ts",
+      (home) => home.upstream.release({ "plugins/mine.ts": newer }),
+    ],
+    ["a commit of the user's", "fast-forward", (home) => git(home.from, "commit", "--allow-empty", "-qm", "Mine")],
+    ["a missing upstream", "git fetch failed", (home) => rmSync(home.upstream.folder, { recursive: true })],
+  ])("stopped by %s, it says so and changes nothing", (_, message, obstruct) => {
+    using home = cloned({ files: { ...OWN_FILES, ...EDITS } })
+    home.upstream.release({ ...edited, "lib/log.ts": newer })
+    obstruct(home)
+    const snapshot = () => [
+      Object.entries(filesIn(home.config)).filter(([file]) => !file.startsWith(".git/")),
+      git(home.from, "status", "--porcelain"),
+    ]
+    const before = snapshot()
+    expect(home.run("update")).toMatchObject({ code: 1, stderr: expect.stringContaining(message) })
+    expect(snapshot()).toEqual(before)
+  })
+
+  test("finishes one that was killed before its merge", () => {
+    using home = cloned({ files: EDITS })
+    home.upstream.release(edited)
+    git(home.from, "fetch", "-q")
+    git(home.from, "reset", "-q", "@{upstream}", "--", ...Object.keys(EDITS))
+    expect(home.run("update").stdout).toContain("Updated from")
+    expect(filesIn(home.config)).toMatchObject(EDITS)
+  })
+})
+
+describe("uninstall", () => {
+  describe.each([false, true])("nested: %p", (nested) => {
+    test.each([[OWN_FILES], [{ ...OWN_FILES, ...EDITS }]])("leaves exactly the user's files (%#)", (files) => {
+      using home = cloned({ nested, files })
+      home.run("install")
+      expect(home.run("uninstall").code).toBe(0)
+      expect(filesIn(home.config)).toEqual(files)
+      expect(readdirSync(home.config).sort()).toEqual(
+        Object.keys(files)
+          .map((file) => file.split("/")[0])
+          .sort(),
+      )
+    })
+  })
+
+  test("keeps a shim that the user replaced, and a concurrency file that was there first", () => {
+    using home = cloned({ nested: true })
+    const files = { [CONCURRENCY]: home.read(`guardrails/${CONCURRENCY}`), "plugins/tripwire.ts": "mine" }
+    home.write({ [CONCURRENCY]: files[CONCURRENCY] })
+    home.run("install")
+    home.write(files)
+    expect(home.json(["uninstall"], home).kept).toHaveLength(2)
+    expect(filesIn(home.config)).toEqual({ ...OWN_FILES, ...files })
+  })
+
+  test.each([
+    ["commit", ["commit", "-qam", "Mine"]],
+    ["stash", ["stash", "-q"]],
+    ["tracked file", ["add", "-f", "plugins/mine.ts"]],
+  ])("refuses a repository with a %s of the user's", (_, args) => {
+    using home = cloned({ files: { ...OWN_FILES, ...EDITS } })
+    git(home.from, ...args)
+    expect(home.run("uninstall")).toMatchObject({ code: 1, stderr: expect.stringContaining("Nothing was removed") })
+    expect(existsSync(join(home.from, "lib"))).toBe(true)
+  })
+})
+
+test("install and uninstall refuse a clone outside the config directory", () => {
+  using home = cloned()
+  const { folder } = home.upstream
+  for (const command of ["install", "uninstall"]) {
+    expect(home.json([command], { from: folder }).error).toContain(`this copy is at ${folder}`)
+  }
+  expect(git(folder, "status", "--porcelain")).toBe("")
+})
+
+test("a copy that is no clone leaves the repository around it alone", () => {
+  using home = commandHome()
+  git(home.home, "init", "-q")
+  copyCheckout(home.config)
+  for (const command of ["update", "uninstall"]) {
+    expect(home.json([command], { from: home.config }).error).toContain("is not a git clone")
+  }
+})
