@@ -86,15 +86,9 @@ class Fitting {
     }
   }
 
-  /** With what rides on it, which is short and counted roughly. */
-  #sizeOf(item: Item, dimension: Dimension): number {
-    const rider = item.piece.kind === "text" ? (item.piece.rider?.length ?? 0) : 0
-    return item.size(dimension) + rider * (dimension === "tokens" ? 0.5 : 1.25)
-  }
-
   total(dimension: Dimension, items: Item[] = this.items): number {
     const note = this.omitted.size ? OMISSION_NOTE[dimension] : 0
-    return this.job.rooms[dimension].fixed + note + sum(items, (item) => this.#sizeOf(item, dimension))
+    return this.job.rooms[dimension].fixed + note + sum(items, (item) => item.size(dimension))
   }
 
   totals(): Record<Dimension, number> {
@@ -214,7 +208,7 @@ class Fitting {
     for (const group of groups) {
       if (total <= goal) break
       for (const entry of group) {
-        total -= sum(held.get(entry) ?? [], (item) => this.#sizeOf(item, dimension))
+        total -= sum(held.get(entry) ?? [], (item) => item.size(dimension))
         this.omitted.add(entry.id)
       }
     }

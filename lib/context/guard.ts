@@ -182,7 +182,7 @@ function fitRequests(host: Host, config: Config): Guard {
       turn.refusals = 0
       for (const name of memory.lasting.splice(0)) learn(state, model, name, memory.trials[name] ?? 0, true)
       if (draft.kind === "step") {
-        const history = sum(shaped.items, ({ form }) => form.tokens)
+        const history = sum(shaped.items, (item) => item.size("tokens") / item.weight)
         const sizes = Object.entries(sizesOf(shaped)) as [LimitName, number][]
         for (const [name, size] of sizes) memory.passed[name] = Math.max(memory.passed[name] ?? 0, size)
         memory.calibration = calibrate(memory.calibration, shaped.fixed, history, reported)

@@ -5,6 +5,8 @@ import type { Form, Meter } from "./meter.ts"
 /** The sizes that an image is scaled to, by its longer side. Below the last, text in it cannot be read. */
 const SIDES = [2000, 1568, 1024, 768, 512]
 const CUT_ATTEMPTS = 6
+/** For each character of a budget line, which is short and always alike. */
+const RIDER = { tokens: 0.42, bytes: 1.2 }
 
 export type Dimension = "tokens" | "bytes"
 
@@ -30,7 +32,10 @@ export class Item {
   ) {}
 
   size(dimension: Dimension, form: Form = this.form): number {
-    return dimension === "tokens" ? form.tokens * this.weight : form.bytes
+    const rider = (this.piece.kind === "text" && this.piece.rider) || ""
+    return dimension === "bytes"
+      ? form.bytes + rider.length * RIDER.bytes
+      : (form.tokens + rider.length * RIDER.tokens) * this.weight
   }
 
   /** The longer side of an image that can be scaled, else 0. */

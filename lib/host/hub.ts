@@ -99,8 +99,8 @@ export class Hub {
     port?.show(printable(`${from}: ${text}`), session?.root)
   }
 
-  notifyOnce(from: string, text: string, session?: Session, port?: Port): void {
-    if (this.#said.has(text)) return
+  notifyOnce(from: string, text: string, session?: Session, port: Port | undefined = this.#port): void {
+    if (!port || this.#said.has(text)) return
     this.#said.add(text)
     this.notify(from, text, session, port)
   }

@@ -19,7 +19,7 @@ export async function connect(hub: Hub, input: PluginInput, options: Record<stri
   const { directory, worktree } = input
   const client = wrapClient(input)
   const { port } = client
-  const version = navigator.userAgent.match(/^opencode\/(\S+)/)?.[1] ?? "1.x"
+  const version = process.execArgv.join(" ").match(/--user-agent=opencode\/(\S+)/)?.[1] ?? "1.x"
   const { members } = await load({ hub, port, version, directory, worktree, options, retriesInTurn: false })
   const leave = hub.join(port, members)
   const tools = hub.keep("tools", () => new Map<string, string>())

@@ -13,6 +13,7 @@ import { noticeBoard, withoutNotices } from "./v2-notices.ts"
 
 const SUMMARY_INSTRUCTION_CHARS = 5000
 const USUAL_OUTPUT_TOKENS = 32_000
+const PRINTING_MS = 400
 const KINDS: Record<string, RequestKind> = { primary: "step", compaction: "compaction" }
 
 const nameOf = (model: { providerID: string; id: string }): string => `${model.providerID}/${model.id}`
@@ -102,6 +103,8 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
     if (!hub.requests.has(sessionID)) await linked(session)
     const reason = await hub.admit(request)
     progress.open = !reason
+    // `run` ends when the session does, and exits 0 if it is still busy printing the last tool when the error comes.
+    if (reason && session.root === sessionID) await Bun.sleep(PRINTING_MS)
     return reason
   }
 

@@ -52,6 +52,9 @@ function hostConfig(url, { context = 128_000, output = 4096, free = false, openc
     model: "local/big",
     small_model: "local/big",
     snapshot: false,
+    // Each host reads its own of these two.
+    subagent_depth: 9,
+    experimental: { subagent_depth: 9 },
     agent: { worker, faraway: { ...worker, model: "remote/other" } },
     ...opencode,
   }

@@ -125,6 +125,7 @@ export function modelServer({ window = Infinity, reply = () => ({}), refuse = ()
     port: 0,
     idleTimeout: 0,
     async fetch(incoming) {
+      if (!incoming.url.endsWith("/chat/completions")) return new Response("Not found", { status: 404 })
       const request = describe(await incoming.text(), incoming.headers, requests)
       requests.push(request)
       incoming.signal.addEventListener("abort", () => {

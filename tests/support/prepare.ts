@@ -1,7 +1,7 @@
 // Runs before any test, so that `bun test` works on a fresh clone.
-import { afterAll, setDefaultTimeout } from "bun:test"
+import { afterAll, afterEach, beforeEach, setDefaultTimeout } from "bun:test"
 import { mkdtempSync, rmSync } from "node:fs"
-import { tmpdir } from "node:os"
+import { availableParallelism, tmpdir } from "node:os"
 import { join } from "node:path"
 import { install } from "./install.ts"
 
@@ -13,3 +13,12 @@ const scratch = mkdtempSync(join(tmpdir(), "guardrails-unit-"))
 for (const name of ["STATE", "DATA", "CONFIG"]) process.env[`XDG_${name}_HOME`] = join(scratch, name)
 for (const name of Object.keys(process.env)) if (name.startsWith("OPENCODE_")) delete process.env[name]
 afterAll(() => rmSync(scratch, { recursive: true, force: true }))
+
+// A host keeps a core busy, and bunfig.toml cannot lower Bun's 20 tests at once.
+let idleCores = Math.min(availableParallelism(), 4)
+const waiting = []
+beforeEach(() => (idleCores-- > 0 ? undefined : new Promise((resolve) => waiting.push(resolve))), 1_200_000)
+afterEach(() => {
+  idleCores++
+  waiting.shift()?.()
+})

@@ -1,0 +1,89 @@
+// A host that stays up, driven through its HTTP API as the terminal UI drives it.
+
+const PASSWORD = "test"
+
+const routes = {
+  1: (call) => ({
+    create: () => call("POST", "/session", { title: "t" }),
+    prompt: (id, text, model) =>
+      call("POST", `/session/${id}/message`, {
+        parts: [{ type: "text", text }],
+        model: model && { providerID: "local", modelID: model },
+      }),
+    command: (id, command, args = "") => call("POST", `/session/${id}/command`, { command, arguments: args }),
+    compact: (id) => call("POST", `/session/${id}/summarize`, { providerID: "local", modelID: "big" }),
+    abort: (id) => call("POST", `/session/${id}/abort`),
+    fork: (id) => call("POST", `/session/${id}/fork`, {}),
+    messages: (id) => call("GET", `/session/${id}/message`),
+    async revertAll(id) {
+      const [first] = await call("GET", `/session/${id}/message`)
+      await call("POST", `/session/${id}/revert`, { messageID: first.info.id })
+    },
+    remove: (id) => call("DELETE", `/session/${id}`),
+    reload: () => call("POST", "/instance/dispose"),
+  }),
+  2: (call, directory) => {
+    const at = (id, action, body = {}) => call("POST", `/api/session/${id}/${action}`, body)
+    const finished = async (id, action, body) => {
+      await at(id, action, body)
+      await call("POST", `/api/experimental/session/${id}/wait`)
+    }
+    const messages = (id) => call("GET", `/api/session/${id}/message?order=asc`)
+    return {
+      create: () => call("POST", "/api/session", { title: "t", location: { directory } }),
+      async prompt(id, text, model) {
+        if (model) await at(id, "model", { model: { providerID: "local", id: model } })
+        await finished(id, "prompt", { text })
+      },
+      command: (id, name, text = "") => finished(id, "command", { name, text }),
+      compact: (id) => finished(id, "compact"),
+      abort: (id) => at(id, "interrupt"),
+      background: (id) => at(id, "background"),
+      fork: (id) => at(id, "fork"),
+      messages: async (id) => [...(await messages(id)), ...(await call("GET", `/api/session/${id}/inbox`))],
+      async revertAll(id) {
+        await at(id, "revert/stage", { messageID: (await messages(id)).find(({ type }) => type === "user").id })
+        await at(id, "revert/commit")
+      },
+      remove: (id) => call("DELETE", `/api/session/${id}`),
+      reload: () => call("POST", "/api/location/reload"),
+    }
+  },
+}
+
+/** Returns the API for the home's project. `api.in(directory)` is the same server's API for another. */
+export async function serve(home, { on = home.host } = {}) {
+  const env = { OPENCODE_SERVER_PASSWORD: PASSWORD }
+  const child = home.spawn([on.binary, "serve", "--hostname", "127.0.0.1", "--port", "0"], { env })
+  let printed = ""
+  for await (const chunk of child.stdout.values({ preventCancel: true })) {
+    printed += Buffer.from(chunk)
+    if (/http:\S+\n/.test(printed)) break
+  }
+  const [url] = printed.match(/http:\S+/)
+
+  function apiFor(directory) {
+    async function call(method, path, body) {
+      const headers = {
+        authorization: `Basic ${btoa(`opencode:${PASSWORD}`)}`,
+        "content-type": "application/json",
+        "x-opencode-directory": directory,
+      }
+      const response = await fetch(url + path, { method, headers, body: body && JSON.stringify(body) })
+      const text = await response.text()
+      // 1.x answers a command that makes no model call with an error.
+      if (!response.ok && !path.endsWith("/command")) throw new Error(`${method} ${path}: ${response.status} ${text}`)
+      const json = text && JSON.parse(text)
+      return on.major === 2 ? json?.data : json
+    }
+    const api = routes[on.major](call, directory)
+    return {
+      ...api,
+      create: async () => (await api.create()).id,
+      fork: async (id) => (await api.fork(id)).id,
+      /** Everything stored in the session, as JSON. */
+      transcript: async (id) => JSON.stringify(await api.messages(id)),
+    }
+  }
+  return { ...apiFor(home.project), in: apiFor, child }
+}
