@@ -18,7 +18,7 @@ import { type Learned, readLearned, withState } from "./stored.ts"
 export function doctor(): Report {
   const directory = process.cwd()
   const { loads, learned, problem } = inspectState()
-  const plugins = PLUGINS.map((name) => inspectPlugin(name, directory, loads))
+  const plugins = PLUGINS.map((name) => inspectPlugin(name, directory, loads, !problem))
   const problems = [...new Set([problem ?? [], ...plugins.map((plugin) => plugin.problems)].flat())]
   if (plugins.every(({ state }) => state === "removed")) problems.push("The files of all three plugins are gone.")
   const state = { path: statePath(), health: problem ? "unusable" : existsSync(statePath()) ? "sound" : "absent" }
@@ -52,16 +52,17 @@ function checkHealth(db: Database): void {
   for (const path of [statePath(), dirname(statePath())].filter(existsSync)) accessSync(path, constants.W_OK)
 }
 
-function inspectPlugin(name: PluginName, directory: string, loads: LoadRecord[]) {
+/** `known` is false when the loads could not be read. */
+function inspectPlugin(name: PluginName, directory: string, loads: LoadRecord[], known: boolean) {
   const load = loads.find(({ plugin }) => plugin === name)
   const { place, problems: ofOptions } = takeProblems(placeFor(name, directory, loads))
   const { config, sources, problems } = loadConfig(SPECS[name], place)
   const off = wasRemoved(name, place.configDirectory, load) ? "removed" : config.enabled ? undefined : "disabled"
-  const failure = off ? undefined : failureOf(name, load)
+  const failure = off || !known ? undefined : failureOf(name, load)
   const unset = Object.fromEntries(keysOf(name).map((key) => [key, undefined]))
   return {
     name,
-    state: off ?? (failure ? "failed" : "ok"),
+    state: off ?? (failure ? "failed" : known ? "ok" : "unknown"),
     lastLoad: load ? { at: load.at, host: load.host, directory: load.place.directory, checkout: load.checkout } : null,
     settings: leaves({ ...unset, ...config }).map(([key, value]) => ({
       key,
@@ -81,8 +82,7 @@ function wasRemoved(name: PluginName, configDirectory: string, load?: LoadRecord
 }
 
 function failureOf(name: PluginName, load?: LoadRecord): string | undefined {
-  if (!load)
-    return `${name} has no recorded load. Start OpenCode once; if this stays, OpenCode does not find the plugin.`
+  if (!load) return `${name} has never loaded. Start OpenCode once; if this stays, OpenCode does not find the plugin.`
   if (load.fault) return `${name} had a fault in its last run: ${load.fault}`
   return existsSync(load.checkout) ? undefined : `${name} last loaded from ${load.checkout}, which is gone.`
 }
@@ -101,6 +101,8 @@ const learnedRow = ({ model, name, value, guessed, expires }: Learned): string =
   `${model}  ${name} ${grouped(value)}, ${guessed ? "guessed" : "named by the provider"}, until ${timeOf(expires)}`
 
 function pluginRow({ name, state, lastLoad: load }: Inspected): string {
-  const history = load ? `loaded ${timeOf(load.at)} in OpenCode ${load.host} from ${load.checkout}` : "never loaded"
+  const history = load
+    ? `loaded ${timeOf(load.at)} in OpenCode ${load.host} from ${load.checkout}`
+    : "no load on record"
   return `${state.padEnd(8)} ${name.padEnd(20)}  ${history}`
 }

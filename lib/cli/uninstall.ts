@@ -8,7 +8,7 @@ import type { Report } from "./main.ts"
 export function uninstall(): Report {
   clone.requireConfigClone()
   const { git } = clone
-  const tracksOwnFiles = [...git("ls-files", "-ci", "--exclude-standard"), ...git("ls-files", "opencode.json*")].length
+  const tracksOwnFiles = [...git("ls-files", "-ci", "-X", ".gitignore"), ...git("ls-files", "opencode.json*")].length
   if (tracksOwnFiles || clone.hasOwnCommits()) {
     throw new Error(
       `Nothing was removed: the git repository in ${checkout} holds commits, stashes or files of your own.`,

@@ -62,7 +62,7 @@ describe("doctor", () => {
   })
 
   test.each([
-    ["a plugin that never loaded", { plugins: ["context-guard", "tripwire"] }, "provider-concurrency has no recorded"],
+    ["a plugin that never loaded", { plugins: ["context-guard", "tripwire"] }, "provider-concurrency has never loaded"],
     ["a fault", { fault: "it broke" }, "it broke"],
     ["an install that is gone", { checkout: "/no/such/clone" }, "which is gone"],
     ["a misspelt option", { options: { tripwir: {} } }, 'did you mean "tripwire"?'],
@@ -114,7 +114,9 @@ describe("the state file", () => {
     mkdirSync(dirname(home.statePath), { recursive: true })
     new Database(home.statePath).run("PRAGMA user_version = 999")
     const before = readFileSync(home.statePath)
-    expect(home.json(["doctor"]).problems[0]).toContain("newer version")
+    const report = home.json(["doctor"])
+    expect(report.problems).toEqual([expect.stringContaining("newer version")])
+    expect(statesOf(report)).toEqual(["unknown", "unknown", "unknown"])
     expect(home.json(["forget"]).error).toContain("newer version")
     expect(readFileSync(home.statePath)).toEqual(before)
   })
