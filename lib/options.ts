@@ -16,32 +16,19 @@ export const SPECS: Record<PluginName, ConfigSpec<{ enabled: boolean }>> = {
 export const PLUGINS = Object.keys(SPECS) as PluginName[]
 /** In order of claim, which makes a flat `enabled` the guard's. */
 const TAKE_FLAT_KEYS: PluginName[] = ["context-guard", "tripwire"]
-/** What is wrong with the options as a whole travels in the guard's share, so that it is said once, and recorded. */
-const PROBLEMS = "$problems"
 
 export const keysOf = (plugin: PluginName): string[] =>
   Object.keys((SPECS[plugin].schema as { entries?: object }).entries ?? {})
 const ownerOf = (key: string): PluginName | undefined => TAKE_FLAT_KEYS.find((plugin) => keysOf(plugin).includes(key))
 
-export function split(options: Record<string, unknown>): Record<PluginName, unknown> {
+/** One plugin's share of the options, and what is wrong with them as a whole. */
+export function split(options: Record<string, unknown>, plugin: PluginName): Pick<Place, "options" | "problems"> {
   const problems = Object.entries(options).flatMap(([key, value]) => {
     const reason = reasonAgainst(key, value)
     return reason ? `plugin options in opencode.json: ignoring "${key}": ${reason}` : []
   })
-  const shares = PLUGINS.map((plugin) => {
-    const flat = Object.entries(options).filter(([key]) => ownerOf(key) === plugin)
-    const carried = plugin === "context-guard" && problems.length ? [[PROBLEMS, problems]] : []
-    const section = isRecord(options[plugin]) ? options[plugin] : {}
-    return [plugin, merge(section, Object.fromEntries([...flat, ...carried]))]
-  })
-  return Object.fromEntries(shares)
-}
-
-/** Takes the problems that `split` found back out of a place's options. */
-export function takeProblems<T extends Place>(place: T): { place: T; problems: string[] } {
-  if (!isRecord(place.options) || !Array.isArray(place.options[PROBLEMS])) return { place, problems: [] }
-  const { [PROBLEMS]: problems, ...options } = place.options
-  return { place: { ...place, options }, problems: problems as string[] }
+  const flat = Object.fromEntries(Object.entries(options).filter(([key]) => ownerOf(key) === plugin))
+  return { options: merge(isRecord(options[plugin]) ? options[plugin] : {}, flat), problems }
 }
 
 function reasonAgainst(key: string, value: unknown): string | undefined {

@@ -15,6 +15,8 @@ import { signatureOf } from "./loops.ts"
 import { type Account, costOf, countCompaction, countUsage, type Tally, tokensOf } from "./tally.ts"
 import { budgetLine, noCostText, report, warningText } from "./wording.ts"
 
+const TIERS_ABOVE = { ok: ["warn", "hard"], warn: ["hard"], hard: [] }
+
 /** What is kept in memory while a session works. */
 interface Turn {
   /** The signatures of the current step's calls. */
@@ -51,14 +53,14 @@ function enforce(host: Host, config: Config): Guard {
 
   const isNews = ({ root }: Account, key: string): boolean => !root.told.includes(key) && root.told.push(key) > 0
 
-  /** Each tier is told once, and again after its limit is raised. Under "abort", the stop tells of the hard one. */
+  /** Each tier is told once. Under "abort", the stop tells of the hard one. */
   function warn(account: Account, session: Session): void {
     for (const gauge of gaugesOf(account, config)) {
       const { name, tier } = gauge
       if (tier === "ok" || (tier === "hard" && (config.onHard === "abort" || config.onHard === "off"))) continue
       const { scope } = BUDGETS[name]
       const ofSubagent = !scope && session.id !== session.root
-      const key = [name, tier, gauge[tier], ofSubagent, scope === "machine" && account.day].filter(Boolean).join(" ")
+      const key = [name, tier, ofSubagent, scope === "machine" && account.day].filter(Boolean).join(" ")
       if (isNews(account, key)) host.notify(warningText(gauge, ofSubagent, config), session)
     }
   }
@@ -149,7 +151,13 @@ function enforce(host: Host, config: Config): Guard {
           const heading = applyCommand(account, tree, config, args)
           const stop = stopOf(account, above, config)
           if (!stop && !account.own.stalled) account.own.stop = undefined
-          return `${heading}\n${report(gaugesOf(account, config), account, stop)}`
+          const gauges = gaugesOf(account, config)
+          // A tier that a grant has moved out of reach is news again when it is reached.
+          const left = args.trim()
+            ? gauges.flatMap(({ name, tier }) => TIERS_ABOVE[tier].map((above) => `${name} ${above}`))
+            : []
+          account.root.told = account.root.told.filter((key) => !left.some((tier) => key.startsWith(tier)))
+          return `${heading}\n${report(gauges, account, stop)}`
         }),
     },
   }

@@ -4,7 +4,7 @@ import { accessSync, constants, existsSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { loadConfig } from "../config/layers.ts"
 import type { PluginName } from "../host/types.ts"
-import { keysOf, PLUGINS, SPECS, takeProblems } from "../options.ts"
+import { keysOf, PLUGINS, SPECS } from "../options.ts"
 import { NESTED_CHECKOUT } from "../paths.ts"
 import { isRecord } from "../records.ts"
 import type { LoadRecord } from "../state/loads.ts"
@@ -55,7 +55,7 @@ function checkHealth(db: Database): void {
 /** `known` is false when the loads could not be read. */
 function inspectPlugin(name: PluginName, directory: string, loads: LoadRecord[], known: boolean) {
   const load = loads.find(({ plugin }) => plugin === name)
-  const { place, problems: ofOptions } = takeProblems(placeFor(name, directory, loads))
+  const place = placeFor(name, directory, loads)
   const { config, sources, problems } = loadConfig(SPECS[name], place)
   const off = wasRemoved(name, place.configDirectory, load) ? "removed" : config.enabled ? undefined : "disabled"
   const failure = off || !known ? undefined : failureOf(name, load)
@@ -69,7 +69,7 @@ function inspectPlugin(name: PluginName, directory: string, loads: LoadRecord[],
       value,
       source: sources.get(key) ?? "default",
     })),
-    problems: off === "removed" ? [] : [...(failure ? [failure] : []), ...ofOptions, ...problems],
+    problems: off === "removed" ? [] : [...(failure ? [failure] : []), ...problems],
   }
 }
 

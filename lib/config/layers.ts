@@ -30,6 +30,8 @@ export interface Place {
   worktree: string
   directory: string
   options?: unknown
+  /** What is already known to be wrong with the options. */
+  problems?: string[]
 }
 
 export interface Loaded<T> {
@@ -45,7 +47,7 @@ const MAX_PROBLEMS = 20
 
 export function loadConfig<T>(spec: ConfigSpec<T>, place: Place, env = process.env): Loaded<T> {
   const settings: (Setting & { source: string; project: boolean })[] = []
-  const problems: string[] = []
+  const problems = [...(place.problems ?? [])]
   const skipped: string[] = []
   const parse = (chosen: Setting[]): T => v.parse(spec.schema, nest(chosen))
   const user = (): T => parse(settings.filter((setting) => !setting.project))

@@ -16,7 +16,7 @@ const OTHER_STATUSES = [401, 402, 403, 404, 408, 429, 502, 503, 504, 529]
 const OTHER_TROUBLE =
   /rate.?limit|per.(sec|min|hour|day|week|month)|\b[tr]p[md]\b|quota|overload|capacity|credit|billing|afford|too many requests|throttl|please wait|usage limit|daily|concurren|api.key|unauthori[sz]ed|timed? ?out|deadline/
 const EXCESS =
-  /exceed|too.(long|large|many|much|big)|\bmax|limit|at most|up to|(more|greater|larger|longer|less|smaller) than|overflow|not fit|\d\D{0,12}>/
+  /exceed|too.(long|large|many|much|big)|\bmax|limit|at most|up to|(more|greater|larger|longer|less|smaller) than|overflow|not fit|reduce|only \d|\d\D{0,12}>/
 const ABOUT_OUTPUT = /max_?\w*tokens|(completion|output) tokens?/
 const ABOUT_INPUT = /context|prompt|input|n_ctx/
 const BYTES = /bytes|\d ?[kmg]i?b\b/

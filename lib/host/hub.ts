@@ -78,6 +78,10 @@ export class Hub {
     })
   }
 
+  servesWithOptions(name: PluginName): boolean {
+    return this.#members.some((member) => member.name === name && member.hasOptions)
+  }
+
   /** Every plugin registers every hook, and only the leader acts on them. */
   leads(port: Port): boolean {
     return this.#port === port

@@ -15,8 +15,8 @@ export type Loaders = Partial<Record<PluginName, () => Promise<CreateGuard>>>
 /** How an install differs from a clone. */
 export interface Install {
   configDirectory?: string
-  /** Each plugin's share of the options in opencode.json. */
-  split?(options: Record<string, unknown>): Promise<Partial<Record<PluginName, unknown>>>
+  /** A plugin's share of the options in opencode.json. */
+  split?(options: Record<string, unknown>, plugin: PluginName): Promise<Pick<Place, "options" | "problems">>
 }
 
 /** What an adapter knows of its host before any guard exists. */
@@ -71,7 +71,7 @@ async function loadGuards(site: Site, loaders: Loaders, install: Install): Retur
     let loading = true
     try {
       const create = await loader()
-      if (hasOptions) place.options = install.split ? (await install.split(options))[name] : options
+      if (hasOptions) Object.assign(place, (await install.split?.(options, name)) ?? { options })
       const host: Host = {
         ...place,
         state,
@@ -88,7 +88,8 @@ async function loadGuards(site: Site, loaders: Loaders, install: Install): Retur
       hub.notifyOnce("guardrails", off, undefined, port)
     }
     loading = false
-    recordLoad(state, { plugin: name, host: version, checkout, place, fault, at: Date.now() })
+    if (hasOptions || !hub.servesWithOptions(name))
+      recordLoad(state, { plugin: name, host: version, checkout, place, fault, at: Date.now() })
   }
   state.pruneDaily()
   return { members, off }

@@ -9,6 +9,7 @@ import { modalityOf } from "./reader.ts"
 import type { Model } from "./types.ts"
 
 const TOAST_MS = 15_000
+const TOASTS_REPEATED = 3
 
 export const nameOf = (model: { providerID: string; modelID: string }): string => `${model.providerID}/${model.modelID}`
 
@@ -21,12 +22,15 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
   const providers = once(async () => (await client.config.providers()).data?.providers)
   const agents = once(async () => (await client.app.agents()).data)
   const unshown: string[] = []
+  let shown: { text: string; until: number }[] = []
   let watched = false
 
-  /** A toast replaces the one before it, and is lost if the terminal UI has not started yet. */
+  /** A toast is lost if the terminal UI has not started yet. It replaces the one before, so it repeats what that said. */
   function toast(): void {
     if (!watched || !unshown.length) return
-    const message = unshown.splice(0).join("\n\n")
+    const earlier = shown.filter(({ until }) => until > Date.now()).slice(0, TOASTS_REPEATED)
+    shown = [...earlier, ...unshown.splice(0).map((text) => ({ text, until: Date.now() + TOAST_MS }))]
+    const message = shown.map(({ text }) => text).join("\n\n")
     client.tui.showToast({ body: { message, variant: "warning", duration: TOAST_MS } }).catch(() => undefined)
   }
 

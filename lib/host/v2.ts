@@ -103,8 +103,6 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
     if (!hub.requests.has(sessionID)) await linked(session)
     const reason = await hub.admit(request)
     progress.open = !reason
-    // `run` ends when the session does, and exits 0 if it is still busy printing the last tool when the error comes.
-    if (reason && session.root === sessionID) await Bun.sleep(PRINTING_MS)
     return reason
   }
 
@@ -178,7 +176,10 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
     <Event>(name: string, handler: (event: Event) => unknown) =>
     async (event: Event): Promise<void> => {
       const reason = hub.leads(port) ? await hub.hook(name, () => handler(event)) : undefined
-      if (typeof reason === "string") throw new Error(reason)
+      if (typeof reason !== "string") return
+      // `run` ends when the session does, and exits 0 if it is still busy printing when the error comes.
+      if (name !== "execute.before") await Bun.sleep(PRINTING_MS)
+      throw new Error(reason)
     }
   const on = <Name extends keyof SessionHooks>(name: Name, handler: (event: SessionHooks[Name]) => unknown) =>
     hub.safely(() => context.session.hook(name, led(name, handler)))

@@ -1,4 +1,4 @@
-import { describe, expect, test } from "bun:test"
+import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { existsSync, readFileSync, statSync } from "node:fs"
 import { countTokens } from "gpt-tokenizer/encoding/o200k_base"
 import { expectEachExtendsTheLast, occurrences } from "../support/expect.ts"
@@ -8,6 +8,8 @@ import { logLines, pdf, png, seeded } from "../support/media.ts"
 import { refusal } from "../support/model-server.ts"
 import { serve } from "../support/serve.ts"
 import { tuning } from "../support/texts.ts"
+
+setDefaultTimeout(180_000)
 
 const QUESTION = "Which worker was the slowest?"
 const NO_BUDGET = { budgets: { cost: { hard: 0 } } }

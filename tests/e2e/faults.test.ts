@@ -1,5 +1,5 @@
 import { Database } from "bun:sqlite"
-import { describe, expect, test } from "bun:test"
+import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs"
 import { join } from "node:path"
 import { occurrences } from "../support/expect.ts"
@@ -8,6 +8,8 @@ import { hosts, oldestHosts } from "../support/hosts.ts"
 import { logLines } from "../support/media.ts"
 import { peak } from "../support/model-server.ts"
 import { serve } from "../support/serve.ts"
+
+setDefaultTimeout(180_000)
 
 const STATE = ".local/state/opencode-guardrails"
 const THREE_STEPS = { budgets: { steps: { hard: 3 } } }

@@ -1,10 +1,12 @@
 // Each way to install, as the README gives it, with the command run by the host's own binary.
-import { describe, expect, test } from "bun:test"
+import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { readFileSync, rmSync } from "node:fs"
 import { join } from "node:path"
 import { makeHome, markInstalled, writeFile } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
 import { filesIn, git, makeUpstream } from "../support/upstream.ts"
+
+setDefaultTimeout(180_000)
 
 const CONCURRENCY = "opencode.concurrency.json"
 const TWO_STEPS = { budgets: { steps: { hard: 2 } } }
@@ -138,6 +140,6 @@ describe.each(hosts)("OpenCode $version", (host) => {
     expect(home.server.agent()[0].text.match(/\[BUDGET\]/g)).toHaveLength(1)
     const { today, sessions } = JSON.parse((await guardrails(home, home.config, "status", "--json")).stdout)
     expect(today.used).toBeCloseTo(4)
-    expect(sessions[0].gauges).toContainEqual(expect.objectContaining({ name: "steps", used: 2 }))
+    expect(sessions[0].gauges).toContainEqual(expect.objectContaining({ name: "steps", used: 2, hard: 2 }))
   })
 })

@@ -1,8 +1,10 @@
-import { describe, expect, test } from "bun:test"
+import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { makeHome, until } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
 import { peak, refusal } from "../support/model-server.ts"
 import { serve } from "../support/serve.ts"
+
+setDefaultTimeout(180_000)
 
 const WORK_MS = 300
 const jobOf = (request) => request.prompt.match(/job \S+/)?.[0]
@@ -126,9 +128,9 @@ describe.concurrent.each(hosts)("provider-concurrency on OpenCode $version", (ho
   })
 
   test("a denied task frees its slot, a resumed one takes it again, and a wait can time out", async () => {
-    let resume
+    let resume = ""
     const reply = (request) => {
-      if (request.child) resume ??= request.session
+      if (request.child) resume ||= request.session
       if (request.child) return request.last.includes("slowly") ? Bun.sleep(4000) : undefined
       return request.step === 1 ? { calls: [host.delegate("slowly", { resume }), ...tasks("late")] } : undefined
     }

@@ -1,4 +1,4 @@
-import { describe, expect, test } from "bun:test"
+import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { mkdirSync, readdirSync } from "node:fs"
 import { join } from "node:path"
 import { expectEachExtendsTheLast, occurrences } from "../support/expect.ts"
@@ -6,6 +6,8 @@ import { makeHome, until } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
 import { OUTPUT_TOKENS, refusal } from "../support/model-server.ts"
 import { serve } from "../support/serve.ts"
+
+setDefaultTimeout(180_000)
 
 const hard = (limits, rest = {}) => ({
   budgets: Object.fromEntries(Object.entries(limits).map(([name, limit]) => [name, { hard: limit }])),

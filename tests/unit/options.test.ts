@@ -1,17 +1,16 @@
 import { expect, test } from "bun:test"
 import { loadConfig } from "../../lib/config/layers.ts"
-import { keysOf, PLUGINS, SPECS, split, takeProblems } from "../../lib/options.ts"
+import { keysOf, PLUGINS, SPECS, split } from "../../lib/options.ts"
 
 /** What the three plugins make of the options, and all that the user is told. */
 function load(options) {
   const folder = process.env.XDG_CONFIG_HOME
   const loaded = { problems: [] }
   for (const plugin of PLUGINS) {
-    const given = { configDirectory: folder, worktree: folder, directory: folder, options: split(options)[plugin] }
-    const { place, problems } = takeProblems(given)
+    const place = { configDirectory: folder, worktree: folder, directory: folder, ...split(options, plugin) }
     const result = loadConfig(SPECS[plugin], place, {})
     loaded[plugin] = result.config
-    loaded.problems.push(...problems, ...result.problems)
+    loaded.problems = [...new Set([...loaded.problems, ...result.problems])]
   }
   return loaded
 }

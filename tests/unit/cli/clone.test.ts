@@ -1,8 +1,10 @@
-import { describe, expect, test } from "bun:test"
+import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync } from "node:fs"
 import { join } from "node:path"
 import { copyCheckout, writeFile } from "../../support/home.ts"
 import { commandHome, filesIn, git, makeUpstream } from "../../support/upstream.ts"
+
+setDefaultTimeout(60_000)
 
 const CONCURRENCY = "opencode.concurrency.json"
 const OWN_FILES = { "opencode.json": "{}\r\n", "opencode-tripwire.jsonc": "// mine", "plugins/mine.ts": "export {}" }

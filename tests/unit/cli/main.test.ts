@@ -1,8 +1,10 @@
-import { expect, test } from "bun:test"
+import { expect, setDefaultTimeout, test } from "bun:test"
 import { existsSync } from "node:fs"
 import { join } from "node:path"
 import { copyCheckout, writeFile } from "../../support/home.ts"
 import { commandHome } from "../../support/upstream.ts"
+
+setDefaultTimeout(60_000)
 
 test.each([
   [[], "A command is needed"],

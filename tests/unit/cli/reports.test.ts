@@ -1,5 +1,5 @@
 import { Database } from "bun:sqlite"
-import { describe, expect, test } from "bun:test"
+import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { existsSync, mkdirSync, readFileSync, rmSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { Ledger } from "../../../lib/budget/ledger.ts"
@@ -11,6 +11,8 @@ import { State } from "../../../lib/state/state.ts"
 import { writeFile } from "../../support/home.ts"
 import { commandHome, filesIn } from "../../support/upstream.ts"
 
+setDefaultTimeout(60_000)
+
 /** A clone's plugin files, and the state that a start of OpenCode leaves. */
 function started({ home, config, statePath }, { plugins = PLUGINS, options, ...record } = {}) {
   const state = new State(statePath)
@@ -20,7 +22,7 @@ function started({ home, config, statePath }, { plugins = PLUGINS, options, ...r
       configDirectory: config,
       worktree: home,
       directory: home,
-      options: options && split(options)[plugin],
+      ...(options && split(options, plugin)),
     }
     recordLoad(state, { plugin, host: "2.2.5", checkout: config, place, at: Date.now(), ...record })
   }

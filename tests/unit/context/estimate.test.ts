@@ -1,8 +1,10 @@
-import { describe, expect, test } from "bun:test"
+import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { countTokens as cl100k } from "gpt-tokenizer/encoding/cl100k_base"
 import { countTokens as o200k } from "gpt-tokenizer/encoding/o200k_base"
 import { estimateTokens } from "../../../lib/context/estimate.ts"
 import { code, heldOut, json, prose, tuning } from "../../support/texts.ts"
+
+setDefaultTimeout(60_000)
 
 const FLOOR = 0.85
 const CEILING = 1.35

@@ -1,0 +1,102 @@
+// The plain data that guards work on, for unit tests and benchmarks. What real hosts do is tested in e2e/.
+import { mkdtempSync } from "node:fs"
+import { tmpdir } from "node:os"
+import { join } from "node:path"
+import { describeTool } from "../../lib/host/tools.ts"
+import { remember } from "../../lib/records.ts"
+import { State } from "../../lib/state/state.ts"
+
+export const scratch = () => mkdtempSync(join(process.env.GUARDRAILS_SCRATCH ?? tmpdir(), "case-"))
+
+/** `options` is the plugin's config. What the user is told collects in `notices`. */
+export function stageHost(options = {}, overrides = {}) {
+  const directory = overrides.directory ?? "/nonexistent/project"
+  const kept = new Map()
+  const notices = []
+  return {
+    configDirectory: "/nonexistent/config",
+    directory,
+    worktree: directory,
+    options,
+    state: new State(),
+    retriesInTurn: true,
+    notices,
+    notify: (text) => notices.push(text),
+    notifyOnce: (text) => notices.includes(text) || notices.push(text),
+    models: async () => ["local/big", "local/other", "remote/big"],
+    keep: (name, create) => remember(kept, name, create),
+    ...overrides,
+  }
+}
+
+export const sessionOf = (id, parent) => ({
+  id,
+  ancestors: parent ? [parent.id, ...parent.ancestors] : [],
+  root: parent?.root ?? id,
+})
+
+export const requestOf = (session, fields) => ({
+  session,
+  kind: "step",
+  agent: "build",
+  model: "local/big",
+  retry: false,
+  ...fields,
+})
+
+export const usageOf = (fields) => ({ cost: 1, input: 100, output: 10, cacheRead: 0, cacheWrite: 0, ...fields })
+
+let calls = 0
+export const callOf = (session, tool, input = {}, fields = {}) => ({
+  id: `call${++calls}`,
+  session,
+  tool,
+  input,
+  ...describeTool(tool, input, "/"),
+  ...fields,
+})
+
+export const outcomeOf = (fields) => ({
+  result: "",
+  failed: false,
+  durationMs: 5,
+  refused: false,
+  background: false,
+  ...fields,
+})
+
+export const modelOf = (fields) => ({
+  name: "local/big",
+  context: 32_000,
+  input: 0,
+  output: 4096,
+  accepts: () => true,
+  ...fields,
+})
+
+export const draftOf = (session, entries, model, fields) => ({
+  session,
+  kind: "step",
+  model: modelOf(model),
+  entries,
+  extendsLast: true,
+  fixed: () => ({ texts: [], unseenChars: 8000 }),
+  ...fields,
+})
+
+/** Entries from `[role, ...contents]`, each content a text or `{ mime, bytes }`. */
+export const entriesOf = (...messages) =>
+  messages.map(([role, ...contents], index) => {
+    const pieces = contents.map((content, position) => {
+      const key = `m${index}:${position}`
+      if (typeof content === "string") return { kind: "text", key, text: content }
+      return {
+        kind: "media",
+        key,
+        name: key,
+        mime: content.mime,
+        base64: Buffer.from(content.bytes).toString("base64"),
+      }
+    })
+    return { id: `m${index}`, role, pinned: false, pieces, carrier: pieces.findLast(({ kind }) => kind === "text") }
+  })

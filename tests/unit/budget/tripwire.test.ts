@@ -1,0 +1,380 @@
+import { afterEach, describe, expect, setDefaultTimeout, setSystemTime, test } from "bun:test"
+import { readFileSync, writeFileSync } from "node:fs"
+import { join } from "node:path"
+import * as fc from "fast-check"
+import { tripwire } from "../../../lib/budget/tripwire.ts"
+import { writeFile } from "../../support/home.ts"
+import {
+  callOf,
+  draftOf,
+  entriesOf,
+  outcomeOf,
+  requestOf,
+  scratch,
+  sessionOf,
+  stageHost,
+  usageOf,
+} from "../../support/stage.ts"
+
+setDefaultTimeout(60_000)
+
+const root = sessionOf("root")
+const child = sessionOf("child", root)
+
+function start(limits = {}, rest = {}, overrides = {}) {
+  const budgets = Object.fromEntries(
+    Object.entries(limits).map(([name, hard]) => [name, typeof hard === "number" ? { hard } : hard]),
+  )
+  const host = stageHost({ budgets, ...rest }, overrides)
+  const guard = tripwire(host)
+  function call(session, tool, input, outcome) {
+    const made = callOf(session, tool, input)
+    const refusal = guard.toolStarting(made)
+    guard.toolEnded(made, outcomeOf({ refused: Boolean(refusal), ...outcome }))
+    return refusal
+  }
+  /** Returns the stop, if there is one. */
+  function step(session = root, calls = [], usage = {}) {
+    const stop = guard.admit(requestOf(session))
+    if (stop) return stop
+    for (const made of calls) call(session, ...made)
+    guard.requestEnded(requestOf(session), usageOf(usage))
+  }
+  function stepsUntilStop(session = root, callsOf = () => [], usage = {}) {
+    let steps = 0
+    while (steps < 60 && !step(session, callsOf(steps), usage)) steps++
+    return steps
+  }
+  let drafts = 0
+  function line(session = root) {
+    const entries = entriesOf(...Array(++drafts).fill(["user", "hi"]))
+    guard.shape(draftOf(session, entries))
+    return entries.at(-1).carrier.rider
+  }
+  return {
+    host,
+    guard,
+    call,
+    step,
+    stepsUntilStop,
+    line,
+    budget: (args, session = root) => guard.command.run(session, args),
+  }
+}
+
+afterEach(() => setSystemTime())
+
+describe("caps", () => {
+  test("a cap of N allows exactly N steps", () => {
+    for (const steps of [1, 2, 7]) expect(start({ steps }).stepsUntilStop()).toBe(steps)
+  })
+
+  test("prices that do not sum exactly still stop at the cap", () => {
+    expect(start({ cost: 0.8 }).stepsUntilStop(root, undefined, { cost: 0.1 })).toBe(8)
+  })
+
+  test("a tier of 0 is off", () => {
+    const { stepsUntilStop, line } = start({ cost: { warn: 0, hard: 0 }, steps: { warn: 0, hard: 0 } })
+    expect(stepsUntilStop()).toBe(60)
+    expect(line()).toBe("[BUDGET] cost $60.00 · steps 60 · edits 0/50 · compactions 0/4")
+  })
+
+  test("the calls of one step cannot carry edits past the cap", () => {
+    const { guard, call, step } = start({ edits: 2 })
+    guard.admit(requestOf(root))
+    const refusals = ["write", "apply_patch", "edit", "bash"].map((tool) => Boolean(call(root, tool)))
+    expect(refusals).toEqual([false, false, true, false])
+    expect(step()).toContain("edits 2/2")
+  })
+
+  test("tokens count the cache and the whole tree", () => {
+    const { step } = start({ tokens: 1000 })
+    step(root, [], { input: 100, output: 100, cacheRead: 200, cacheWrite: 100 })
+    step(child, [], { input: 490 })
+    expect(step()).toContain("tokens 1,000/1,000")
+  })
+
+  test("host compactions and the compress tool both count", () => {
+    const { guard, step } = start({ compactions: 2 })
+    guard.compacted(root)
+    step(root, [["compress"]])
+    expect(step()).toContain("compactions 2/2")
+  })
+
+  test("retries are not steps, and only those in a row count", () => {
+    const { guard, step, budget } = start({ retries: 2, steps: 2 })
+    const retry = () => guard.admit(requestOf(root, { retry: true }))
+    guard.admit(requestOf(root))
+    expect([retry(), retry()]).toEqual([undefined, undefined])
+    expect(step()).toBeUndefined()
+    expect([retry(), retry()]).toEqual([undefined, undefined])
+    expect(retry()).toContain("retries 2/2")
+    budget("steps +5")
+    expect(step()).toContain("retries 2/2")
+    budget("retries +1")
+    expect(step()).toBeUndefined()
+  })
+
+  test("the last subagent allowed does its work, and asking for another stops the tree", () => {
+    const { step, budget } = start({ subagents: 1 })
+    expect([step(child), step(child), step(root)]).toEqual([undefined, undefined, undefined])
+    expect(step(sessionOf("second", root))).toContain("subagents 1/1")
+    expect(step(root)).toContain("/budget subagents +1")
+    budget("subagents +1")
+    expect([step(sessionOf("third", root)), step(root)]).toEqual([undefined, undefined])
+  })
+
+  test("a title is not a step, and is refused only once the session is", () => {
+    const { guard, step } = start({ steps: 1, cost: 1 })
+    const title = () => guard.admit(requestOf(root, { kind: "title" }))
+    expect(title()).toBeUndefined()
+    expect(step()).toBeUndefined()
+    expect(title()).toContain("cost")
+  })
+
+  test("compaction that makes no progress is stopped, and one that does is not", () => {
+    const { guard, call, budget } = start({ compactions: 0 })
+    const compact = () => guard.admit(requestOf(root, { kind: "compaction" }))
+    for (let round = 0; round < 6; round++) expect([compact(), call(root, "bash")]).toEqual([undefined, undefined])
+    expect([compact(), compact(), compact()]).toEqual([undefined, undefined, undefined])
+    expect(compact()).toContain("instructions and tool definitions")
+    guard.sessionEnded(root)
+    expect(compact()).toContain("/budget reset")
+    budget("reset")
+    expect(compact()).toBeUndefined()
+  })
+
+  test("no tree passes its cap by more than one step for each session at work", () => {
+    const sessions = [root, child, sessionOf("other", root), sessionOf("grandchild", child)]
+    const property = fc.property(
+      fc.integer({ min: 1, max: 9 }),
+      fc.array(fc.constantFrom(...sessions), { size: "large" }),
+      (cap, order) => {
+        const { guard } = start({ cost: cap })
+        const open = new Set()
+        let spent = 0
+        let known = 0
+        for (const session of order) {
+          if (open.delete(session)) {
+            guard.requestEnded(requestOf(session), usageOf())
+            known++
+          } else {
+            const stop = guard.admit(requestOf(session))
+            expect(Boolean(stop)).toBe(known >= cap)
+            if (!stop) open.add(session) && spent++
+          }
+        }
+        expect(spent).toBeLessThan(cap + sessions.length)
+      },
+    )
+    fc.assert(property, { seed: 4, numRuns: 100 })
+  })
+})
+
+describe("onHard", () => {
+  test("block lets the last step's calls run, then blocks the listed tools under either host's name", () => {
+    const { guard, call } = start({ steps: 1 }, { onHard: "block", blockTools: ["bash"] })
+    guard.admit(requestOf(root))
+    expect(call(root, "shell")).toBeUndefined()
+    expect(guard.admit(requestOf(root))).toBeUndefined()
+    expect(call(root, "shell")).toContain('"shell" is blocked')
+    expect(call(root, "write")).toBeUndefined()
+  })
+
+  test.each([
+    ["inject", true],
+    ["off", false],
+  ])("%s stops nothing", (onHard, told) => {
+    const { stepsUntilStop, call, line, host } = start({ steps: 2 }, { onHard })
+    expect(stepsUntilStop()).toBe(60)
+    expect(call(root, "write")).toBeUndefined()
+    expect(line().includes("Hard limit reached (cost, steps)")).toBe(told)
+    expect(host.notices.some((notice) => notice.includes("the hard limit"))).toBe(told)
+  })
+})
+
+describe("the tree", () => {
+  test("a child's own limit stops it alone, and the root's stops all", () => {
+    const { step, stepsUntilStop, budget } = start({ steps: 2 })
+    const other = sessionOf("other", root)
+    expect(stepsUntilStop(child)).toBe(2)
+    expect(step(other)).toBeUndefined()
+    expect(stepsUntilStop(root)).toBe(2)
+    expect(step(other)).toContain("Stopped at the hard limit of steps 2/2")
+    budget("steps +1")
+    expect([step(other), step(child)]).toEqual([undefined, undefined])
+  })
+
+  test("deleting a child refunds nothing", () => {
+    const { guard, step } = start({ cost: 2 })
+    step(child, [], { cost: 2 })
+    guard.sessionDeleted(child.id)
+    expect(step()).toContain("cost $2.00/$2")
+  })
+})
+
+describe("loops", () => {
+  const shell = (command, outcome) => ["bash", { command, description: String(Math.random()) }, outcome]
+
+  test.each([1, 2, 3, 4, 5])("a cycle of %d calls is stopped when it has come again five times", (length) => {
+    expect(start({ cost: 0 }).stepsUntilStop(root, (step) => [shell(`c${step % length}`)])).toBe(length * 6)
+  })
+
+  test("the order of a step's calls and of their arguments makes no difference", () => {
+    const calls = (step) =>
+      step % 2 ? [["grep", { a: 1, b: 2 }], shell("ls")] : [shell("ls"), ["grep", { b: 2, a: 1 }]]
+    expect(start().stepsUntilStop(root, calls)).toBe(6)
+  })
+
+  test.each([
+    ["changing output", (step) => [shell("poll", { result: String(step) })]],
+    ["a call that waits", () => [shell("sleep 30; check", { durationMs: 30_000 })]],
+    ["a wait between checks", (step) => [step % 2 ? shell("check") : shell("sleep 3", { durationMs: 3000 })]],
+    ["a task refused by a full provider", () => [["task", {}, { refused: true }]]],
+    ["the same request, made by the user each time", (step) => (step % 2 ? [] : [shell("make")])],
+    ["the same test run between different edits", (step) => [step % 2 ? shell("test") : ["edit", { step }]]],
+  ])("%s is no loop", (_, calls) => {
+    expect(start({ cost: 0 }).stepsUntilStop(root, calls)).toBe(60)
+  })
+
+  test("a loop that blocks tools goes on blocking them", () => {
+    const { stepsUntilStop, call } = start({ cost: 0 }, { onHard: "block" })
+    stepsUntilStop(root, () => [shell("ls")])
+    expect(call(root, "bash", { command: "new" })).toContain("repeats 5/5")
+  })
+
+  test("no argument or result is stored", () => {
+    const { step, host } = start()
+    step(root, [shell("secret command", { result: "secret result" }), ["read", { filePath: import.meta.path }]])
+    expect(Buffer.from(host.state.read((db) => db.serialize())).toString("latin1")).not.toMatch(/secret|tripwire\.test/)
+  })
+})
+
+describe("reads", () => {
+  const file = join(scratch(), "file")
+  const reading = (step, range = {}) => [["read", { filePath: file, ...range }, { result: String(step) }]]
+  writeFileSync(file, "")
+
+  test("the same range of an unchanged file counts, for one session", () => {
+    const { stepsUntilStop } = start()
+    expect(stepsUntilStop(child, reading)).toBe(5)
+    expect(stepsUntilStop(root, reading)).toBe(5)
+  })
+
+  test.each([
+    ["another range", (step) => reading(step, { offset: step })],
+    ["a changed file", (step) => writeFileSync(file, "x".repeat(step)) ?? reading(step)],
+  ])("%s does not", (_, calls) => {
+    expect(start({ cost: 0 }).stepsUntilStop(root, calls)).toBe(60)
+  })
+
+  test("a compaction starts the count again", () => {
+    const { guard, step, stepsUntilStop } = start()
+    for (let index = 0; index < 4; index++) step(root, reading(index))
+    guard.compacted(root)
+    expect(stepsUntilStop(root, reading)).toBe(5)
+  })
+})
+
+describe("/budget", () => {
+  test.each(["+2", "+$2", "cost +2", " COST + 2.0 "])("%p adds two dollars to what is spent", (args) => {
+    const { step, stepsUntilStop, budget } = start({ cost: 3 })
+    step(root, [], { cost: 10 })
+    expect(budget(args)).toStartWith("The cost limit is now $12")
+    expect(stepsUntilStop()).toBe(2)
+    expect(stepsUntilStop(sessionOf("another"))).toBe(3)
+  })
+
+  test.each([
+    ["5", "is not understood"],
+    ["-5", "is not understood"],
+    ["+0", "expected an amount"],
+    ["steps +1.5", "expected a whole number"],
+    [`+${"9".repeat(400)}`, "expected an amount"],
+    ["stpes +5", 'Did you mean "steps"?'],
+    ["tokens +5", "has no hard limit"],
+    ["constructor +5", "there is no budget"],
+  ])("%p changes nothing", (args, reason) => {
+    const { stepsUntilStop, budget } = start({ cost: 3 })
+    expect(budget(args)).toContain(reason)
+    expect(stepsUntilStop()).toBe(3)
+  })
+
+  test("reset gives the whole tree the configured allowance again", () => {
+    const { stepsUntilStop, budget } = start({ steps: 3, cost: 5 })
+    budget("+1")
+    expect([stepsUntilStop(child), stepsUntilStop(root)]).toEqual([3, 3])
+    budget("reset")
+    expect([stepsUntilStop(child), stepsUntilStop(root)]).toEqual([3, 2])
+  })
+
+  test("it shows the split and the day's total", () => {
+    const { step, budget } = start()
+    for (const session of [root, child, child, sessionOf("another")]) step(session)
+    expect(budget("")).toContain("██░░░░░░░░  cost        $3.00/$12")
+    expect(budget("")).toContain("This session $1.00 · 1 subagent $2.00 · today $4.00")
+  })
+
+  test("the daily cap and a grant of it both end at local midnight", () => {
+    const { stepsUntilStop, budget } = start({ dailyCost: 2 })
+    setSystemTime(new Date(2030, 0, 1, 23, 59))
+    expect(stepsUntilStop()).toBe(2)
+    budget("dailyCost +1")
+    expect([stepsUntilStop(sessionOf("another")), stepsUntilStop()]).toEqual([0, 1])
+    setSystemTime(new Date(2030, 0, 2, 0, 1))
+    expect(stepsUntilStop()).toBe(2)
+  })
+})
+
+describe("what the user is told", () => {
+  test("a warning comes once, and again only after a grant has cleared it", () => {
+    const { host, stepsUntilStop, budget } = start({ cost: { warn: 2, hard: 6 } })
+    stepsUntilStop()
+    budget("+1")
+    stepsUntilStop()
+    expect(host.notices).toEqual([expect.stringContaining("cost $2.00/$6")])
+    budget("reset")
+    stepsUntilStop()
+    expect(host.notices).toHaveLength(2)
+  })
+
+  test("no stop holds words that make 1.x retry", () => {
+    for (const name of ["cost", "steps", "tools", "tokens", "dailyCost"]) {
+      const { step } = start({ [name]: 1 })
+      step(root, [["bash"]])
+      expect(step()).toMatch(/^Stopped(?!.*(rate.limit|too many|overloaded|terminated|try again|capacity))/i)
+    }
+  })
+
+  test("a project that loosens limits or turns tripwire off is told of once", () => {
+    for (const [project, notice] of [
+      [
+        { budgets: { cost: { hard: 0 }, steps: { hard: 5 } }, onHard: "inject" },
+        "cost 12 → off; onHard abort → inject.",
+      ],
+      [{ enabled: false }, "tripwire is off."],
+    ]) {
+      const directory = scratch()
+      writeFile(join(directory, ".opencode", "opencode-tripwire.jsonc"), project)
+      const { guard, host } = start({}, {}, { directory })
+      guard.admit(requestOf(root))
+      tripwire(host).admit(requestOf(sessionOf("another")))
+      expect(host.notices).toEqual([expect.stringContaining(`loosens your limits: ${notice}`)])
+    }
+  })
+
+  test("the log's last line is the total, whatever its interval", () => {
+    const path = join(scratch(), "deep", "usage.jsonl")
+    const { guard, step } = start({}, { log: { enabled: true, path, every: 10 } })
+    step(child, [["write"]])
+    guard.sessionEnded(child)
+    guard.sessionEnded(child)
+    expect(JSON.parse(readFileSync(path, "utf8"))).toMatchObject({
+      sessionID: "child",
+      parentID: "root",
+      steps: 1,
+      edits: 1,
+      cost: 1,
+    })
+  })
+})

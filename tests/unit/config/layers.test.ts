@@ -1,0 +1,183 @@
+import { describe, expect, test } from "bun:test"
+import { mkdirSync, symlinkSync } from "node:fs"
+import { join } from "node:path"
+import { spec as tripwire } from "../../../lib/budget/config.ts"
+import { loadConfig } from "../../../lib/config/layers.ts"
+import { spec as guard } from "../../../lib/context/config.ts"
+import { spec as concurrency } from "../../../lib/slots/config.ts"
+import { writeFile } from "../../support/home.ts"
+import { scratch } from "../../support/stage.ts"
+
+function load(spec, { options, user, project, env = {}, prepare } = {}) {
+  const [configDirectory, directory] = [scratch(), scratch()]
+  if (user !== undefined) writeFile(join(configDirectory, spec.file), user)
+  if (project) writeFile(join(directory, ".opencode", spec.file), project)
+  prepare?.(directory, configDirectory)
+  return loadConfig(spec, { configDirectory, directory, worktree: directory, options }, env)
+}
+
+const cost = (tiers) => ({ budgets: { cost: tiers } })
+
+describe("layers", () => {
+  test("they merge key by key, and the environment has the last word", () => {
+    const { config, sources, problems } = load(tripwire, {
+      options: { ...cost({ warn: 1, hard: 1 }), onHard: "off", log: { every: 7 } },
+      user: { ...cost({ hard: 2 }), onHard: "inject" },
+      project: { ...cost({ hard: 3 }), onHard: "block" },
+      env: { OPENCODE_TRIPWIRE_COST_HARD: "4.5" },
+    })
+    expect(config).toMatchObject({
+      ...cost({ warn: 1, hard: 4.5 }),
+      onHard: "block",
+      log: { every: 7, enabled: false },
+    })
+    expect(sources.get("budgets.cost.hard")).toBe("OPENCODE_TRIPWIRE_COST_HARD")
+    expect(problems).toEqual([])
+  })
+
+  test("every variable of the contract works", () => {
+    const values = {
+      DISABLED: "1",
+      STEPS_HARD: "1",
+      EDITS_HARD: "2",
+      TOOLS_HARD: "3",
+      COMPACTIONS_HARD: "0",
+      READS_HARD: "6",
+    }
+    const more = { DAILY_COST_HARD: "7", TOKENS_HARD: "1e6", ON_HARD: "off", LOG: "1", LOG_PATH: "~/x", LOG_EVERY: "9" }
+    const env = Object.fromEntries(
+      Object.entries({ ...values, ...more }).map(([name, value]) => [`OPENCODE_TRIPWIRE_${name}`, value]),
+    )
+    const { config } = load(tripwire, { env })
+    expect(config).toMatchObject({ enabled: false, onHard: "off", log: { enabled: true, path: "~/x", every: 9 } })
+    const names = ["steps", "edits", "tools", "compactions", "reads", "dailyCost", "tokens"]
+    expect(names.map((name) => config.budgets[name].hard)).toEqual([1, 2, 3, 0, 6, 7, 1e6])
+  })
+
+  test.each([
+    ["COST_HARD", "$5", 'expected a number, 0 or more, got "$5"'],
+    ["COST_HARD", "-1", "got -1"],
+    ["COST_HRAD", "5", "did you mean OPENCODE_TRIPWIRE_COST_HARD?"],
+    ["DISABLED", "maybe", 'expected true or false, got "maybe"'],
+  ])("%s=%s is reported and ignored", (name, value, reason) => {
+    const { config, problems } = load(tripwire, { env: { [`OPENCODE_TRIPWIRE_${name}`]: value } })
+    expect(problems).toEqual([expect.stringContaining(reason)])
+    expect(config).toEqual(load(tripwire).config)
+  })
+
+  test("a map that is given replaces the default one", () => {
+    expect(load(concurrency).config.providerLimits).toEqual({ openrouter: null, ollama: 1 })
+    expect(load(concurrency, { user: { providerLimits: { local: 2 } } }).config.providerLimits).toEqual({ local: 2 })
+  })
+})
+
+describe("bad values", () => {
+  test("a bad key falls back to the layer below, and the rest of the file applies", () => {
+    const { config, problems } = load(tripwire, { options: cost({ hard: 8 }), user: cost({ warn: 1, hard: "lots" }) })
+    expect(config.budgets.cost).toEqual({ warn: 1, hard: 8 })
+    expect(problems).toEqual([
+      expect.stringMatching(
+        /opencode-tripwire\.jsonc: ignoring "budgets\.cost\.hard": expected a number, 0 or more, got "lots"$/,
+      ),
+    ])
+  })
+
+  test.each([-1, 1.5, "1", true, [1]].map((limit) => [limit]))("a provider's limit of %p is an error", (limit) => {
+    const { config, problems } = load(concurrency, { user: { providerLimits: { ollama: limit, local: 0 } } })
+    expect(config.providerLimits).toEqual({ ollama: 1, local: 0 })
+    expect(problems).toEqual([expect.stringContaining("expected a whole number, 0 or more, or null")])
+  })
+
+  test.each([
+    [guard, { targetratio: 0.5 }, 'did you mean "targetRatio"?'],
+    [guard, { targetRatio: 75 }, "expected a number above 0, up to 1, got 75"],
+    [guard, { limits: { local: { maxImage: 3 } } }, 'did you mean "maxImages"?'],
+    [tripwire, { budgets: { step: { hard: 1 } } }, 'did you mean "steps"?'],
+    [tripwire, { budgets: { cost: 5 } }, "expected an object, got 5"],
+    [tripwire, { blockTools: "bash" }, "expected a list of tool names"],
+    [tripwire, '{"__proto__": {"enabled": false}}', "unknown key"],
+    [concurrency, { modelLimits: { llama: 1 } }, 'expected the key to be "provider/model"'],
+    [concurrency, { mode: "wait" }, 'expected one of "reject", "queue", got "wait"'],
+  ])("case %# names its cause", (spec, user, reason) => {
+    const { config, problems } = load(spec, { user })
+    expect(problems).toEqual([expect.stringContaining(reason)])
+    expect(config.enabled).toBe(true)
+  })
+})
+
+describe.each([
+  [guard, "minString", 9],
+  [tripwire, "onHard", "block"],
+  [concurrency, "mode", "queue"],
+])("the file of plugin %#", (spec, key, value) => {
+  const pair = `"${key}": ${JSON.stringify(value)}`
+
+  test.each([
+    `\uFEFF{${pair}}`,
+    `{\r\n${pair}\r\n}\r\n`,
+    `// mine\n{ /* why */ ${pair}, } // end`,
+    `{"$schema": "x", ${pair}}`,
+  ])("reads the same saved as %j", (user) =>
+    expect(load(spec, { user })).toMatchObject({ config: load(spec, { user: `{${pair}}` }).config, problems: [] }),
+  )
+
+  test.each(["", "\uFEFF", " \r\n", "// nothing yet"])("%j is no settings", (user) => {
+    expect(load(spec, { user })).toMatchObject({ config: load(spec).config, problems: [] })
+  })
+
+  test.each([
+    ["broken", `{${pair}`, "cannot be read as JSON"],
+    ["a list", "[1]", "expected an object"],
+    ["two values", "{}, {}", "more than one JSON value"],
+    ["over 1 MB", `{${pair}}${" ".repeat(1 << 20)}`, "larger than 1 MB"],
+  ])("one that is %s is skipped, with the limits that apply", (_, user, reason) => {
+    const { config, problems } = load(spec, { user })
+    expect(config).toEqual(load(spec).config)
+    expect(problems).toEqual([
+      expect.stringMatching(new RegExp(`${spec.file} is skipped: .*${reason}.*These limits apply: .`)),
+    ])
+  })
+})
+
+describe("a project's config", () => {
+  function links(directory, outside) {
+    mkdirSync(join(directory, "logs"))
+    symlinkSync(outside, join(directory, "out"))
+    symlinkSync(join(outside, "missing"), join(directory, "dangling"))
+  }
+
+  test.each(["../x.jsonl", "/tmp/x.jsonl", "~/x.jsonl", "out/x.jsonl", "dangling", "logs/../../x"])(
+    "may not log to %s",
+    (path) => {
+      const logged = load(tripwire, { project: { log: { path } }, prepare: links })
+      const diagnosed = load(guard, { project: { logFile: path }, prepare: links })
+      expect([logged.config.log.path, diagnosed.config.logFile]).not.toContain(path)
+      expect([...logged.problems, ...diagnosed.problems]).toEqual(
+        Array(2).fill(expect.stringContaining("inside the project")),
+      )
+    },
+  )
+
+  test("may log inside itself", () => {
+    expect(load(guard, { project: { logFile: "logs/new/..x.jsonl" }, prepare: links }).problems).toEqual([])
+  })
+
+  const user = { budgets: { dailyCost: { hard: 5 } } }
+  test.each([
+    { budgets: { dailyCost: { hard: 6 } } },
+    { budgets: { dailyCost: { hard: 0 } } },
+    { enabled: false },
+    { onHard: "off" },
+    { prices: { "a/b": { input: 0 } } },
+  ])("may not lift the daily cap by %j", (project) => {
+    const { config, problems } = load(tripwire, { user, project })
+    expect(config).toEqual(load(tripwire, { user }).config)
+    expect(problems[0]).toContain("cannot loosen your dailyCost")
+  })
+
+  test("may lower the daily cap", () => {
+    expect(
+      load(tripwire, { user, project: { budgets: { dailyCost: { hard: 2 } } } }).config.budgets.dailyCost.hard,
+    ).toBe(2)
+  })
+})

@@ -1,0 +1,353 @@
+import { afterEach, describe, expect, setDefaultTimeout, setSystemTime, test } from "bun:test"
+import { existsSync, readFileSync, truncateSync, utimesSync } from "node:fs"
+import { join } from "node:path"
+import { sweep } from "../../../lib/context/copies.ts"
+import { estimateTokens } from "../../../lib/context/estimate.ts"
+import { contextGuard } from "../../../lib/context/guard.ts"
+import { inspect } from "../../../lib/context/media.ts"
+import { learnedLimits } from "../../../lib/context/memory.ts"
+import { DAY_MS } from "../../../lib/state/schema.ts"
+import { logLines, pdf, png } from "../../support/media.ts"
+import { draftOf, entriesOf, requestOf, scratch, sessionOf, stageHost, usageOf } from "../../support/stage.ts"
+
+setDefaultTimeout(60_000)
+
+const image = (bytes) => ({ mime: "image/png", bytes })
+const document = (pages, options) => ({ mime: "application/pdf", bytes: pdf(pages, options) })
+const chat = (turns, chars = 1500) =>
+  Array.from({ length: turns }, (_, turn) => [
+    ["user", `Turn ${turn}`],
+    ["assistant", logLines(chars, turn + 1)],
+  ]).flat()
+
+let sessions = 0
+function start(options = {}, model = {}, overrides = {}) {
+  const host = stageHost(options, overrides)
+  const guard = contextGuard(host)
+  const session = sessionOf(`session${++sessions}`)
+  const request = requestOf(session)
+  async function send(messages, fields) {
+    const draft = draftOf(session, entriesOf(...messages), model, fields)
+    await guard.shape(draft)
+    const pieces = draft.entries.filter((entry) => !entry.omitted).flatMap((entry) => entry.pieces)
+    const sent = pieces.map((piece) => piece.replacement ?? piece.text ?? piece)
+    const texts = sent.filter((item) => typeof item === "string")
+    const tokens = 2000 + texts.reduce((sum, text) => sum + estimateTokens(text) + 5, 0)
+    const changed = pieces.filter((piece) => piece.replacement !== undefined).map((piece) => piece.key)
+    const omitted = draft.entries.filter((entry) => entry.omitted).map((entry) => entry.id)
+    return { draft, sent, texts, tokens, changed, omitted, media: sent.filter((item) => typeof item !== "string") }
+  }
+  const accept = (tokens) => guard.requestEnded(request, usageOf({ input: tokens * 0.25, cacheRead: tokens * 0.75 }))
+  async function step(messages, scale = 1) {
+    const result = await send(messages)
+    accept(result.tokens * scale)
+    return result
+  }
+  const refuse = (text, status = 400) => guard.refused(request, { status, text })
+  return {
+    host,
+    guard,
+    session,
+    request,
+    send,
+    accept,
+    step,
+    refuse,
+    learned: () => learnedLimits(host.state, "local/big"),
+  }
+}
+
+afterEach(() => setSystemTime())
+
+describe("cuts", () => {
+  test("the biggest goes first, and uses the room there is", async () => {
+    const { changed, tokens, texts } = await start().send([["user", logLines(10_000), logLines(400_000), "Why?"]])
+    expect(changed).toEqual(["m0:1"])
+    expect(tokens).toBeWithin(32_000 * 0.65, 32_000 * 0.75)
+    expect(texts[1]).toMatch(/[\d,]+ of 400,0\d\d characters are cut here, from line \d+/)
+  })
+
+  test("what the provider has accepted is left alone, and only the new part is cut", async () => {
+    const { step } = start()
+    const history = [["user", logLines(45_000)]]
+    expect((await step(history)).changed).toEqual([])
+    const { changed, tokens } = await step([...history, ["assistant", logLines(30_000)]])
+    expect(changed).toEqual(["m1:0"])
+    expect(tokens).toBeLessThan(30_000)
+  })
+
+  test("with no compaction, history is cut seldom, and the first request and newest turn stay", async () => {
+    const { step } = start()
+    const messages = chat(120)
+    let [breaks, last, peak] = [0, [], 0]
+    for (let length = 1; length < messages.length; length += 2) {
+      const { texts, tokens } = await step(messages.slice(0, length))
+      if (!last.every((text, index) => text === texts[index])) breaks++
+      expect([texts[0].slice(0, 6), texts.at(-1)]).toEqual(["Turn 0", messages[length - 1][1]])
+      ;[last, peak] = [texts, Math.max(peak, tokens)]
+    }
+    expect(peak).toBeWithin(32_000 * 0.9, 32_000 - 2048)
+    expect(breaks).toBeWithin(1, 14)
+  })
+
+  test("one long turn loses its oldest steps", async () => {
+    const steps = Array.from({ length: 80 }, (_, step) => ["assistant", logLines(1500, step + 1)])
+    const { omitted, texts } = await start().send([["user", "The task"], ...steps])
+    expect(omitted).toEqual(omitted.map((_, index) => `m${index + 1}`))
+    expect(texts[0]).toMatch(new RegExp(`^The task.*${omitted.length} older messages`, "s"))
+    expect(texts.at(-1)).toBe(steps.at(-1)[1])
+  })
+
+  test("a set targetRatio is a ceiling, and an unset one is not", async () => {
+    const messages = [["user", logLines(50_000)]]
+    expect((await start().send(messages)).changed).toEqual([])
+    expect((await start({ targetRatio: 0.75 }).send(messages)).tokens).toBeLessThan(24_000)
+  })
+
+  test("a set charsPerToken is obeyed, whatever the provider reports", async () => {
+    const { step } = start({ charsPerToken: 10 })
+    const messages = [["user", logLines(250_000)]]
+    await step(messages)
+    expect((await step(messages)).changed).toEqual([])
+    expect((await start({ charsPerToken: 1 }).send([["user", "word ".repeat(7000)]])).changed).toEqual(["m0:0"])
+  })
+
+  test("a set minString and keepString hold even when nothing else fits", async () => {
+    const results = [["user", ...Array.from({ length: 30 }, (_, seed) => logLines(7000, seed + 1))]]
+    expect((await start().send(results)).tokens).toBeLessThan(30_000)
+    expect((await start({ minString: 8000 }).send(results)).changed).toEqual([])
+    const { texts } = await start({ keepString: 4000 }).send(results)
+    expect(texts[0]).toStartWith(results[0][1].slice(0, 4000))
+  })
+
+  test("the estimate is corrected by reported usage, cached tokens included", async () => {
+    const history = [["user", logLines(40_000)]]
+    const next = [...history, ["assistant", logLines(25_000)]]
+    for (const [scale, changed] of [
+      [1, ["m1:0"]],
+      [0.5, []],
+    ]) {
+      const { step } = start()
+      await step(history, scale)
+      expect((await step(next)).changed).toEqual(changed)
+    }
+  })
+
+  test("usage that a server does not really count corrects nothing", async () => {
+    const { send, accept } = start()
+    await send([["user", logLines(40_000)]])
+    accept(10)
+    expect(
+      (
+        await send([
+          ["user", logLines(40_000)],
+          ["assistant", logLines(40_000)],
+        ])
+      ).tokens,
+    ).toBeLessThan(30_000)
+  })
+
+  test("half a surrogate pair is mended, and no cut splits an emoji", async () => {
+    const { texts } = await start().send([["user", "broken \ud83d end", `x${"😀".repeat(100_000)}`]])
+    expect(texts[0]).toBe("broken \uFFFD end")
+    expect(texts[1]).toMatch(/^x(😀)+\n\n\[context-guard[^\uFFFD]*\]\n\n(😀)+$/u)
+  })
+
+  test.each([
+    [{ contextLimit: 16_000 }, { context: 0 }],
+    [{ contextLimitOverride: 16_000 }, {}],
+    [
+      {
+        contextLimitOverride: 90_000,
+        limits: { local: { contextLimit: 50_000 }, "local/big": { contextLimit: 16_000 } },
+      },
+      {},
+    ],
+    [{}, { context: 400_000, input: 16_000 }],
+  ])("%j with a model of %j leaves 16,000 tokens", async (options, model) => {
+    expect((await start(options, model).send([["user", logLines(400_000)]])).tokens).toBeWithin(10_000, 12_000)
+  })
+
+  test("when nothing can fit, the user gets the sizes, and a refusal ends the turn", async () => {
+    const { send, refuse, host, guard, request, session } = start({}, { context: 1500 })
+    await send([["user", "hi"]])
+    expect(host.notices).toEqual([expect.stringMatching(/1,500 tokens.*Instructions and tools take about 2,000/)])
+    expect(guard.admit(request)).toBeUndefined()
+    refuse("maximum context length is 1500 tokens")
+    expect(guard.admit(request)).toBe(host.notices[0])
+    guard.sessionEnded(session)
+    expect(guard.admit(request)).toBeUndefined()
+  })
+})
+
+describe("media", () => {
+  const claude = { name: "anthropic/claude", context: 200_000 }
+
+  test("a wide image is scaled only when Anthropic gets more than twenty", async () => {
+    const images = (count) => [["user", image(png(2001, 30)), ...Array(count - 1).fill(image(png(20, 20)))]]
+    expect((await start({}, claude).send(images(20))).changed).toEqual([])
+    const { changed, media } = await start({}, claude).send(images(21))
+    expect(changed).toEqual(["m0:0"])
+    expect(await inspect(media[0])).toMatchObject({ width: 2000 })
+  })
+
+  test("an image over its byte limit is scaled, and left out if that is not enough", async () => {
+    const messages = [["user", image(png(1200, 900, { noisy: true }))]]
+    const { media } = await start({ limits: { local: { maxImageBytes: 400_000 } } }).send(messages)
+    expect(media[0].base64.length).toBeWithin(50_000, 400_000)
+    expect((await start({ limits: { local: { maxImageBytes: 1000 } } }).send(messages)).media).toEqual([])
+  })
+
+  test.each([
+    ["HTML", image("<html>Not found</html>")],
+    ["nothing", image("")],
+    ["half a PNG", image(png(50, 50, { noisy: true }).subarray(0, 900))],
+    ["no PDF", { mime: "application/pdf", bytes: "Access denied" }],
+  ])("an attachment that holds %s becomes a note", async (_, broken) => {
+    expect((await start().send([["user", broken]])).sent).toEqual([expect.stringContaining("empty or damaged")])
+  })
+
+  test("a mislabelled image gets its real type", async () => {
+    const { media } = await start().send([["user", { mime: "image/jpeg", bytes: png(9, 9) }]])
+    expect(media).toEqual([{ mime: "image/png", base64: png(9, 9).toString("base64") }])
+  })
+
+  test("an image costs tokens by its pixels, not its bytes", async () => {
+    expect((await start().send([["user", image(png(800, 800, { noisy: true }))]])).changed).toEqual([])
+  })
+
+  test("PDF pages are counted, packed or not, and the oldest document goes", async () => {
+    const messages = [
+      ["user", document(3, { packed: true })],
+      ["user", document(9)],
+      ["user", document(3)],
+    ]
+    expect((await start({ limits: { local: { maxPdfPages: 6 } } }, { context: 1e6 }).send(messages)).changed).toEqual([
+      "m1:0",
+    ])
+    expect((await start({ limits: { local: { maxPdfPages: 5 } } }, { context: 1e6 }).send(messages)).changed).toEqual([
+      "m0:0",
+      "m1:0",
+    ])
+  })
+
+  test("a PDF too long for the window goes, and history stays", async () => {
+    const { changed, omitted } = await start().send([...chat(30), ["user", "See", document(50)]])
+    expect([changed, omitted]).toEqual([["m60:1"], []])
+  })
+
+  test("the newest image outlasts old turns", async () => {
+    const { media, omitted } = await start().send([...chat(90), ["user", "See", image(png(1500, 1500))]])
+    expect(media).toHaveLength(1)
+    expect(omitted.length).toBeGreaterThan(0)
+  })
+
+  test("bytes are counted as they are sent, escapes included", async () => {
+    const { texts } = await start({ limits: { local: { maxBodyBytes: 100_000 } } }, { context: 1e6 }).send([
+      ["user", '"\u0001'.repeat(30_000)],
+    ])
+    expect(JSON.stringify(texts).length).toBeWithin(50_000, 92_000)
+  })
+})
+
+describe("learning", () => {
+  const paste = [["user", logLines(200_000)]]
+
+  test("a named limit holds for thirty days, for that model", async () => {
+    const { send, refuse, learned, host } = start({}, { context: 200_000 })
+    await send(paste)
+    expect(refuse("maximum context length is 20000 tokens")).toBe(true)
+    expect((await send(paste)).tokens).toBeLessThan(20_000)
+    expect(learnedLimits(host.state, "local/other")).toEqual({})
+    setSystemTime(Date.now() + 29 * DAY_MS)
+    expect(learned()).toEqual({ contextLimit: 20_000 })
+    setSystemTime(Date.now() + 2 * DAY_MS)
+    expect(learned()).toEqual({})
+  })
+
+  test("a guess shrinks by steps, and is remembered for a day once it succeeds", async () => {
+    const { send, refuse, accept, learned } = start({}, { context: 200_000 })
+    let { tokens } = await send(paste)
+    while (tokens > 15_000) {
+      expect(refuse("Input is too long")).toBe(true)
+      expect(learned()).toEqual({})
+      tokens = (await send(paste)).tokens
+    }
+    accept(tokens)
+    expect(learned().contextLimit).toBeWithin(7000, 25_000)
+    setSystemTime(Date.now() + 2 * DAY_MS)
+    expect(learned()).toEqual({})
+  })
+
+  test("a guess is never below what the model has accepted", async () => {
+    const { step, send, refuse, accept, learned } = start({}, { context: 200_000 }, { retriesInTurn: false })
+    const { tokens } = await step([["user", logLines(150_000)]])
+    await send(paste)
+    refuse("Input is too long")
+    accept((await send(paste)).tokens)
+    expect(learned().contextLimit).toBeGreaterThan(tokens)
+  })
+
+  test.each(["Context size has been exceeded.", "maximum context length is 200000 tokens"])(
+    "%p makes the next try smaller, and lowers no limit",
+    async (text) => {
+      const { send, refuse, accept, learned } = start({}, { context: 200_000 })
+      const first = await send(paste)
+      refuse(text)
+      const second = await send(paste)
+      expect(second.tokens).toBeLessThan(first.tokens)
+      accept(second.tokens)
+      expect(learned().contextLimit ?? 200_000).toBe(200_000)
+    },
+  )
+
+  test("a provider that refuses every size is not asked for ever", async () => {
+    const { send, refuse, guard, request, learned } = start({}, { context: 1e6 })
+    let attempts = 0
+    do await send(paste)
+    while (++attempts < 50 && !guard.admit(request) && refuse("Input is too long"))
+    expect(attempts).toBeLessThan(9)
+    expect(learned()).toEqual({})
+  })
+})
+
+describe("copies", () => {
+  const fileIn = ({ texts }) => texts.join().match(/(?:text in|saved as) (\S+)/)?.[1]
+
+  test("a line too long for the read tool is folded, and an attachment is saved as it was", async () => {
+    const line = "item, ".repeat(90_000)
+    const copy = readFileSync(fileIn(await start().send([["user", line]])), "utf8")
+    expect(copy.replaceAll("\n", "")).toBe(line)
+    expect(copy.split("\n").every((part) => part.length < 2000 && part.endsWith(" "))).toBe(true)
+    expect(readFileSync(fileIn(await start().send([["user", document(99)]])))).toEqual(pdf(99))
+  })
+
+  test("none is named when they are turned off", async () => {
+    expect(fileIn(await start({ saveCuts: false }).send([["user", logLines(200_000)]]))).toBeUndefined()
+  })
+
+  test("they go after seven days, and the oldest when there are too many bytes", async () => {
+    const files = []
+    for (const days of [8, 6, 1]) {
+      files.push(fileIn(await start().send([["user", logLines(200_000)]])))
+      truncateSync(files.at(-1), days === 8 ? 1 : 200_000_000)
+      utimesSync(files.at(-1), new Date(), new Date(Date.now() - days * DAY_MS))
+      if (days === 1) expect(files.map(existsSync)).toEqual([false, true, true])
+    }
+    sweep()
+    expect(files.map(existsSync)).toEqual([false, false, true])
+  })
+})
+
+test("diagnostics are JSON Lines with sizes and no content", async () => {
+  const logFile = join(scratch(), "guard.jsonl")
+  await start({ logFile }).send([["user", logLines(200_000)]])
+  const line = readFileSync(logFile, "utf8")
+  expect(JSON.parse(line)).toMatchObject({
+    event: "request",
+    model: "local/big",
+    window: 32_000,
+    cuts: "1 text shortened",
+  })
+  expect(line).not.toContain("worker")
+})

@@ -1,0 +1,111 @@
+import { expect, test } from "bun:test"
+import { readRefusal } from "../../../lib/context/refusal.ts"
+
+const wrapped = (message) =>
+  JSON.stringify({ type: "error", error: { type: "invalid_request_error", message }, request_id: "req_0113" })
+
+const tooLarge = [
+  ["prompt is too long: 210171 tokens > 200000 maximum", "contextLimit", 200_000],
+  ["This model's maximum context length is 400000 tokens", "contextLimit", 400_000],
+  [
+    "This model's maximum context length is 8192 tokens. However, you requested 9000 tokens (4904 in the messages, 4096 in the completion).",
+    "contextLimit",
+    8192,
+  ],
+  ["request (68879 tokens) exceeds the available context size (65536 tokens)", "contextLimit", 65_536],
+  ["The input token count exceeds the maximum number of tokens allowed 1048576.", "contextLimit", 1_048_576],
+  [
+    "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576).",
+    "contextLimit",
+    1_048_576,
+  ],
+  [
+    "input length and `max_tokens` exceed context limit: 190000 + 32000 > 200000, decrease input length",
+    "contextLimit",
+    200_000,
+  ],
+  ["max_tokens 4096 plus 30000 input tokens exceeds the context of 32768", "contextLimit", 32_768],
+  ["Your 140,000-token prompt is over this deployment's 131,072 token limit.", "contextLimit", 131_072],
+  ["Prompt contains 40000 tokens, too large for model with 32768 maximum context length", "contextLimit", 32_768],
+  ["This endpoint accepts prompts of up to 32k tokens", "contextLimit", 32_000],
+  [
+    "Trying to keep the first 9000 tokens when context overflows. However, the model is loaded with context length of only 4096 tokens",
+    "contextLimit",
+    4096,
+  ],
+  ["The prompt exceeds the limit by 5000 tokens", "contextLimit", undefined],
+  ["Your input exceeds the context window of this model", "contextLimit", undefined],
+  ["Input is too long for requested model", "contextLimit", undefined],
+  ["Please reduce the length of the messages or completion.", "contextLimit", undefined],
+  ["request contains 51 images, exceeding the maximum of 50 allowed per request", "maxImages", 50],
+  ["Image count 5 exceeds limit 4 per request.", "maxImages", 4],
+  ["Too much media: 0 document pages + 103 images > 100", "maxImages", 100],
+  ["At most 1 image(s) may be provided in one prompt.", "maxImages", 1],
+  ["This model supports only 3 images per request, got 4", "maxImages", 3],
+  ["Too many images", "maxImages", undefined],
+  [
+    "messages.3.content.0.image.source.base64: image exceeds 5 MB maximum: 5895160 bytes > 5242880 bytes",
+    "maxImageBytes",
+    5_242_880,
+  ],
+  ["Images must be smaller than 3.75MB", "maxImageBytes", 3_750_000],
+  [
+    "At least one of the image dimensions exceed max allowed size for many-image requests: 2000 pixels",
+    "maxImagePixels",
+    2000,
+  ],
+  ["A maximum of 100 PDF pages may be provided.", "maxPdfPages", 100],
+  ["The document contains 1200 pages which exceeds the supported page limit of 1000.", "maxPdfPages", 1000],
+  ["Request Entity Too Large", "maxBodyBytes", undefined],
+  ["Request payload size exceeds the limit: 20971520 bytes.", "maxBodyBytes", 20_971_520],
+  ["Exceeded limit on max bytes to request body : 6291456", "maxBodyBytes", 6_291_456],
+]
+
+test.each(tooLarge)("%p", (text, name, value) => {
+  for (const body of [text, wrapped(text)]) {
+    expect(readRefusal({ status: 400, text: body })).toEqual({ name, value, passing: false })
+  }
+})
+
+test("a 413 is about bytes, whatever page comes with it", () => {
+  const page =
+    "<html><head><title>413 Request Entity Too Large</title></head><body><center>nginx/1.18.0</center></body></html>"
+  for (const text of ["", "{}", page])
+    expect(readRefusal({ status: 413, text })).toMatchObject({ name: "maxBodyBytes", value: undefined })
+})
+
+test("a provider's error is read inside a gateway's", () => {
+  const text = JSON.stringify({
+    error: {
+      message: "Provider returned error",
+      metadata: { raw: wrapped("prompt is too long: 9000 tokens > 8000 maximum") },
+    },
+  })
+  expect(readRefusal({ status: 400, text })).toMatchObject({ name: "contextLimit", value: 8000 })
+})
+
+test("an overflow that parallel load can cause teaches nothing lasting", () => {
+  expect(readRefusal({ status: 500, text: "Context size has been exceeded." })).toMatchObject({ passing: true })
+})
+
+test.each([
+  [429, "Too many tokens, the maximum is 30000"],
+  [413, "Request too large for model on tokens per minute (TPM): Limit 6000, Requested 9000"],
+  [400, "Too many tokens, please wait before trying again."],
+  [400, "This request would exceed your rate limit of 20000 input tokens"],
+  [400, "You exceeded your current quota of 100000 tokens"],
+  [402, "This request requires more credits, or fewer max_tokens. You can only afford 2000"],
+  [401, "The maximum lifetime of this token has been exceeded"],
+  [403, "Prompt limit exceeded for this key"],
+  [529, "Overloaded"],
+  [500, "context deadline exceeded"],
+  [500, "Internal server error"],
+  [400, "max_tokens is too large: 32000. This model supports at most 16384 completion tokens"],
+  [400, "Invalid 'input[5].call_id': string too long. Expected a string with maximum length 64"],
+  [400, "Invalid 'tools': array too long. Expected an array with maximum length 128"],
+  [400, "temperature must be less than 2"],
+  [400, "This model does not support image input"],
+  [400, "A tool call has no result"],
+])("%d %p teaches nothing", (status, text) => {
+  for (const body of [text, wrapped(text)]) expect(readRefusal({ status, text: body })).toBeUndefined()
+})
