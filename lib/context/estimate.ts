@@ -90,16 +90,29 @@ price(`${PUNCTUATION}\r\n`, "\n", 0.1)
 price(PUNCTUATION, "\r", 0.1)
 price("\t", `\t${LOWER}`, 0.14)
 
+/** Of a long text, one block in each stride is read. Both are prime, so as not to fall in step with its lines. */
+const SAMPLE = { fromChars: 8000, block: 89, stride: 269 }
+
 /** Estimates how many tokens a model's tokenizer makes of `text`, erring on the high side. */
 export function estimateTokens(text: string): number {
+  const { length } = text
+  if (length < SAMPLE.fromChars) return Math.ceil(unitsIn(text, 0, length) / UNITS_PER_TOKEN)
+  let [total, blocks] = [0, 0]
+  for (let start = 0; start + SAMPLE.block <= length; start += SAMPLE.stride, blocks++) {
+    total += unitsIn(text, start, start + SAMPLE.block)
+  }
+  return Math.ceil((total * length) / (blocks * SAMPLE.block * UNITS_PER_TOKEN))
+}
+
+function unitsIn(text: string, start: number, end: number): number {
   // The loop is about a tenth faster on locals than on the module's bindings.
   const symbolOf = symbols
   const entryOf = pairs
   const surchargeOf = surcharges
   let total = 0
-  let previous = 0
+  let previous = start ? (symbolOf[text.charCodeAt(start - 1)] as number) : 0
   let position = 0
-  for (let i = 0; i < text.length; i++) {
+  for (let i = start; i < end; i++) {
     const symbol = symbolOf[text.charCodeAt(i)] as number
     const entry = entryOf[(symbol << 8) | previous] as number
     const run = entry & 0xff00
@@ -108,5 +121,5 @@ export function estimateTokens(text: string): number {
     total += (entry & 0xff) + (surchargeOf[run | position] as number)
     previous = symbol
   }
-  return Math.ceil(total / UNITS_PER_TOKEN)
+  return total
 }

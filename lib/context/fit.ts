@@ -1,13 +1,10 @@
 // Finds the least loss that makes a request fit. It reads the entries and changes none.
 import type { Entry } from "../host/types.ts"
 import { remember, sum } from "../records.ts"
-import { type Dimension, type Floor, Item } from "./item.ts"
+import { type Dimension, type Floor, Item, NOTE } from "./item.ts"
 import type { Limits, Room } from "./limits.ts"
 import type { Meter } from "./meter.ts"
 import { expendable } from "./turns.ts"
-
-/** Allowed for the note about entries that are left out. */
-const OMISSION_NOTE = { tokens: 120, bytes: 400 }
 
 /** The cuts in force. Applied again to the next request, they keep its start the same. Stored as JSON. */
 export interface Plan {
@@ -87,7 +84,7 @@ class Fitting {
   }
 
   total(dimension: Dimension, items: Item[] = this.items): number {
-    const note = this.omitted.size ? OMISSION_NOTE[dimension] : 0
+    const note = this.omitted.size ? NOTE[dimension] : 0
     return this.job.rooms[dimension].fixed + note + sum(items, (item) => item.size(dimension))
   }
 
@@ -144,8 +141,7 @@ class Fitting {
     await this.#shrink(this.items, dimension, goal, floors.last, new Set())
     // A model that never sees its last step repeats it, so that goes only if the request then fits.
     const rest = this.items.filter((item) => !last.flat().includes(item.entry))
-    if (this.total(dimension, rest) + OMISSION_NOTE[dimension] <= ceiling && !fits())
-      this.#omit(last, dimension, ceiling)
+    if (this.total(dimension, rest) + NOTE[dimension] <= ceiling && !fits()) this.#omit(last, dimension, ceiling)
   }
 
   /** The newest attachments, up to half of the room, outlast old turns. */
@@ -204,7 +200,7 @@ class Fitting {
   #omit(groups: Entry[][], dimension: Dimension, goal: number): void {
     const held = new Map<Entry, Item[]>()
     for (const item of this.items) remember(held, item.entry, () => []).push(item)
-    let total = this.total(dimension) + (this.omitted.size ? 0 : OMISSION_NOTE[dimension])
+    let total = this.total(dimension) + (this.omitted.size ? 0 : NOTE[dimension])
     for (const group of groups) {
       if (total <= goal) break
       for (const entry of group) {

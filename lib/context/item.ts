@@ -5,6 +5,8 @@ import type { Form, Meter } from "./meter.ts"
 /** The sizes that an image is scaled to, by its longer side. Below the last, text in it cannot be read. */
 const SIDES = [2000, 1568, 1024, 768, 512]
 const CUT_ATTEMPTS = 6
+/** Allowed for a note about a cut, before it is written. */
+export const NOTE = { tokens: 120, bytes: 400 }
 /** For each character of a budget line, which is short and always alike. */
 const RIDER = { tokens: 0.42, bytes: 1.2 }
 
@@ -57,21 +59,24 @@ export class Item {
     return this.side ? [first, ...SIDES.filter((side) => side < first)] : []
   }
 
-  /** The least that it can take up without being left out. Providers' prices for a scaled image differ too much to count on. */
+  /** About the least that it can take up without being left out. */
   async least(dimension: Dimension, floor: Floor): Promise<number> {
     const { piece } = this
-    const cuttable = piece.kind === "text" && piece.text.length >= floor.minString
-    const amount = cuttable ? floor.keep : dimension === "bytes" ? this.#sides().at(-1) : undefined
-    return Math.min(
-      this.size(dimension),
-      amount === undefined ? Infinity : this.size(dimension, await this.#at(amount)),
-    )
+    const size = this.size(dimension)
+    if (piece.kind === "text") {
+      if (piece.sealed || piece.text.length < floor.minString) return size
+      return Math.min(size, (size * floor.keep) / (this.amount ?? piece.text.length) + NOTE[dimension])
+    }
+    // Providers' token prices for a scaled image differ too much to count on.
+    const side = dimension === "bytes" ? this.#sides().at(-1) : undefined
+    return side ? Math.min(size, (await this.#at(side)).bytes) : size
   }
 
   /** Takes the largest form within `allowance`, which is no less than `least`. */
   async reduce(dimension: Dimension, allowance: number, floor: Floor): Promise<void> {
     if (this.piece.kind === "media") return this.scale(Infinity, (form) => form.bytes <= allowance)
     const now = this.amount ?? this.piece.text.length
+    if (allowance <= (await this.least(dimension, floor))) return this.set(floor.keep)
     let [best, keep, size] = [floor.keep, now, this.size(dimension)]
     for (let attempt = 0; attempt < CUT_ATTEMPTS && (size > allowance || size < allowance * 0.99); attempt++) {
       keep = Math.max(floor.keep, Math.min(now - 1, Math.floor(((keep * allowance) / size) * 0.995)))

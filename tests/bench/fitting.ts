@@ -1,0 +1,94 @@
+// context-guard's whole work on one request, from 1.x's messages and back, against JSON.stringify of them.
+import { heapStats } from "bun:jsc"
+import { contextGuard } from "../../lib/context/guard.ts"
+import { readMessages } from "../../lib/host/v1-messages.ts"
+import { logLines } from "../support/media.ts"
+import { draftOf, modelOf, requestOf, sessionOf, stageHost, usageOf } from "../support/stage.ts"
+import { tuning } from "../support/texts.ts"
+import { median, table, timed } from "./figures.ts"
+
+const RESULT_CHARS = 12_000
+const SOURCES = [tuning.typescript(), logLines(24_000), tuning.english(), tuning.prettyJson()]
+const session = sessionOf("session")
+
+function historyOf(megabytes) {
+  const steps = Array.from({ length: Math.round((megabytes * 1e6) / RESULT_CHARS) }, (_, step) => {
+    const output = `${step} ${SOURCES[step % SOURCES.length].slice(step % 5000).slice(0, RESULT_CHARS)}`
+    const state = { status: "completed", input: { filePath: `src/file${step}.ts` }, output, time: {} }
+    return {
+      info: { id: `step${step}`, role: "assistant" },
+      parts: [
+        { type: "text", text: "Next." },
+        { type: "tool", tool: "read", state },
+      ],
+    }
+  })
+  return JSON.stringify([
+    { info: { id: "task", role: "user" }, parts: [{ type: "text", text: "Read it all." }] },
+    ...steps,
+  ])
+}
+
+async function shape(guard, messages, context) {
+  const { entries, commit } = readMessages(messages, modelOf(), false)
+  await guard.shape(draftOf(session, entries, { context }))
+  commit()
+}
+
+function heapBytes() {
+  Bun.gc(true)
+  return heapStats().heapSize
+}
+
+async function measure(megabytes, context) {
+  const json = historyOf(megabytes)
+  const samples = { stringify: [], first: [], later: [] }
+  for (let round = 0; round < 15; round++) {
+    const guard = contextGuard(stageHost({ saveCuts: false }))
+    // The host reads its history afresh for every request.
+    const [first, later] = [JSON.parse(json), JSON.parse(json)]
+    samples.first.push(await timed(() => shape(guard, [...first], context)))
+    guard.requestEnded(requestOf(session), usageOf())
+    samples.later.push(await timed(() => shape(guard, [...later], context)))
+    samples.stringify.push(await timed(() => JSON.stringify(first)))
+  }
+  return Object.fromEntries(Object.entries(samples).map(([name, values]) => [name, median(values)]))
+}
+
+/** Measured in a process of its own, where no earlier garbage can be collected meanwhile. */
+const memoryKept = (...args) => Number(Bun.spawnSync([process.execPath, import.meta.path, ...args.map(String)]).stdout)
+
+if (process.argv[2]) {
+  const [megabytes, context] = process.argv.slice(2).map(Number)
+  const json = historyOf(megabytes)
+  const [messages, guard] = [JSON.parse(json), contextGuard(stageHost({ saveCuts: false }))]
+  globalThis.held = [json, messages, guard]
+  await Bun.sleep(50)
+  const before = heapBytes()
+  await shape(guard, [...messages], context)
+  console.log(String(heapBytes() - before))
+  process.exit()
+}
+
+const rows = []
+for (const [name, tokensPerMegabyte] of [
+  ["fits", 1e6],
+  ["must be cut to a tenth", 30_000],
+]) {
+  const [small, large] = [await measure(4, 4 * tokensPerMegabyte), await measure(40, 40 * tokensPerMegabyte)]
+  small.memory = memoryKept(4, 4 * tokensPerMegabyte)
+  large.memory = memoryKept(40, 40 * tokensPerMegabyte)
+  for (const request of ["first", "later"]) {
+    const growth = (field) => `${(large[field] / small[field]).toFixed(1)}×`
+    const memory = request === "first" ? [`${(small.memory / 1e6).toFixed(1)} MB`, growth("memory")] : ["", ""]
+    rows.push([
+      name,
+      request,
+      `${small[request].toFixed(1)} ms`,
+      `${(small[request] / small.stringify).toFixed(2)}×`,
+      growth(request),
+      ...memory,
+    ])
+  }
+}
+table(["History", "Request of a turn", "4 MB", "Of JSON.stringify", "Time at 40 MB", "Memory kept", "At 40 MB"], rows)
