@@ -20,3 +20,6 @@ export function processWide<T>(name: string, create: () => T): T {
   scope[key] ??= create()
   return scope[key]
 }
+
+export const valueAt = (tree: unknown, path: string[]): unknown =>
+  path.reduce((node, key) => (isRecord(node) ? own(node, key) : undefined), tree)

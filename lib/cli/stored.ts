@@ -31,6 +31,8 @@ export function withState<T>(access: "readonly" | "readwrite", work: (db: Databa
 
 export const readLearned = (db: Database): Learned[] =>
   db
-    .query<Learned, [number]>("SELECT * FROM learned WHERE expires > ? ORDER BY model, name")
+    .query<Learned, [number]>(
+      "SELECT model, name, value, guessed, expires FROM learned WHERE expires > ? ORDER BY model, name",
+    )
     .all(Date.now())
     .map((row) => ({ ...row, guessed: Boolean(row.guessed) }))

@@ -10,10 +10,20 @@ export function readConfigFile(path: string): { value?: unknown; problem?: strin
     if (!stats) return {}
     if (!stats.isFile()) return { problem: "is not a regular file" }
     if (stats.size > MAX_BYTES) return { problem: "is larger than 1 MB" }
-    // The brackets let a file that is empty, or all comments, read as no value.
-    const values = Bun.JSONC.parse(`[${new TextDecoder().decode(readFileSync(path))}\n]`) as unknown[]
+    const values = valuesIn(new TextDecoder().decode(readFileSync(path)))
     return values.length > 1 ? { problem: "holds more than one JSON value" } : { value: values[0] }
   } catch (error) {
     return { problem: `cannot be read as JSON (${messageOf(error)})` }
+  }
+}
+
+/** Alone, the parser throws on a file with no value, and ignores whatever follows a brace that closes too soon. */
+function valuesIn(text: string): unknown[] {
+  try {
+    return Bun.JSONC.parse(`[${text}\n]`) as unknown[]
+  } catch (error) {
+    // This error, if there is one, does not speak of brackets that the user never typed.
+    Bun.JSONC.parse(text)
+    throw error
   }
 }

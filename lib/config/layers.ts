@@ -2,9 +2,10 @@ import { existsSync, lstatSync, realpathSync } from "node:fs"
 import { dirname, isAbsolute, join, relative, sep } from "node:path"
 import type { GenericSchema } from "valibot"
 import { expandPath } from "../paths.ts"
+import { valueAt } from "../records.ts"
 import { v } from "../valibot.ts"
 import { readConfigFile } from "./file.ts"
-import { check, nest, type Rejection, type Setting, valueAt } from "./settings.ts"
+import { check, nest, type Rejection, type Setting } from "./settings.ts"
 
 export interface ConfigSpec<T> {
   schema: GenericSchema<unknown, T>

@@ -56,9 +56,6 @@ export function check(schema: Node, value: unknown, path: string[] = []): (Setti
   return keySchema ? [{ path, value: {} }, ...children] : children
 }
 
-export const valueAt = (tree: unknown, path: string[]): unknown =>
-  path.reduce((node, key) => (isRecord(node) ? own(node, key) : undefined), tree)
-
 /** The settings as one object. Later ones win. */
 export function nest(settings: Setting[]): object {
   const tree = Object.create(null)

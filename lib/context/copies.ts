@@ -33,11 +33,11 @@ export function savePiece(session: string, piece: Piece): void {
   )
 }
 
+/** Saves those of `entries` that are left out. */
 export function saveHistory(file: string, entries: Entry[]): void {
   const textOf = (piece: Piece): string => (piece.kind === "text" ? piece.text : `[${piece.name}]`)
-  save(file, () =>
-    folded(entries.map(({ role, pieces }) => `## ${role}\n${pieces.map(textOf).join("\n")}`).join("\n\n")),
-  )
+  const sectionOf = ({ role, pieces }: Entry): string => `## ${role}\n${pieces.map(textOf).join("\n")}\n\n`
+  save(file, () => folded(entries.flatMap((entry) => (entry.omitted ? sectionOf(entry) : [])).join("")))
 }
 
 function save(file: string, content: () => string | Buffer): void {

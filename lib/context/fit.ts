@@ -11,8 +11,6 @@ export interface Plan {
   /** Each reduced piece's `Item.amount`, by its key. */
   amounts: Record<string, number>
   omitted: string[]
-  /** History has been cut once, and the host has not compacted since. */
-  deep?: boolean
 }
 
 export const noPlan = (): Plan => ({ amounts: {}, omitted: [] })
@@ -38,6 +36,8 @@ export interface Fit {
   /** Before this request's own cuts, and after. */
   before: Record<Dimension, number>
   after: Record<Dimension, number>
+  /** History itself has outgrown the window, so a summary would lose less than further cuts. */
+  crowded: boolean
   /** The dimension in which it is still too large. */
   over?: Dimension
 }
@@ -50,23 +50,22 @@ export async function fit(job: Job): Promise<Fit> {
   // Tokens first: an old turn left out for them may make cuts for bytes needless.
   await fitting.fit("tokens")
   await fitting.fit("bytes")
-  const { items, omitted, deep } = fitting
+  const { items, omitted, crowded } = fitting
   const after = fitting.totals()
   const amounts = Object.fromEntries(
     items.flatMap(({ piece, amount }) => (amount === undefined ? [] : [[piece.key, amount]])),
   )
   const over = (["tokens", "bytes"] as const).find((dimension) => after[dimension] > job.rooms[dimension].ceiling)
-  return { plan: { amounts, omitted: [...omitted], deep }, items, before, after, over }
+  return { plan: { amounts, omitted: [...omitted] }, items, crowded, before, after, over }
 }
 
 class Fitting {
   items: Item[] = []
   omitted: Set<string>
-  deep?: boolean
+  crowded = false
 
   constructor(readonly job: Job) {
     this.omitted = new Set(job.plan.omitted)
-    this.deep = job.plan.deep
   }
 
   async start(): Promise<void> {
@@ -92,10 +91,14 @@ class Fitting {
     return { tokens: this.total("tokens"), bytes: this.total("bytes") }
   }
 
+  #mediaNewestFirst(): Item[] {
+    return this.items.filter(({ form }) => form.media).reverse()
+  }
+
   async obeyMediaLimits(): Promise<void> {
     const { maxImages, maxImageBytes, maxImagePixels, maxPdfPages } = this.job.limits
     let [images, pages] = [0, 0]
-    for (const item of this.items.filter(({ form }) => form.media).reverse()) {
+    for (const item of this.#mediaNewestFirst()) {
       const { isImage, length = 0, pages: own = 0 } = item.form.media ?? {}
       if (isImage ? images >= maxImages : pages + own > maxPdfPages) await item.set(0)
       else if (isImage && (length > maxImageBytes || item.side > maxImagePixels)) {
@@ -119,26 +122,18 @@ class Fitting {
         dimension,
         this.items.filter((item) => !item.fresh),
       )
-      const goal = Math.max(target, (accepted + ceiling) / 2)
-      await this.#shrink(
-        this.items.filter((item) => item.fresh),
-        dimension,
-        goal,
-        floors.usual,
-        spared,
-      )
+      const fresh = this.items.filter((item) => item.fresh)
+      await this.#shrink(fresh, dimension, Math.max(target, (accepted + ceiling) / 2), floors.usual, spared)
+      this.crowded ||= dimension === "tokens" && (accepted > target || !fits())
       if (fits()) return
     }
 
-    // History is first cut only just enough, for the host to see a full window and compact. If it does not, deeper.
-    const goal = settled && !this.deep && dimension === "tokens" ? Math.max(target, ceiling * 0.99) : target
-    this.deep ||= settled
-    await this.#shrink(this.items, dimension, goal, floors.usual, spared)
+    await this.#shrink(this.items, dimension, target, floors.usual, spared)
     if (fits()) return
     const { old, last } = expendable(entries)
-    this.#omit(old, dimension, goal)
+    this.#omit(old, dimension, target)
     if (fits()) return
-    await this.#shrink(this.items, dimension, goal, floors.last, new Set())
+    await this.#shrink(this.items, dimension, target, floors.last, new Set())
     // A model that never sees its last step repeats it, so that goes only if the request then fits.
     const rest = this.items.filter((item) => !last.flat().includes(item.entry))
     if (this.total(dimension, rest) + NOTE[dimension] <= ceiling && !fits()) this.#omit(last, dimension, ceiling)
@@ -149,7 +144,7 @@ class Fitting {
     const { ceiling, fixed } = this.job.rooms[dimension]
     const spared = new Set<Item>()
     let left = (ceiling - fixed) / 2
-    for (const item of this.items.filter(({ form }) => form.media).reverse()) {
+    for (const item of this.#mediaNewestFirst()) {
       const least = await item.least(dimension, this.job.floors.usual)
       if (least > left) continue
       left -= least

@@ -1,39 +1,37 @@
-// What a provider's answers teach: its limits from refusals, and the estimate's error from the usage that it reports.
+// What a refusal teaches about a limit.
 import { sum } from "../records.ts"
 import type { Fit } from "./fit.ts"
 import type { LimitName, Limits } from "./limits.ts"
 import type { Complaint } from "./refusal.ts"
 
-/** Usage this far below the estimate is a placeholder, or counts only what was not cached. */
-const LEAST_CREDIBLE = 0.15
-const RATIO = { least: 0.2, most: 4 }
-/** The estimate can be a tenth too low, and new content need not be like the old. */
-const FRESH = { leastRatio: 0.9, margin: 1.1 }
+/** How long a limit is remembered. A guess far below the refused size is probably far below the limit too. */
+export const HOURS = { named: 7 * 24, closeGuess: 24, wideGuess: 1 }
+const MISCOUNT_SHARE = 0.8
 
-/** True tokens are `base` plus `ratio` for each estimated token of history. Stored as JSON. */
-export interface Calibration {
-  base: number
-  ratio: number
-  /** The estimate of the instructions and tools that `base` stands for. */
-  fixed: number
+/** A lower limit for one session to try. Stored as JSON. */
+export interface Trial {
+  value: number
+  /** A guess is remembered for `hours` once it succeeds. After a miscount, it holds until the count is corrected. */
+  cause: "guess" | "miscount" | "load"
+  hours?: number
 }
 
-/** `fixed` and `history` are the estimates of a request for which the provider counted `reported`. */
-export function calibrate(earlier: Calibration | undefined, fixed: number, history: number, reported: number) {
-  if (reported < (fixed + history) * LEAST_CREDIBLE) return earlier
-  // While history is small, an error belongs to the instructions and tools, some of which the host never shows.
-  const base = earlier?.base ?? fixed * Math.min(1, reported / (fixed + history))
-  const fitted = history < Math.max(base, reported / 2) / 2 ? (earlier?.ratio ?? 1) : (reported - base) / history
-  const ratio = Math.min(Math.max(fitted, RATIO.least), RATIO.most)
-  return { base: Math.max(0, reported - ratio * history), ratio, fixed }
+export interface Lesson {
+  name: LimitName
+  /** The limit that the provider named. */
+  named?: number
+  trial?: Trial
 }
 
-export function weigh(calibration: Calibration | undefined, fixed: number, extendsLast: boolean) {
-  const ratio = calibration?.ratio ?? 1
-  const fresh = Math.max(ratio, FRESH.leastRatio) * FRESH.margin
-  if (!calibration) return { fixed, accepted: fresh, fresh }
-  if (!extendsLast) return { fixed: fixed * fresh, accepted: ratio * FRESH.margin, fresh }
-  return { fixed: calibration.base + Math.max(0, fixed - calibration.fixed) * fresh, accepted: ratio, fresh }
+export interface Evidence {
+  /** The refused request's sizes. */
+  sent: Limits
+  /** The largest sizes that this session has had accepted. */
+  accepted: Partial<Limits>
+  /** The largest size below `refused` that is thought to pass. */
+  passes(name: LimitName, refused: number): number
+  /** How far to go from that towards the refused size. */
+  share: number
 }
 
 /** A request's size under each limit. */
@@ -49,37 +47,24 @@ export function sizesOf({ items, after }: Fit): Limits {
   }
 }
 
-export interface Lesson {
-  name: LimitName
-  /** The limit that the provider named. */
-  named?: number
-  /** A lower one to try, because none was named or the request seemed to be within it. */
-  trial?: number
-  /** Whether the trial is worth remembering if it succeeds. */
-  lasting?: boolean
-}
-
-/**
- * `sent` are the refused request's sizes, with its output counted in `contextLimit`, and `passed` the largest that are
- * thought to pass. A trial goes `share` of the way from those to the refused size.
- */
-export function lessonFrom(
-  complaint: Complaint,
-  sent: Limits,
-  passed: Partial<Limits>,
-  share: number,
-): Lesson | undefined {
-  const { name, value, passing } = complaint
+export function lessonFrom(complaint: Complaint, evidence: Evidence): Lesson | undefined {
+  const { name, counted, passing } = complaint
+  const { sent, accepted, passes, share } = evidence
   // Some providers count each page of a PDF as an image.
-  if (name === "maxImages" && sent.maxPdfPages && sent.maxImages <= (value ?? 0)) {
-    const pages = value === undefined ? undefined : value - sent.maxImages
-    return lessonFrom({ name: "maxPdfPages", value: pages }, sent, passed, share)
+  if (name === "maxImages" && sent.maxPdfPages && sent.maxImages <= (complaint.value ?? 0)) {
+    return lessonFrom({ name: "maxPdfPages", value: complaint.value && complaint.value - sent.maxImages }, evidence)
   }
   const refused = sent[name]
   if (!refused) return undefined
-  if (value !== undefined && value < refused) return { name, named: value }
-  const good = (passed[name] ?? 0) < refused ? (passed[name] ?? 0) : 0
-  const trial = Math.max(Math.floor(good + (refused - good) * share), refused > 1 ? 1 : 0)
-  // Where the limit is named, it was the count that was wrong, and the usage of the next success corrects that.
-  return { name, named: value, trial, lasting: value === undefined && !passing }
+  // A number far below what has just been accepted is something else, such as an error's code.
+  const named = (complaint.value ?? 0) < (accepted[name] ?? 0) / 2 ? undefined : complaint.value
+  if (named !== undefined && named < refused) return { name, named }
+  if (named !== undefined) {
+    const value = Math.floor(refused * MISCOUNT_SHARE * (counted ? named / counted : MISCOUNT_SHARE))
+    return { name, named, trial: { value, cause: "miscount" } }
+  }
+  const good = passes(name, refused)
+  const value = Math.max(Math.floor(good + (refused - good) * share), refused > 1 ? 1 : 0)
+  if (passing) return { name, trial: { value, cause: "load" } }
+  return { name, trial: { value, cause: "guess", hours: value < refused / 2.5 ? HOURS.wideGuess : HOURS.closeGuess } }
 }

@@ -40,7 +40,7 @@ function published(model: string, window: number, images: number): Partial<Limit
 }
 
 /** `images` is how many the request has. Each of `lessons` can only lower a limit. */
-export function limitsFor(config: Config, model: Model, images: number, lessons: Partial<Limits>[]): Limits {
+export function limitsFor(config: Config, model: Model, images = 0, lessons: Partial<Limits>[] = []): Limits {
   const window = config.contextLimitOverride ?? (model.context || config.contextLimit)
   const limits = {
     ...(Object.fromEntries(Object.keys(UNITS).map((name) => [name, Infinity])) as Limits),

@@ -1,12 +1,12 @@
 // What the guard keeps in the state file: limits learned for a model, and each session's cuts.
 
-import { DAY_MS } from "../state/schema.ts"
 import type { State } from "../state/state.ts"
+import type { Calibration } from "./calibration.ts"
 import { noPlan, type Plan } from "./fit.ts"
-import type { Calibration } from "./lessons.ts"
+import type { Trial } from "./lessons.ts"
 import type { LimitName, Limits } from "./limits.ts"
 
-const LEARNED_DAYS = { named: 30, guessed: 1 }
+const HOUR_MS = 3_600_000
 
 /** Of one session with one model. Stored as JSON. */
 export interface Memory {
@@ -18,9 +18,7 @@ export interface Memory {
   calibration?: Calibration
   /** The largest sizes that the provider has accepted. */
   passed: Partial<Limits>
-  /** Guessed limits that have yet to succeed, and those of them to remember if they do. */
-  trials: Partial<Limits>
-  lasting: LimitName[]
+  trials: Partial<Record<LimitName, Trial>>
   /** The latest cuts in words, for `guardrails status`. */
   cuts?: string
 }
@@ -28,7 +26,7 @@ export interface Memory {
 export function recall(state: State, session: string, model: string): Memory {
   const select = "SELECT memory FROM fits WHERE session = ? AND model = ?"
   const row = state.read((db) => db.query<{ memory: string }, string[]>(select).get(session, model))
-  return { plan: noPlan(), passed: {}, trials: {}, lasting: [], ...JSON.parse(row?.memory ?? "{}") }
+  return { plan: noPlan(), passed: {}, trials: {}, ...JSON.parse(row?.memory ?? "{}") }
 }
 
 export function store(state: State, session: string, model: string, memory: Memory): void {
@@ -46,13 +44,22 @@ export function largestPassed(state: State, model: string, name: LimitName, refu
   return Number(state.read((db) => db.query(select).values(`$.passed.${name}`, model, refused)[0]?.[0]))
 }
 
-export function learnedLimits(state: State, model: string): Partial<Limits> {
-  const select = "SELECT name, value FROM learned WHERE model = ? AND expires > ?"
-  return Object.fromEntries(state.read((db) => db.query(select).values(model, Date.now())))
+/** `basis` is a hash of the model's configured limits. Whoever changes those has overruled what was learned. */
+export interface Subject {
+  model: string
+  basis: string
 }
 
-export function learn(state: State, model: string, name: LimitName, value: number, guessed: boolean): void {
-  const expires = Date.now() + LEARNED_DAYS[guessed ? "guessed" : "named"] * DAY_MS
-  const values = [model, name, value, Number(guessed), expires]
-  state.read((db) => db.run("INSERT OR REPLACE INTO learned VALUES (?, ?, ?, ?, ?)", values))
+export function learnedLimits(state: State, { model, basis }: Subject): Partial<Limits> {
+  const select = "SELECT name, value FROM learned WHERE model = ? AND basis = ? AND expires > ?"
+  return Object.fromEntries(state.read((db) => db.query(select).values(model, basis, Date.now())))
+}
+
+export function learn(state: State, subject: Subject, name: LimitName, value: number, hours: number, guessed: boolean) {
+  const values = [subject.model, name, value, Number(guessed), subject.basis, Date.now() + hours * HOUR_MS]
+  state.read((db) => db.run("INSERT OR REPLACE INTO learned VALUES (?, ?, ?, ?, ?, ?)", values))
+}
+
+export function unlearn(state: State, model: string, name: LimitName): void {
+  state.read((db) => db.run("DELETE FROM learned WHERE model = ? AND name = ?", [model, name]))
 }

@@ -57,8 +57,12 @@ export interface Draft {
   readonly extendsLast: boolean
   /** Instructions and tool definitions: those that the host shows, and the usual size of those that it does not. */
   fixed(): { texts: string[]; unseenChars: number }
+  /** The input tokens that the host recorded for its last step, and the entry that answered it. */
+  counted(): Promise<{ tokens: number; answer: string } | undefined>
   /** The most output tokens that the window has room for. */
   outputRoom?: number
+  /** Asks the host to compact after this step, unless the user has turned that off. */
+  wantsSummary?: boolean
 }
 
 /** A user message, or an assistant message with its tool results. It is sent or left out as a whole. */

@@ -88,6 +88,12 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
       await client.session.prompt({ path: { id }, body })
     },
 
+    /** The session's loop takes this up after the step under way. The answer comes only when the session is idle. */
+    compactNext(id: string, model: { providerID: string; id: string }): void {
+      const body = { providerID: model.providerID, modelID: model.id, auto: true }
+      client.session.summarize({ path: { id }, body }).catch(() => undefined)
+    },
+
     /** A manual compaction that was refused stays pending, and would swallow the next prompt. */
     async dropManualCompaction(id: string, messageID: string): Promise<void> {
       const { data } = await client.session.message({ path: { id, messageID } })

@@ -1,6 +1,6 @@
 // What 1.x really sends of its stored messages.
 import type { Hooks } from "@opencode-ai/plugin"
-import { fromDataUrl, Reader, setter, toDataUrl } from "./reader.ts"
+import { fromDataUrl, inputOf, Reader, setter, toDataUrl } from "./reader.ts"
 import { pathIn } from "./tools.ts"
 import type { Entry, Model } from "./types.ts"
 
@@ -11,7 +11,7 @@ type ToolPart = Extract<Part, { type: "tool" }>
 /** A summary request is one text, with no media and only the start of each tool result. */
 const SUMMARISED_RESULT_CHARS = 2000
 
-/** `commit` changes `messages` in place, as the host requires, and returns whether anything was cut. */
+/** `commit` changes `messages` in place, as the host requires. */
 export function readMessages(messages: Message[], model: Model, summarising: boolean) {
   const reader = new Reader(summarising ? { ...model, accepts: () => false } : model)
   const entries = new Map<Message, Entry>()
@@ -26,13 +26,17 @@ export function readMessages(messages: Message[], model: Model, summarising: boo
   })
   return {
     entries: reader.entries,
-    commit(): boolean {
-      const cut = reader.commit()
+    commit(): void {
+      reader.commit()
       messages.length = 0
       for (const copy of copies) if (!entries.get(copy)?.omitted) messages.push(copy)
-      return cut
     },
   }
+}
+
+export function lastCounted(messages: Message[]): { tokens: number; answer: string } | undefined {
+  const answers = messages.flatMap(({ info }) => (info.role === "assistant" && !info.summary ? info : []))
+  return answers.map(({ id, tokens }) => ({ answer: id, tokens: inputOf(tokens) })).findLast(({ tokens }) => tokens)
 }
 
 function isSent({ info, parts }: Message): boolean {

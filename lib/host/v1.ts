@@ -6,10 +6,11 @@ import { agentIn, describeTool, firstString, modelIn } from "./tools.ts"
 import type { Call, Draft, RequestKind } from "./types.ts"
 import { nameOf, wrapClient } from "./v1-client.ts"
 import { endSession, handleEvent, progressOf } from "./v1-events.ts"
-import { type Message, readMessages } from "./v1-messages.ts"
+import { lastCounted, type Message, readMessages } from "./v1-messages.ts"
 
 /** Sizes of what the host does not show in time: its own system prompt, a tool's schema, a summary's instructions. */
 const UNSEEN_CHARS = { system: 9600, schema: 400, summary: 10_000 }
+const LEAST_THINKING_TOKENS = 1024
 const WORD_JOINER = "\u2060"
 
 /** The host retries an error whose text holds 429, 500, 502, 503, 504 or 524. An invisible character breaks them up. */
@@ -23,6 +24,7 @@ export async function connect(hub: Hub, input: PluginInput, options: Record<stri
   const { members } = await load({ hub, port, version, directory, worktree, options, retriesInTurn: false })
   const leave = hub.join(port, members)
   const tools = hub.keep("tools", () => new Map<string, string>())
+  let compacts = true
 
   function fixed(id: string): ReturnType<Draft["fixed"]> {
     const { system } = progressOf(hub, id)
@@ -43,12 +45,14 @@ export async function connect(hub: Hub, input: PluginInput, options: Record<stri
     const summariser = summarising && ((await client.agentModel("compaction")) ?? progress.chosenModel)
     const model = await client.model(summariser || nameOf(newest.model))
     const { entries, commit } = readMessages(messages, model, summarising)
+    const counted = lastCounted(messages)
     progress.draft = {
       session,
       kind: summarising ? "compaction" : "step",
       model,
       entries,
       extendsLast: !summarising,
+      counted: async () => counted,
       fixed: () => (summarising ? { texts: [], unseenChars: UNSEEN_CHARS.summary } : fixed(session.id)),
     }
     await hub.shape(progress.draft)
@@ -62,11 +66,11 @@ export async function connect(hub: Hub, input: PluginInput, options: Record<stri
     const kind: RequestKind = aside ? "title" : agent === "compaction" ? "compaction" : "step"
     const retry = !aside && progress.open === true && !progress.shaped
     if (!aside) {
-      const room = progress.draft?.outputRoom
-      if (room && output.maxOutputTokens) output.maxOutputTokens = Math.min(output.maxOutputTokens, room)
+      limitOutput(output, progress.draft?.outputRoom)
       Object.assign(progress, { summarising: false, shaped: false, open: true })
     }
     const reason = await hub.admit({ session, kind, agent, model: `${model.providerID}/${model.id}`, retry })
+    if (!reason && !aside && !retry && progress.draft?.wantsSummary && compacts) client.compactNext(sessionID, model)
     if (reason && kind === "compaction") await hub.safely(() => client.dropManualCompaction(sessionID, message.id))
     return reason
   }
@@ -99,6 +103,7 @@ export async function connect(hub: Hub, input: PluginInput, options: Record<stri
   const handlers: { [Name in HookName]?: Handler<Name> } = {
     event: ({ event }) => handleEvent(hub, event),
     config(config) {
+      compacts = (config as { compaction?: { auto?: boolean } }).compaction?.auto !== false
       for (const { command } of hub.guards) {
         if (!command) continue
         config.command = {
@@ -147,6 +152,21 @@ export async function connect(hub: Hub, input: PluginInput, options: Record<stri
       leave()
     },
   } as Hooks
+}
+
+/** The SDK adds a thinking budget to the output limit, so the two share the room. */
+export function limitOutput(
+  params: { maxOutputTokens?: number; options: Record<string, unknown> },
+  room: number = Infinity,
+) {
+  const { maxOutputTokens: wanted, options } = params
+  if (!wanted) return
+  const key = options.thinking ? "thinking" : "reasoningConfig"
+  const thinking = options[key] as { budgetTokens?: number } | undefined
+  const asked = thinking?.budgetTokens ?? 0
+  const budget = Math.min(asked, Math.max(Math.floor(room / 2), LEAST_THINKING_TOKENS))
+  if (budget < asked) params.options = { ...options, [key]: { ...thinking, budgetTokens: budget } }
+  params.maxOutputTokens = Math.min(wanted, Math.max(room - budget, Math.floor(room / 2)))
 }
 
 type HookName = {

@@ -34,6 +34,7 @@ export interface Progress {
   retrying?: boolean
   /** The guards have seen the provider's answer, and whether they will make the next attempt smaller. */
   refusal?: "final" | "smaller"
+  wantsSummary?: boolean
   /** The compaction under way sends nothing. */
   replaying?: boolean
   /** When the newest request began, in epoch milliseconds. */

@@ -1,10 +1,14 @@
 // The hooks of OpenCode 2.x.
+
+import { join } from "node:path"
 import type { Plugin } from "@opencode/plugin"
 import type { SessionCompaction, SessionHooks, SessionRequest } from "@opencode/plugin/promise/session"
-import { isRecord } from "../records.ts"
+import { readConfigFile } from "../config/file.ts"
+import { globalConfigDirectory } from "../paths.ts"
+import { isRecord, valueAt } from "../records.ts"
 import type { Hub, Port } from "./hub.ts"
 import type { Load } from "./plugin.ts"
-import { modalityOf } from "./reader.ts"
+import { inputOf, modalityOf } from "./reader.ts"
 import { agentIn, describeTool, firstString, modelIn } from "./tools.ts"
 import type { Call, Delegation, Draft, Model, RequestKind, Session } from "./types.ts"
 import { catchUp, handleEvent, progressOf, subscribe } from "./v2-events.ts"
@@ -58,6 +62,13 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
     return session
   }
 
+  async function lastCounted(sessionID: string): ReturnType<Draft["counted"]> {
+    const answers = (await context.session.context({ sessionID })).flatMap((message) =>
+      message.type === "assistant" ? message : [],
+    )
+    return answers.map(({ id, tokens }) => ({ answer: id, tokens: inputOf(tokens) })).findLast(({ tokens }) => tokens)
+  }
+
   async function shape(event: SessionRequest & { tools?: object }, kind: RequestKind): Promise<void> {
     const session = kind === "title" ? await hub.session(event.sessionID) : await settled(event.sessionID)
     const model = await modelNamed(nameOf(event.model))
@@ -71,9 +82,11 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
       entries,
       extendsLast: kind !== "title",
       fixed: () => ({ texts, unseenChars }),
+      counted: () => lastCounted(session.id),
     }
     await hub.shape(draft)
     const { cut, messages } = commit()
+    if (kind === "step") progressOf(hub, session.id).wantsSummary = draft.wantsSummary
     event.messages = messages as unknown as typeof event.messages
     const asked = event.options.maxTokens
     if (!asked || !draft.outputRoom) return
@@ -103,6 +116,10 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
     if (!hub.requests.has(sessionID)) await linked(session)
     const reason = await hub.admit(request)
     progress.open = !reason
+    if (!reason && progress.wantsSummary && compactsByItself(project.directory, directory)) {
+      void hub.safely(() => context.session.compact({ sessionID, delivery: "steer" }))
+    }
+    progress.wantsSummary = false
     return reason
   }
 
@@ -235,4 +252,15 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
     leave()
     unloaded.abort()
   }
+}
+
+/** The host shows plugins none of its config, so this one setting is read from its files. */
+function compactsByItself(worktree: string, directory: string): boolean {
+  const folders = [
+    globalConfigDirectory(),
+    ...[worktree, directory].flatMap((folder) => [folder, join(folder, ".opencode")]),
+  ]
+  const files = folders.flatMap((folder) => ["opencode.json", "opencode.jsonc"].map((name) => join(folder, name)))
+  const settings = files.map((file) => valueAt(readConfigFile(file).value, ["compaction", "auto"]))
+  return settings.findLast((auto) => auto !== undefined) !== false
 }

@@ -1,5 +1,6 @@
 // Connects the slots to the host.
 import { configFor } from "../config/layers.ts"
+import { checkNames } from "../config/names.ts"
 import type { Call, CreateGuard, Guard, Host, Session } from "../host/types.ts"
 import { processWide } from "../records.ts"
 import { State } from "../state/state.ts"
@@ -7,7 +8,7 @@ import { plural } from "../text.ts"
 import { type Claim, Claims } from "./claims.ts"
 import { type Config, spec } from "./config.ts"
 import { Pool } from "./pool.ts"
-import { forbiddenIn, type Target, targetOf, unknownNames } from "./target.ts"
+import { forbiddenIn, limitedNames, type Target, targetOf } from "./target.ts"
 
 const CANCELLED = "The task was cancelled while it waited for a slot."
 const ADVICE = "Wait for a running subagent to finish and delegate again, one at a time, or do the work yourself."
@@ -29,7 +30,7 @@ export function limitSubagents(host: Host, config: Config, pool: Pool): Guard {
   /** Subagents that have been let in. Work that has begun waits for its slot, and is never turned away. */
   const begun = host.keep("begun", () => new Set<string>())
   let lookups: Promise<unknown> = Promise.resolve()
-  let namesChecked = false
+  const checkLimitNames = checkNames(host, spec.file, limitedNames(config))
 
   function forbidden(target?: Target): string | undefined {
     const name = target && forbiddenIn(target)
@@ -56,12 +57,6 @@ export function limitSubagents(host: Host, config: Config, pool: Pool): Guard {
     if (claim.phase === "released" || claim.place !== place) return CANCELLED
     if (granted) return undefined
     return `${pool.standing(place).name} was still full after ${timeoutMs} ms, so this task was not started. ${ADVICE}`
-  }
-
-  async function checkNames(session: Session): Promise<void> {
-    namesChecked = true
-    for (const problem of unknownNames(config, await host.models()))
-      host.notifyOnce(`${spec.file}: ${problem}`, session)
   }
 
   return {
@@ -96,7 +91,7 @@ export function limitSubagents(host: Host, config: Config, pool: Pool): Guard {
     toolEnded: (call, { background }) => claims.close(call.session, keyOf(call), background),
 
     async admit({ session, kind, agent, model }) {
-      if (!namesChecked) await checkNames(session)
+      await checkLimitNames(session)
       if (!session.ancestors.length || kind === "title") return undefined
       const announced = claims.of(session.id)
       const claim = announced ?? claims.adopt(session.id)

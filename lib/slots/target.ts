@@ -1,6 +1,6 @@
 // Which provider and model a subagent loads, and their limits.
 import { own } from "../records.ts"
-import { closest, providerOf } from "../text.ts"
+import { providerOf } from "../text.ts"
 import type { Config } from "./config.ts"
 
 export interface Target {
@@ -32,17 +32,8 @@ export function forbiddenIn(target: Target): string | undefined {
   return target.modelLimit === 0 ? (target.model ?? undefined) : undefined
 }
 
-/** A limit on a provider or model that does not exist guards nothing. The shipped ones are only examples. */
-export function unknownNames(config: Config, models: string[]): string[] {
-  const providers = [...new Set(models.map(providerOf))]
-  const limited = Object.entries({ ...config.providerLimits, ...config.modelLimits }).filter(
-    ([, limit]) => limit !== null,
-  )
-  return limited.flatMap(([name]) => {
-    const known = name.includes("/") ? models : providers
-    const meant = closest(name, known)
-    if (known.includes(name) || (name === "ollama" && !meant)) return []
-    const hint = meant ? `Did you mean "${meant}"?` : `The providers are ${providers.join(", ")}.`
-    return `The limit for "${name}" does nothing, as OpenCode has nothing by that name. ${hint}`
-  })
+/** The providers and models that have a limit. The shipped one is only an example, which most people do not have. */
+export function limitedNames({ providerLimits, modelLimits }: Config): string[] {
+  const limits = Object.entries({ ...providerLimits, ...modelLimits })
+  return limits.filter(([name, limit]) => limit !== null && name !== "ollama").map(([name]) => name)
 }

@@ -14,7 +14,7 @@ export const SCHEMA = `
   CREATE TABLE fits (session TEXT, model TEXT, memory TEXT NOT NULL, updated INTEGER NOT NULL,
     PRIMARY KEY (session, model));
   CREATE TABLE learned (model TEXT, name TEXT, value INTEGER NOT NULL, guessed INTEGER NOT NULL,
-    expires INTEGER NOT NULL, PRIMARY KEY (model, name)) WITHOUT ROWID;
+    basis TEXT NOT NULL, expires INTEGER NOT NULL, PRIMARY KEY (model, name)) WITHOUT ROWID;
   CREATE TABLE leases (id INTEGER PRIMARY KEY AUTOINCREMENT, ticket INTEGER, owner TEXT NOT NULL,
     pid INTEGER NOT NULL, provider TEXT NOT NULL, model TEXT, providerLimit INTEGER, modelLimit INTEGER,
     held INTEGER NOT NULL, since INTEGER NOT NULL, expires INTEGER);

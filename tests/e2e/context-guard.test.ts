@@ -120,16 +120,38 @@ describe.concurrent.each(hosts)("context-guard on OpenCode $version", (host) => 
     expect(home.server.requests[0].last).toContain(`${prose}${QUESTION}`)
   })
 
-  test("a session that grows by ordinary steps is compacted by the host, with nothing cut or refused", async () => {
-    const compacted = () => home.server.requests.some(({ kind }) => kind === "compaction")
-    const reply = ({ step }) => (compacted() || step > 40 ? {} : { calls: [host.read(`part${step}`)] })
-    using home = homeWith({ context: 128_000, output: 16_000, reply })
-    for (let part = 0; part <= 40; part++) home.write(`project/part${part}`, logLines(10_000, part + 1))
-    const { code } = await home.run("Read the parts")
-    expect(compacted()).toBe(true)
-    expect(home.server.agent().filter(({ text }) => text.includes("[context-guard"))).toEqual([])
-    expect(home.server.refused()).toEqual([])
-    expect(code).toBe(0)
+  test.each([
+    ["as configured", { context: 128_000, output: 16_000 }, 0],
+    ["with a threshold that is easy to step over", { context: 128_000, output: 1000 }, 0],
+    ["really half as large", { context: 128_000, window: 64_000 }, 1],
+  ])(
+    "a session that grows by ordinary steps is compacted once and goes on, in a window %s",
+    async (_, sizes, refusals) => {
+      const summaries = () => home.server.requests.filter(({ kind, refused }) => kind === "compaction" && !refused)
+      let after = 0
+      const reply = ({ step }) =>
+        (summaries().length && ++after > 2) || step > 40 ? { text: "Finished." } : { calls: [host.read(`part${step}`)] }
+      using home = homeWith({ ...sizes, reply })
+      for (let part = 0; part <= 40; part++) home.write(`project/part${part}`, logLines(14_000, part + 1))
+      const { output } = await home.run("Read the parts")
+      expect(summaries()).toHaveLength(1)
+      expect(output).toContain("Finished.")
+      expect(home.server.refused()).toHaveLength(refusals)
+      const cut = home.server.agent().filter(({ text }) => text.includes("[context-guard"))
+      expect(cut.length).toBeLessThanOrEqual(sizes.output === 16_000 ? 0 : 6)
+    },
+  )
+
+  test("a fork of a session that nearly fills the window is not cut", async () => {
+    using home = homeWith({ context: 128_000 })
+    const api = await serve(home)
+    const id = await api.create()
+    const used = () => home.server.requests.at(-1)?.tokens ?? 0
+    for (let turn = 0; turn < 30 && used() < 97_000; turn++)
+      await api.prompt(id, tuning.english().repeat(used() < 80_000 ? 3 : 1))
+    await api.prompt(await api.fork(id), "hi")
+    expect(used()).toBeGreaterThan(97_000)
+    expect(home.server.requests.filter(({ text }) => text.includes("[context-guard"))).toEqual([])
   })
 
   test("a summary of history at 95% of the window fits, with its instructions and output", async () => {

@@ -80,6 +80,7 @@ export const draftOf = (session, entries, model, fields) => ({
   model: modelOf(model),
   entries,
   extendsLast: true,
+  counted: async () => undefined,
   fixed: () => ({ texts: [], unseenChars: 8000 }),
   ...fields,
 })

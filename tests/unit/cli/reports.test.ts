@@ -174,12 +174,16 @@ describe("status", () => {
 test("forget drops one model's learned limits, or all", () => {
   using home = commandHome()
   const state = started(home)
-  for (const model of ["a/one", "a/two", "a/three"]) learn(state, model, "contextLimit", 32_000, false)
+  for (const model of ["a/one", "a/two", "a/three"])
+    learn(state, { model, basis: "" }, "contextLimit", 32_000, 24, false)
   expect(home.guardrails(["doctor"]).stdout).toContain("a/one  contextLimit 32,000, named by the provider")
 
   for (const unknown of ["", "a/%", "' OR 1 --"]) expect(home.guardrails(["forget", unknown]).code).toBe(1)
   expect(home.json(["forget", "a/one"]).forgotten).toMatchObject([{ model: "a/one" }])
-  expect([learnedLimits(state, "a/one"), learnedLimits(state, "a/two")]).toEqual([{}, { contextLimit: 32_000 }])
+  expect(["a/one", "a/two"].map((model) => learnedLimits(state, { model, basis: "" }))).toEqual([
+    {},
+    { contextLimit: 32_000 },
+  ])
   expect(home.guardrails(["forget"]).stdout).toBe("Forgot 2 learned limits.\n")
   expect(home.json(["doctor"]).learned).toEqual([])
 })

@@ -126,7 +126,8 @@ describe.each([
   })
 
   test.each([
-    ["broken", `{${pair}`, "cannot be read as JSON"],
+    ["unclosed", `{${pair}`, "cannot be read as JSON.*end of file"],
+    ["closed too soon", `{} ${pair}}`, "cannot be read as JSON"],
     ["a list", "[1]", "expected an object"],
     ["two values", "{}, {}", "more than one JSON value"],
     ["over 1 MB", `{${pair}}${" ".repeat(1 << 20)}`, "larger than 1 MB"],

@@ -1,11 +1,11 @@
 import { afterEach, describe, expect, setDefaultTimeout, setSystemTime, test } from "bun:test"
 import { existsSync, readFileSync, truncateSync, utimesSync } from "node:fs"
 import { join } from "node:path"
+import { readLearned } from "../../../lib/cli/stored.ts"
 import { sweep } from "../../../lib/context/copies.ts"
 import { estimateTokens } from "../../../lib/context/estimate.ts"
 import { contextGuard } from "../../../lib/context/guard.ts"
 import { inspect } from "../../../lib/context/media.ts"
-import { learnedLimits } from "../../../lib/context/memory.ts"
 import { DAY_MS } from "../../../lib/state/schema.ts"
 import { logLines, pdf, png } from "../../support/media.ts"
 import { draftOf, entriesOf, requestOf, scratch, sessionOf, stageHost, usageOf } from "../../support/stage.ts"
@@ -53,7 +53,7 @@ function start(options = {}, model = {}, overrides = {}) {
     accept,
     step,
     refuse,
-    learned: () => learnedLimits(host.state, "local/big"),
+    learned: () => Object.fromEntries(host.state.read(readLearned).map(({ name, value }) => [name, value])),
   }
 }
 
@@ -131,6 +131,43 @@ describe("cuts", () => {
       await step(history, scale)
       expect((await step(next)).changed).toEqual(changed)
     }
+  })
+
+  test("tools that the host does not show are not charged to history", async () => {
+    const { send, accept } = start({}, { context: 128_000 })
+    const history = [["user", logLines(55_000)]]
+    accept((await send(history)).tokens + 30_000)
+    expect((await send([...history, ["assistant", logLines(90_000)]])).changed).toEqual([])
+  })
+
+  test("history that the host has a count for is not cut for the estimate's error", async () => {
+    const messages = [
+      ["user", "Some plain words. ".repeat(6500)],
+      ["assistant", "Yes"],
+      ["user", "hi"],
+    ]
+    const counting = (tokens) => ({ counted: async () => ({ tokens, answer: "m1" }) })
+    expect((await start().send(messages)).changed).toEqual(["m0:0"])
+    expect((await start().send(messages, counting(27_000))).changed).toEqual([])
+    expect((await start().send(messages, counting(9000))).changed).toEqual(["m0:0"])
+  })
+
+  test("a summary is asked for when history has filled the window, and not for one big paste", async () => {
+    const wanted = async (options, chars) => {
+      const { step } = start(options)
+      await step([["user", logLines(chars)]])
+      return (
+        await step([
+          ["user", logLines(chars)],
+          ["assistant", logLines(90_000)],
+        ])
+      ).draft.wantsSummary
+    }
+    expect([await wanted({}, 52_000), await wanted({}, 9000), await wanted({ targetRatio: 0.9 }, 52_000)]).toEqual([
+      true,
+      false,
+      false,
+    ])
   })
 
   test("usage that a server does not really count corrects nothing", async () => {
@@ -253,19 +290,20 @@ describe("media", () => {
 describe("learning", () => {
   const paste = [["user", logLines(200_000)]]
 
-  test("a named limit holds for thirty days, for that model", async () => {
+  test("a named limit holds for a week, for that model", async () => {
     const { send, refuse, learned, host } = start({}, { context: 200_000 })
     await send(paste)
     expect(refuse("maximum context length is 20000 tokens")).toBe(true)
     expect((await send(paste)).tokens).toBeLessThan(20_000)
-    expect(learnedLimits(host.state, "local/other")).toEqual({})
-    setSystemTime(Date.now() + 29 * DAY_MS)
+    const other = start({}, { name: "local/other", context: 200_000 }, { state: host.state })
+    expect((await other.send(paste)).changed).toEqual([])
+    setSystemTime(Date.now() + 6 * DAY_MS)
     expect(learned()).toEqual({ contextLimit: 20_000 })
     setSystemTime(Date.now() + 2 * DAY_MS)
     expect(learned()).toEqual({})
   })
 
-  test("a guess shrinks by steps, and is remembered for a day once it succeeds", async () => {
+  test("a guess shrinks by steps, and is remembered once it succeeds", async () => {
     const { send, refuse, accept, learned } = start({}, { context: 200_000 })
     let { tokens } = await send(paste)
     while (tokens > 15_000) {
@@ -300,6 +338,40 @@ describe("learning", () => {
       expect(learned().contextLimit ?? 200_000).toBe(200_000)
     },
   )
+
+  test("a learned limit is named in the notice, and gives way when the user configures another", async () => {
+    const { send, refuse, host } = start({}, { context: 200_000 })
+    await send(paste)
+    refuse("maximum context length is 20000 tokens")
+    await send(paste)
+    expect(host.notices.at(-1)).toContain('20,000 tokens. "guardrails forget"')
+    expect((await start({}, { context: 256_000 }, { state: host.state }).send(paste)).changed).toEqual([])
+    const overridden = start({ contextLimitOverride: 256_000 }, { context: 200_000 }, { state: host.state })
+    expect((await overridden.send(paste)).changed).toEqual([])
+  })
+
+  test("a number that the provider's own answers contradict is no limit", async () => {
+    const { send, refuse, accept, learned } = start({}, { context: 200_000 })
+    await send(paste)
+    refuse("context window exceeds limit (4013)")
+    await send(paste)
+    accept(5000)
+    expect(learned()).toEqual({})
+    accept((await send([["user", logLines(60_000)]])).tokens)
+    await send(paste)
+    refuse("context window exceeds limit (4013)")
+    expect(learned()).toEqual({})
+    expect((await send(paste)).tokens).toBeGreaterThan(20_000)
+  })
+
+  test("a miscount that nothing can correct is allowed for from then on", async () => {
+    const { send, refuse, step } = start({ charsPerToken: 4 }, { context: 64_000 }, { retriesInTurn: false })
+    const { tokens } = await send(paste)
+    refuse(`prompt is too long: ${tokens} tokens > 64000 maximum`)
+    const [second, third] = [await step(paste), await step([...paste, ["assistant", "More"]])]
+    expect(second.tokens).toBeWithin(30_000, 60_000)
+    expect(third.texts[0]).toBe(second.texts[0])
+  })
 
   test("a provider that refuses every size is not asked for ever", async () => {
     const { send, refuse, guard, request, learned } = start({}, { context: 1e6 })

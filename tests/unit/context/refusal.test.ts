@@ -33,6 +33,16 @@ const tooLarge = [
     "contextLimit",
     4096,
   ],
+  ["invalid params, context window exceeds limit (2013)", "contextLimit", undefined],
+  [
+    "You passed 9000 input tokens and requested 32000 output tokens. The context length is only 40960 tokens, for a maximum input length of 8960",
+    "contextLimit",
+    40_960,
+  ],
+  ["Range of input length should be [1, 129024]", "contextLimit", 129_024],
+  ["`inputs` tokens + `max_new_tokens` must be <= 32769. Given: 40000 `inputs` tokens", "contextLimit", 32_769],
+  ["Prompt exceeds the limit of mistral-large-2411", "contextLimit", undefined],
+  ["Total number of images exceeds the maximum allowed of 8", "maxImages", 8],
   ["The prompt exceeds the limit by 5000 tokens", "contextLimit", undefined],
   ["Your input exceeds the context window of this model", "contextLimit", undefined],
   ["Input is too long for requested model", "contextLimit", undefined],
@@ -63,7 +73,7 @@ const tooLarge = [
 
 test.each(tooLarge)("%p", (text, name, value) => {
   for (const body of [text, wrapped(text)]) {
-    expect(readRefusal({ status: 400, text: body })).toEqual({ name, value, passing: false })
+    expect(readRefusal({ status: 400, text: body })).toMatchObject({ name, value, passing: false })
   }
 })
 
@@ -82,6 +92,14 @@ test("a provider's error is read inside a gateway's", () => {
     },
   })
   expect(readRefusal({ status: 400, text })).toMatchObject({ name: "contextLimit", value: 8000 })
+})
+
+test("of an error's other fields, a window is read and a code is not", () => {
+  const limitIn = (error) => readRefusal({ status: 400, text: JSON.stringify({ error }) }).value
+  expect(
+    limitIn({ message: "the request exceeds the available context size", n_prompt_tokens: 70_000, n_ctx: 65_536 }),
+  ).toBe(65_536)
+  expect(limitIn({ message: "Prompt exceeds max length", code: "12610" })).toBeUndefined()
 })
 
 test("an overflow that parallel load can cause teaches nothing lasting", () => {
@@ -103,6 +121,9 @@ test.each([
   [400, "max_tokens is too large: 32000. This model supports at most 16384 completion tokens"],
   [400, "Invalid 'input[5].call_id': string too long. Expected a string with maximum length 64"],
   [400, "Invalid 'tools': array too long. Expected an array with maximum length 128"],
+  [400, "The maximum tokens you requested exceeds the model limit of 8192"],
+  [400, "`max_tokens` must be less than or equal to `8192`, which is less than the `context_window`"],
+  [400, "max_tokens: Input should be less than or equal to 8192"],
   [400, "temperature must be less than 2"],
   [400, "This model does not support image input"],
   [400, "A tool call has no result"],

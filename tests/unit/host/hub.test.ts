@@ -1,6 +1,6 @@
 import { expect, test } from "bun:test"
 import { Hub } from "../../../lib/host/hub.ts"
-import { unretriable } from "../../../lib/host/v1.ts"
+import { limitOutput, unretriable } from "../../../lib/host/v1.ts"
 import { requestOf, sessionOf } from "../../support/stage.ts"
 
 const request = requestOf(sessionOf("root"))
@@ -58,4 +58,14 @@ test("no escape sequence reaches the terminal", () => {
 
 test("no number in a stop looks to 1.x like a status to retry", () => {
   for (let number = 0; number < 60_000; number++) expect(unretriable(String(number))).not.toMatch(/429|50[0234]|524/)
+})
+
+test.each([
+  [100_000, 32_000, 16_000],
+  [40_000, 24_000, 16_000],
+  [10_000, 5000, 5000],
+])("on 1.x, room for %d tokens is shared between output and thinking", (room, maxOutputTokens, budgetTokens) => {
+  const params = { maxOutputTokens: 32_000, options: { thinking: { type: "enabled", budgetTokens: 16_000 } } }
+  limitOutput(params, room)
+  expect(params).toEqual({ maxOutputTokens, options: { thinking: { type: "enabled", budgetTokens } } })
 })

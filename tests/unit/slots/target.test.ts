@@ -1,7 +1,8 @@
 import { expect, test } from "bun:test"
 import { loadConfig } from "../../../lib/config/layers.ts"
+import { checkNames } from "../../../lib/config/names.ts"
 import { spec } from "../../../lib/slots/config.ts"
-import { targetOf, unknownNames } from "../../../lib/slots/target.ts"
+import { limitedNames, targetOf } from "../../../lib/slots/target.ts"
 import { stageHost } from "../../support/stage.ts"
 
 const configOf = (options) => loadConfig(spec, stageHost(options)).config
@@ -30,14 +31,18 @@ test("a call with no provider or no limit is not throttled", () => {
   expect(targetOf(config, "plain", undefined, "free/slow")).toMatchObject({ providerLimit: null, modelLimit: 1 })
 })
 
-test("a limit on a misspelt name is reported, and the shipped ones are not", () => {
-  const models = ["lmstudio/qwen", "anthropic/opus"]
-  expect(unknownNames(configOf({}), models)).toEqual([])
-  expect(
-    unknownNames(configOf({ providerLimits: { lmstudoi: 1, other: 1 }, modelLimits: { "lmstudio/qwn": 1 } }), models),
-  ).toEqual([
-    expect.stringContaining('Did you mean "lmstudio"?'),
-    expect.stringContaining("The providers are lmstudio, anthropic."),
-    expect.stringContaining('Did you mean "lmstudio/qwen"?'),
+test("a limit on a misspelt name is reported once, and the shipped ones are not", async () => {
+  const host = stageHost()
+  const options = {
+    providerLimits: { ollama: 1, openrouter: null, local: 1, locla: 1, other: 1 },
+    modelLimits: { "local/bgi": 1 },
+  }
+  const check = checkNames(host, spec.file, limitedNames(configOf(options)))
+  await check()
+  await check()
+  expect(host.notices).toEqual([
+    expect.stringContaining('Did you mean "local"?'),
+    expect.stringContaining("The providers are local, remote."),
+    expect.stringContaining('Did you mean "local/big"?'),
   ])
 })

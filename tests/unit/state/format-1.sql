@@ -7,7 +7,7 @@ CREATE TABLE lines (session TEXT, piece TEXT, line TEXT NOT NULL, PRIMARY KEY (s
 CREATE TABLE fits (session TEXT, model TEXT, memory TEXT NOT NULL, updated INTEGER NOT NULL,
   PRIMARY KEY (session, model));
 CREATE TABLE learned (model TEXT, name TEXT, value INTEGER NOT NULL, guessed INTEGER NOT NULL,
-  expires INTEGER NOT NULL, PRIMARY KEY (model, name)) WITHOUT ROWID;
+  basis TEXT NOT NULL, expires INTEGER NOT NULL, PRIMARY KEY (model, name)) WITHOUT ROWID;
 CREATE TABLE leases (id INTEGER PRIMARY KEY AUTOINCREMENT, ticket INTEGER, owner TEXT NOT NULL,
   pid INTEGER NOT NULL, provider TEXT NOT NULL, model TEXT, providerLimit INTEGER, modelLimit INTEGER,
   held INTEGER NOT NULL, since INTEGER NOT NULL, expires INTEGER);
@@ -20,9 +20,9 @@ INSERT INTO sessions VALUES ('child', 'root', '/project', '{"steps":1,"cost":1,"
 INSERT INTO days VALUES ('2100-01-01', 3);
 INSERT INTO lines VALUES ('child', 'm0:0', '[BUDGET] cost $1.00/$3 · steps 0/120 · edits 0/50 · compactions 0/4');
 INSERT INTO lines VALUES ('root', 'm0:0', '[BUDGET] cost $0.00/$3 · steps 0/120 · edits 0/50 · compactions 0/4');
-INSERT INTO fits VALUES ('child', 'local/big', '{"plan":{"amounts":{"m0:0":94290},"omitted":[],"deep":false},"passed":{"contextLimit":23964,"maxBodyBytes":103499,"maxImages":4,"maxImageBytes":96,"maxImagePixels":4,"maxPdfPages":0},"trials":{},"lasting":[],"terms":"1yh67xiuzcknr","cuts":"1 text shortened","calibration":{"base":1820.901583000792,"ratio":0.9104507915003955,"fixed":2000},"through":"m0"}', 4102488000000);
-INSERT INTO fits VALUES ('root', 'local/big', '{"plan":{"amounts":{"m0:0":117114,"m0:1":0},"omitted":[],"deep":false},"passed":{"contextLimit":23964,"maxBodyBytes":126299,"maxImages":4,"maxImageBytes":96,"maxImagePixels":4,"maxPdfPages":0},"trials":{},"lasting":[],"terms":"2eu576hcztmx4","cuts":"1 text shortened, 1 attachment left out","calibration":{"base":1820.901583000792,"ratio":0.7479836117220856,"fixed":2000},"through":"m0"}', 4102488000000);
-INSERT INTO learned VALUES ('local/big', 'maxImages', 3, 0, 4105080000000);
-INSERT INTO leases VALUES (1, NULL, '9696ea89-5793-44cb-a001-27091511538f', 22089, 'local', 'local/big', 1, NULL, 1, 4102488000000, NULL);
+INSERT INTO fits VALUES ('child', 'local/big', '{"plan":{"amounts":{"m0:0":94288},"omitted":[]},"passed":{"contextLimit":23957,"maxBodyBytes":103497,"maxImages":4,"maxImageBytes":96,"maxImagePixels":4,"maxPdfPages":0},"trials":{},"terms":"1yh67xiuzcknr","cuts":"1 text shortened","calibration":{"base":1821.4820124097569,"ratio":0.9107410062048785,"fixed":2000},"through":"m0"}', 4102488000000);
+INSERT INTO fits VALUES ('root', 'local/big', '{"plan":{"amounts":{"m0:0":117070,"m0:1":0},"omitted":[]},"passed":{"contextLimit":23958,"maxBodyBytes":126255,"maxImages":4,"maxImageBytes":96,"maxImagePixels":4,"maxPdfPages":0},"trials":{},"terms":"2eu576hcztmx4","cuts":"1 text shortened, 1 attachment left out","calibration":{"base":1821.4820124097569,"ratio":0.7479289560804934,"fixed":2000},"through":"m0"}', 4102488000000);
+INSERT INTO learned VALUES ('local/big', 'maxImages', 3, 0, '2nz11akg1mkiv', 4103092800000);
+INSERT INTO leases VALUES (1, NULL, 'e77d0534-a468-4f36-8658-68db10de5495', 6405, 'local', 'local/big', 1, NULL, 1, 4102488000000, NULL);
 INSERT INTO told VALUES ('cut root', 4102488000000);
 INSERT INTO loads VALUES ('tripwire', '2.2.5', '/project', '/config', '{"configDirectory":"/config","worktree":"/project","directory":"/project"}', NULL, 4102488000000);

@@ -3,7 +3,8 @@ import { expect, test } from "bun:test"
 import { readdirSync, readFileSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { tripwire } from "../../../lib/budget/tripwire.ts"
-import { learnedLimits, recall } from "../../../lib/context/memory.ts"
+import { readLearned } from "../../../lib/cli/stored.ts"
+import { recall } from "../../../lib/context/memory.ts"
 import { DAY_MS, KEEP_DAYS, TABLES } from "../../../lib/state/schema.ts"
 import { State } from "../../../lib/state/state.ts"
 import { draftOf, entriesOf, requestOf, scratch, sessionOf, stageHost, usageOf } from "../../support/stage.ts"
@@ -81,7 +82,7 @@ test("a state file of format 1 opens whole", () => {
   expect(report).toMatch(/cost +\$3\.00\/\$3 +LIMIT/)
   expect(report).toMatch(/steps +2\/120/)
   expect(report).toContain("This session $2.00 · 1 subagent $1.00")
-  expect(learnedLimits(state, "local/big")).toEqual({ maxImages: 3 })
+  expect(state.read(readLearned)).toMatchObject([{ model: "local/big", name: "maxImages", value: 3 }])
   expect(recall(state, "root", "local/big")).toMatchObject({
     plan: { amounts: { "m0:0": expect.any(Number) } },
     through: "m0",
