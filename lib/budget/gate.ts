@@ -5,10 +5,11 @@ import type { Call, Request } from "../host/types.ts"
 import type { BudgetName, Config } from "./config.ts"
 import { gaugeOf, holderOf, reachedIn } from "./gauges.ts"
 import { follow } from "./loops.ts"
-import { type Account, countCall, drawnOn, type Tally } from "./tally.ts"
+import { type Account, countCall, drawnOn } from "./tally.ts"
 import { blockedText, stalledText, stopText } from "./wording.ts"
 
 const STALLED_COMPACTIONS = 3
+const BLOCKED_STEPS = 20
 
 const enforces = ({ onHard }: Config): boolean => onHard === "abort" || onHard === "block"
 
@@ -17,41 +18,30 @@ const holds = (account: Account, config: Config, name: BudgetName): boolean =>
   enforces(config) && gaugeOf(account, config, name).tier === "hard"
 
 /** The last step allowed is counted as it leaves, and still has its calls to make. */
-const duringStep = (account: Account): Account => ({
-  ...account,
-  own: { ...account.own, steps: account.own.steps - 1 },
-})
-
-/** Why a session may send nothing, given the tallies of the sessions above it. */
-export function stopOf(
-  account: Account,
-  above: Tally[],
-  config: Config,
-  asking: BudgetName[] = [],
-): string | undefined {
-  if (!enforces(config)) return undefined
-  // Blocking tools cannot end retries, nor a subagent that a command starts.
-  const stopping = reachedIn(account, config, asking).filter(
-    ({ name }) => config.onHard === "abort" || asking.includes(name),
-  )
-  if (stopping.length) return stopText(stopping, account)
-  const stopped = above.filter((tally) => tally.stop)
-  return stopped.map((own) => stopOf({ ...account, own }, [], config)).find(Boolean)
+function duringStep(account: Account): Account {
+  const own = { ...account.own, steps: account.own.steps - 1 }
+  return { ...account, own, root: account.above.length ? account.root : own }
 }
 
-export function admitRequest(
-  account: Account,
-  above: Tally[],
-  config: Config,
-  request: Pick<Request, "kind" | "retry">,
-) {
+/** Why a session may send nothing. `asking` names the budgets that its request would draw on. */
+export function stopOf(account: Account, config: Config, asking: BudgetName[] = []): string | undefined {
+  if (!enforces(config)) return undefined
+  // Blocking tools cannot end retries, a subagent that a command starts, or a model that never wraps up.
+  const aborts = config.onHard === "abort" || account.own.blocked.steps >= BLOCKED_STEPS
+  const stopping = reachedIn(account, config, asking).filter(({ name }) => aborts || asking.includes(name))
+  if (stopping.length) return stopText(stopping, account)
+  const stopped = account.above.filter((tally) => tally.stop)
+  return stopped.map((own) => stopOf({ ...account, own, above: [] }, config)).find(Boolean)
+}
+
+export function admitRequest(account: Account, config: Config, request: Request): string | undefined {
   const { own, root } = account
   const { kind, retry } = request
-  if (kind === "title") return stopOf(duringStep(account), above, config)
+  if (kind === "title") return stopOf(duringStep(account), config)
 
   const asking: BudgetName[] = retry ? ["retries"] : own !== root && !own.started ? ["subagents"] : []
   const stalled = enforces(config) && kind === "compaction" && !retry && own.stalled >= STALLED_COMPACTIONS
-  own.stop = stopOf(retry && kind === "step" ? duringStep(account) : account, above, config, asking)
+  own.stop = stopOf(retry && kind === "step" ? duringStep(account) : account, config, asking)
   own.stop ??= stalled ? stalledText(own.stalled) : undefined
   if (own.stop) {
     for (const { name } of reachedIn(account, config, asking)) {
@@ -76,11 +66,14 @@ export function admitRequest(
 export function admitCall(account: Account, config: Config, call: Pick<Call, "tool" | "effect">, read?: string) {
   const reached = reachedIn(duringStep(account), config)
   if (config.onHard === "block" && reached.length && config.blockTools.some((tool) => isSameTool(tool, call.tool))) {
+    const { blocked, steps } = account.own
+    if (blocked.last !== steps) account.own.blocked = { steps: blocked.steps + 1, last: steps }
     return blockedText(call.tool, reached)
   }
   // One step can make many calls, and must not carry a count past its cap.
   const spent = reached.filter(({ name }) => drawnOn(call).includes(name))
   if (config.onHard === "abort" && spent.length) return stopText(spent, account)
+  if (!reached.length) account.own.blocked.steps = 0
   countCall(account.own, call, read)
   return undefined
 }

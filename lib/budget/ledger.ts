@@ -4,12 +4,6 @@ import type { Session } from "../host/types.ts"
 import type { State } from "../state/state.ts"
 import { type Account, newTally, type Tally } from "./tally.ts"
 
-export interface Books {
-  account: Account
-  /** The tallies of the session's ancestors. */
-  above: Tally[]
-}
-
 export function localDay(now: Date = new Date()): string {
   return new Date(now.getTime() - now.getTimezoneOffset() * 60_000).toISOString().slice(0, 10)
 }
@@ -19,12 +13,12 @@ export const spentOn = (db: Database, day: string): number =>
 
 export const parseTally = (json: string = "{}"): Tally => ({ ...newTally(), ...JSON.parse(json) })
 
-function open(db: Database, { id, ancestors }: Session): Books {
+function open(db: Database, { id, ancestors }: Session): Account {
   const select = db.query<{ tally: string }, [string]>("SELECT tally FROM sessions WHERE id = ?")
   const own = parseTally(select.get(id)?.tally)
   const above = ancestors.map((ancestor) => parseTally(select.get(ancestor)?.tally))
   const day = localDay()
-  return { account: { own, root: above.at(-1) ?? own, day, spentToday: spentOn(db, day) }, above }
+  return { own, root: above.at(-1) ?? own, above, day, spentToday: spentOn(db, day) }
 }
 
 export class Ledger {
@@ -36,17 +30,16 @@ export class Ledger {
     this.#directory = directory
   }
 
-  read(session: Session): Books {
+  read(session: Session): Account {
     return this.#state.read((db) => open(db, session))
   }
 
   /** Saves what `change` does to the account, in one transaction. */
-  update<T>(session: Session, change: (books: Books) => T): T {
+  update<T>(session: Session, change: (account: Account) => T): T {
     return this.#state.write((db) => {
-      const books = open(db, session)
-      const { account } = books
+      const account = open(db, session)
       const spent = account.spentToday
-      const result = change(books)
+      const result = change(account)
       this.#save(db, session.id, session.root, account.own)
       if (session.ancestors.length) this.#save(db, session.root, session.root, account.root)
       if (account.spentToday > spent)
@@ -56,7 +49,7 @@ export class Ledger {
   }
 
   /** The same, with every tally of the session's tree. */
-  updateTree<T>(session: Session, change: (books: Books, tree: Tally[]) => T): T {
+  updateTree<T>(session: Session, change: (account: Account, tree: Tally[]) => T): T {
     return this.#state.write((db) => {
       const others = db
         .query<{ id: string; tally: string }, [string, string]>(
@@ -64,8 +57,8 @@ export class Ledger {
         )
         .all(session.root, session.id)
         .map(({ id, tally }) => ({ id, tally: parseTally(tally) }))
-      const result = this.update(session, (books) =>
-        change(books, [books.account.root, books.account.own, ...others.map(({ tally }) => tally)]),
+      const result = this.update(session, (account) =>
+        change(account, [account.root, account.own, ...others.map(({ tally }) => tally)]),
       )
       for (const { id, tally } of others) this.#save(db, id, session.root, tally)
       return result

@@ -20,10 +20,8 @@ const sortedKeys = (_key: string, value: unknown): unknown =>
   isRecord(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value
 
 /** Undefined for a call that cannot be part of a loop. */
-export function signatureOf({ tool, input, effect }: Call, outcome: Outcome): string | undefined {
-  if (outcome.refused || outcome.durationMs >= WAITING_MS) return undefined
-  // A command's description is a label, which models reword from one try to the next.
-  const args = effect === "command" ? { ...input, description: undefined } : input
+export function signatureOf({ tool, args, postponed }: Call, outcome: Outcome): string | undefined {
+  if (postponed || outcome.durationMs >= WAITING_MS) return undefined
   return digest(JSON.stringify([tool, args, digest(outcome.result)], sortedKeys))
 }
 

@@ -26,6 +26,8 @@ export interface Tally {
   trail: Trail
   /** Compactions begun since the session last got anything done. */
   stalled: number
+  /** The steps in which a call was blocked: how many since a limit was reached, and the last of them. */
+  blocked: { steps: number; last?: number }
   /** Whether a request of it has been let through. */
   started: boolean
   /** Budgets that refused one more at their limit. */
@@ -39,6 +41,7 @@ export interface Tally {
   grants: Amounts
   /** The day that a grant of dailyCost is for. */
   grantDay?: string
+  /** The notices given, such as `steps warn`. */
   told: string[]
 }
 
@@ -46,13 +49,25 @@ export interface Tally {
 export interface Account {
   own: Tally
   root: Tally
+  /** Those of its ancestors. */
+  above: Tally[]
   day: string
   spentToday: number
 }
 
 export const newTally = (): Tally => ({
   ...{ steps: 0, cost: 0, tokensIn: 0, tokensOut: 0, cacheRead: 0, cacheWrite: 0, edits: 0, tools: 0, compactions: 0 },
-  ...{ retries: 0, reads: 0, readCounts: {}, trail: noTrail(), stalled: 0, started: false, denied: [], base: {} },
+  ...{
+    retries: 0,
+    reads: 0,
+    readCounts: {},
+    trail: noTrail(),
+    stalled: 0,
+    blocked: { steps: 0 },
+    started: false,
+    denied: [],
+    base: {},
+  },
   ...{ tree: { cost: 0, tokens: 0, subagents: 0 }, grants: {}, told: [] },
 })
 

@@ -1,6 +1,5 @@
 // Connects the budget to the host.
 import { statSync } from "node:fs"
-import { configFor } from "../config/layers.ts"
 import type { Call, CreateGuard, Guard, Host, Session } from "../host/types.ts"
 import { jsonLines } from "../log.ts"
 import { expandPath } from "../paths.ts"
@@ -29,7 +28,7 @@ interface Turn {
 }
 
 export const tripwire: CreateGuard = (host) => {
-  const { config, user } = configFor(spec, host)
+  const { config, user } = host.configure(spec)
   const guard = config.enabled ? enforce(host, config) : {}
   const loosened = loosenings(config, user).join("; ")
   if (!loosened) return guard
@@ -37,8 +36,8 @@ export const tripwire: CreateGuard = (host) => {
     ...guard,
     // Said at a request and not at start-up, when there may be nobody to read it.
     admit(request) {
-      if (host.state.firstTime(`loosened ${digest(host.worktree + loosened)}`)) {
-        host.notify(`This project's ${spec.file} loosens your limits: ${loosened}.`, request.session)
+      if (host.state.firstTime(`loosened ${request.session.root} ${digest(loosened)}`)) {
+        host.notify(`This project's config loosens your limits: ${loosened}.`, request.session)
       }
       return guard.admit?.(request)
     },
@@ -82,8 +81,8 @@ function enforce(host: Host, config: Config): Guard {
       turn.lines ??= ledger.lines(session.id)
       const newest = entries.at(-1)?.carrier
       if (kind === "step" && newest && !turn.lines.has(newest.key)) {
-        const { account, above } = ledger.read(session)
-        if (stopOf(account, above, config)) return
+        const account = ledger.read(session)
+        if (stopOf(account, config)) return
         const line = budgetLine(gaugesOf(account, config), config)
         turn.lines.set(newest.key, line)
         ledger.addLine(session.id, newest.key, line)
@@ -92,10 +91,10 @@ function enforce(host: Host, config: Config): Guard {
     },
 
     admit: (request) =>
-      ledger.update(request.session, ({ account, above }) => {
-        if (request.kind === "title") return admitRequest(account, above, config, request)
+      ledger.update(request.session, (account) => {
+        if (request.kind === "title") return admitRequest(account, config, request)
         warn(account, request.session)
-        const stop = admitRequest(account, above, config, request)
+        const stop = admitRequest(account, config, request)
         turnOf(request.session).worked ||= !stop
         return stop
       }),
@@ -104,7 +103,7 @@ function enforce(host: Host, config: Config): Guard {
       const price = own(config.prices, model)
       const capped = config.budgets.cost.hard || config.budgets.dailyCost.hard
       const calls = turnOf(session).calls.splice(0)
-      const tally = ledger.update(session, ({ account }) => {
+      const tally = ledger.update(session, (account) => {
         countUsage(account, { ...usage, cost: costOf(usage, price) })
         account.own.retries = 0
         if (kind === "step") endStep(account, config, calls)
@@ -118,14 +117,14 @@ function enforce(host: Host, config: Config): Guard {
     },
 
     compacted(session) {
-      ledger.update(session, ({ account }) => countCompaction(account.own))
+      ledger.update(session, (account) => countCompaction(account.own))
       ledger.forgetLines(session.id)
       turnOf(session).lines = undefined
     },
 
     toolStarting(call) {
       const read = versionRead(call)
-      return ledger.update(call.session, ({ account }) => admitCall(account, config, call, read))
+      return ledger.update(call.session, (account) => admitCall(account, config, call, read))
     },
 
     toolEnded(call, outcome) {
@@ -134,9 +133,8 @@ function enforce(host: Host, config: Config): Guard {
 
     sessionEnded(session) {
       if (!turns.has(session.id)) return
-      const { own: tally } = ledger.read(session).account
-      if (tally.stalled && !tally.stop)
-        ledger.update(session, ({ account }) => Object.assign(account.own, { stalled: 0 }))
+      const { own: tally } = ledger.read(session)
+      if (tally.stalled && !tally.stop) ledger.update(session, (account) => Object.assign(account.own, { stalled: 0 }))
       if (config.log.enabled && turnOf(session).worked) log(session, tally)
       turns.delete(session.id)
     },
@@ -147,9 +145,9 @@ function enforce(host: Host, config: Config): Guard {
       name: "budget",
       description: "Show the budget, or raise it: +5, steps +50, reset",
       run: (session, args) =>
-        ledger.updateTree(session, ({ account, above }, tree) => {
+        ledger.updateTree(session, (account, tree) => {
           const heading = applyCommand(account, tree, config, args)
-          const stop = stopOf(account, above, config)
+          const stop = stopOf(account, config)
           if (!stop && !account.own.stalled) account.own.stop = undefined
           const gauges = gaugesOf(account, config)
           // A tier that a grant has moved out of reach is news again when it is reached.
@@ -164,11 +162,12 @@ function enforce(host: Host, config: Config): Guard {
 }
 
 /** A hash of the range that a call reads, and of the file's version. */
-function versionRead({ file, input }: Call): string | undefined {
-  if (!file) return undefined
+function versionRead({ reads }: Call): string | undefined {
+  if (!reads) return undefined
   try {
-    const { mtimeMs, ctimeMs, size } = statSync(file)
-    return `r${digest(JSON.stringify([file, input.offset, input.limit, mtimeMs, ctimeMs, size]))}`
+    const { mtimeMs, ctimeMs, size } = statSync(reads.file)
+    // The letter keeps a hash of digits alone from being sorted among the keys as a number.
+    return `r${digest(JSON.stringify([reads, mtimeMs, ctimeMs, size]))}`
   } catch {
     // The tool will say what is wrong with the path.
     return undefined

@@ -1,7 +1,7 @@
 // What tripwire says to the model and the user. 1.x retries an error that says "rate limit", "too many requests",
 // "terminated" or "try again", so no stop may.
 import { bar, grouped, plural } from "../text.ts"
-import { BUDGETS, type BudgetName, type Config, variableFor } from "./config.ts"
+import { BUDGETS, type BudgetName, type Config, spec, variableFor } from "./config.ts"
 import type { Gauge } from "./gauges.ts"
 import type { Account } from "./tally.ts"
 
@@ -52,7 +52,7 @@ export function stopText(reached: Gauge[], { own, root }: Account): string {
   const variables = reached.map(({ name }) => variableFor(name)).join(" and ")
   return (
     `${alone ? "This subagent is stopped" : "Stopped"} at the hard limit of ${reached.map(explained).join(" and ")}.${cause} ` +
-    `To go on, the user can type ${commandsFor(reached)}, or for "opencode run" raise ${variables}.`
+    `To go on, the user can type ${commandsFor(reached)}, or raise the limit in ${spec.file} or by ${variables}.`
   )
 }
 
@@ -71,7 +71,7 @@ export function warningText(gauge: Gauge, ofSubagent: boolean, { onHard }: Confi
 }
 
 export const noCostText = (model: string): string =>
-  `${model} reports no cost, so the dollar cap cannot trip. Set "prices" for it in opencode-tripwire.jsonc, or a "tokens" budget.`
+  `${model} reports no cost, so the dollar cap cannot trip. Set "prices" for it in ${spec.file}, or a "tokens" budget.`
 
 export function gaugeRow(gauge: Gauge): string {
   const state = { ok: "", warn: "  warning", hard: "  LIMIT" }[gauge.tier]

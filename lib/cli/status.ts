@@ -39,7 +39,7 @@ function readStatus(db: Database) {
   const day = localDay()
   const spentToday = spentOn(db, day)
   const configIn = (directory: string): Config => loadConfig(spec, placeFor("tripwire", directory, loads)).config
-  const accountOf = (root: Tally): Account => ({ own: root, root, day, spentToday })
+  const accountOf = (root: Tally): Account => ({ own: root, root, above: [], day, spentToday })
   return {
     today: gaugeOf(accountOf(newTally()), configIn(process.cwd()), "dailyCost"),
     sessions: recentRoots(db).map(({ tally, ...root }) => ({

@@ -31,95 +31,94 @@ export interface Place {
   worktree: string
   directory: string
   options?: unknown
+  /** The options stand in the project's opencode.json, and are trusted no more than its other files. */
+  projectOptions?: boolean
   /** What is already known to be wrong with the options. */
   problems?: string[]
 }
 
 export interface Loaded<T> {
   config: T
-  /** The config as it would be without the project's files. */
+  /** The config as it would be without the project's say. */
   user: T
   /** For each dotted key that is not at its default, the layer that set it. */
   sources: Map<string, string>
   problems: string[]
+  /** Those that were looked for, and the variables that apply. */
+  files: string[]
+  variables: string[]
 }
 
+type Sourced = Setting & { source: string }
+type Veto = (setting: Setting) => string | undefined
+
 const MAX_PROBLEMS = 20
+const OPTIONS = "plugin options in opencode.json"
 
 export function loadConfig<T>(spec: ConfigSpec<T>, place: Place, env = process.env): Loaded<T> {
-  const settings: (Setting & { source: string; project: boolean })[] = []
   const problems = [...(place.problems ?? [])]
   const skipped: string[] = []
-  const parse = (chosen: Setting[]): T => v.parse(spec.schema, nest(chosen))
-  const user = (): T => parse(settings.filter((setting) => !setting.project))
-  const defaults = parse([])
+  const files: string[] = []
+  const fallbacks: Sourced[] = []
+  const parse = (...layers: Sourced[][]): T => v.parse(spec.schema, nest(layers.flat()))
 
-  function reject(source: string, { path, reason }: Rejection): void {
-    if (!path.length) skipped.push(`${source} is skipped: ${reason}.`)
-    else problems.push(`${source}: ignoring "${path.join(".")}": ${reason}`)
-    // A map replaces the default one, so a bad entry has to be handed its default.
-    const value = valueAt(defaults, path)
-    if (typeof value === "number") settings.unshift({ path, value, source: "default", project: false })
-  }
-
-  function add(source: string, layer: unknown, veto?: (setting: Setting) => string | undefined): void {
-    for (const result of check(spec.schema, layer)) {
+  function layer(source: string, content: unknown, veto?: Veto): Sourced[] {
+    return check(spec.schema, content).flatMap((result) => {
+      const { path } = result
       const reason = "reason" in result ? result.reason : veto?.(result)
-      if (reason) reject(source, { path: result.path, reason })
-      else settings.push({ ...(result as Setting), source, project: Boolean(veto) })
-    }
-  }
-
-  function addFile(path: string, veto?: (setting: Setting) => string | undefined): void {
-    const { value, problem } = readConfigFile(path)
-    if (problem) skipped.push(`${path} is skipped: it ${problem}.`)
-    else add(path, value, veto)
-  }
-
-  function addVariables(): void {
-    for (const variable of spec.variables?.(env) ?? []) {
-      if ("reason" in variable) problems.push(`Ignoring ${variable.source}: ${variable.reason}`)
-      else add(variable.source, nest([variable]))
-    }
-  }
-
-  add("plugin options in opencode.json", place.options)
-  addFile(join(place.configDirectory, spec.file))
-  addVariables()
-  const { project } = spec
-  const own = user()
-  for (const folder of project ? new Set([place.worktree, place.directory]) : []) {
-    if (join(folder, ".opencode") === place.configDirectory) continue
-    addFile(join(folder, ".opencode", spec.file), ({ path, value }) => {
-      const key = path.join(".")
-      if (key !== project?.logKey) return project?.forbids?.(key, value, own)
-      if (isInside(place.worktree, expandPath(String(value), place.directory))) return undefined
-      return `expected a path inside the project, got ${JSON.stringify(value)}`
+      if (!reason) return { ...(result as Setting), source }
+      if (path.length) problems.push(`${source}: ignoring "${path.join(".")}": ${reason}`)
+      else skipped.push(`${source} is skipped: ${reason}.`)
+      // A map replaces the default one, so a bad entry has to be handed its default.
+      const value = valueAt(parse(), path)
+      if (typeof value === "number") fallbacks.push({ path, value, source: "default" })
+      return []
     })
   }
 
-  // The environment was read early, to judge the project by, but it has the last word.
-  const fromVariable = (setting: { source: string }): number => Number(setting.source in env)
-  settings.sort((a, b) => fromVariable(a) - fromVariable(b))
+  function file(folder: string, veto?: Veto): Sourced[] {
+    const path = join(folder, spec.file)
+    if (files.includes(path)) return []
+    files.push(path)
+    const { value, problem } = readConfigFile(path)
+    if (problem) skipped.push(`${path} is skipped: it ${problem}.`)
+    return layer(path, value, veto)
+  }
+
+  const ownOptions = place.projectOptions ? [] : layer(OPTIONS, place.options)
+  const ownFile = file(place.configDirectory)
+  const variables = (spec.variables?.(env) ?? []).flatMap((variable) => {
+    if (!("reason" in variable)) return layer(variable.source, nest([variable]))
+    problems.push(`Ignoring ${variable.source}: ${variable.reason}`)
+    return []
+  })
+  const user = parse(fallbacks, ownOptions, ownFile, variables)
+
+  const veto: Veto = ({ path, value }) => {
+    const key = path.join(".")
+    if (key !== spec.project?.logKey) return spec.project?.forbids?.(key, value, user)
+    if (isInside(place.worktree, expandPath(String(value), place.directory))) return undefined
+    return `expected a path inside the project, got ${JSON.stringify(value)}`
+  }
+  const options = place.projectOptions ? layer(`the project's ${OPTIONS}`, place.options, veto) : ownOptions
+  const folders = spec.project ? [place.worktree, place.directory] : []
+  const project = folders.flatMap((folder) => file(join(folder, ".opencode"), veto))
+
+  const settings = [fallbacks, options, ownFile, project, variables].flat()
   const config = parse(settings)
   const more = problems.length - MAX_PROBLEMS
   return {
     config,
-    user: own,
+    user,
     sources: new Map(settings.map(({ path, source }) => [path.join("."), source])),
     problems: [
       ...skipped.map((problem) => `${problem} These limits apply: ${spec.summary(config)}.`),
       ...problems.slice(0, MAX_PROBLEMS),
       ...(more > 0 ? [`${more} more keys are ignored too.`] : []),
     ],
+    files,
+    variables: variables.map(({ source }) => source),
   }
-}
-
-/** Loads a plugin's config, and tells the user what is wrong with it. */
-export function configFor<T>(spec: ConfigSpec<T>, host: Place & { notifyOnce(text: string): void }): Loaded<T> {
-  const loaded = loadConfig(spec, host)
-  for (const problem of loaded.problems) host.notifyOnce(problem)
-  return loaded
 }
 
 /** Follows symbolic links, which a repo can hold. One that leads nowhere yet could lead anywhere. */

@@ -1,5 +1,4 @@
 // Connects the fitting of requests to the host.
-import { configFor } from "../config/layers.ts"
 import { checkNames } from "../config/names.ts"
 import type { CreateGuard, Draft, Guard, Host, Piece, Session } from "../host/types.ts"
 import { jsonLines } from "../log.ts"
@@ -26,7 +25,7 @@ interface Turn {
 }
 
 export const contextGuard: CreateGuard = (host) => {
-  const { config } = configFor(spec, host)
+  const { config } = host.configure(spec)
   return config.enabled ? fitRequests(host, config) : {}
 }
 

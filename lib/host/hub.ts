@@ -2,7 +2,7 @@
 // install change nothing: every hook reaches each guard once, in a fixed order.
 import { processWide, remember } from "../records.ts"
 import { messageOf, printable } from "../text.ts"
-import { describeTool } from "./tools.ts"
+import { effectOf } from "./tools.ts"
 import type { Call, Draft, Guard, Outcome, PluginName, Refusal, Request, Session, Usage } from "./types.ts"
 
 /** The guard must count the budget line. A request is admitted in reverse, so tripwire judges it after any wait. */
@@ -19,13 +19,17 @@ export interface Member {
   name: PluginName
   guard: Guard
   hasOptions: boolean
+  /** What each session is told at its start. */
+  notices: string[]
+  /** Why it could not load. */
+  off?: string
+  refresh?(): void
 }
 
 interface OpenCall {
   call: Call
   /** When the guards let it through. */
   running?: number
-  refused?: boolean
   child?: string
 }
 
@@ -44,11 +48,12 @@ export function hubFor(directory: string): Hub {
 
 export class Hub {
   /** Calls that have started and not ended, by session and call id. */
-  readonly calls = new Map<string, OpenCall>()
+  readonly #calls = new Map<string, OpenCall>()
   /** Each session's newest request, titles aside. */
   readonly requests = new Map<string, Request>()
   readonly #plugins = new Map<Port, Member[]>()
   readonly #kept = new Map<string, unknown>()
+  readonly #progress = new Map<string, object>()
   readonly #said = new Set<string>()
   readonly #called = new Set<string>()
   #port?: Port
@@ -68,13 +73,14 @@ export class Hub {
     }
   }
 
-  /** Of two installs of a plugin, the one with options serves, else the newer. */
+  /** Of two installs of a plugin, the one with options serves, else the newer one that loaded. */
   #elect(): void {
     this.#port = [...this.#plugins.keys()].at(-1) ?? this.#port
     const all = [...this.#plugins.values()].flat()
     this.#members = ORDER.flatMap((name) => {
       const named = all.filter((member) => member.name === name)
-      return named.findLast((member) => member.hasOptions) ?? named.at(-1) ?? []
+      const loaded = named.filter((member) => !member.off)
+      return loaded.findLast((member) => member.hasOptions) ?? loaded.at(-1) ?? named.at(-1) ?? []
     })
   }
 
@@ -91,22 +97,42 @@ export class Hub {
     return this.#members.map((member) => member.guard)
   }
 
+  get off(): string | undefined {
+    return this.#members.find((member) => member.off)?.off
+  }
+
   keep<T>(name: string, create: () => T): T {
     return remember(this.#kept, name, create) as T
+  }
+
+  /** An adapter's notes on where a session stands between hooks. */
+  progress<T>(id: string): Partial<T> {
+    return remember(this.#progress, id, () => ({}))
   }
 
   models(): Promise<string[]> {
     return this.#port?.models() ?? Promise.resolve([])
   }
 
-  notify(from: string, text: string, session?: Session, port: Port | undefined = this.#port): void {
-    port?.show(printable(`${from}: ${text}`), session?.root)
+  notify(from: string, text: string, session?: Session): void {
+    this.#port?.show(printable(`${from}: ${text}`), session?.root)
   }
 
-  notifyOnce(from: string, text: string, session?: Session, port: Port | undefined = this.#port): void {
-    if (!port || this.#said.has(text)) return
-    this.#said.add(text)
-    this.notify(from, text, session, port)
+  /** Once for each `key`, which is by default once in this process. */
+  notifyOnce(from: string, text: string, session?: Session, key: string = text): void {
+    if (!this.#port || this.#said.has(key)) return
+    this.#said.add(key)
+    this.notify(from, text, session)
+  }
+
+  /** The user has spoken in a session, so edits to config apply from here, and there is someone to tell of them. */
+  async prompted(id: string): Promise<Session> {
+    const session = await this.session(id)
+    for (const member of session.root === id ? this.#members : []) {
+      member.refresh?.()
+      for (const text of member.notices) this.notifyOnce(member.name, text, session, id + text)
+    }
+    return session
   }
 
   /** Call when `hook` must have run. If it has not, the guards that use any of `methods` are said to be off. */
@@ -120,7 +146,7 @@ export class Hub {
 
   /** Tools that a provider runs itself pass no hook, so only the host's own prove one missing. */
   toolRan(hook: string, tool: string, session: Session): void {
-    if (describeTool(tool, {}, "").effect !== "other") this.expect(hook, ["toolStarting"], session)
+    if (effectOf(tool) !== "other") this.expect(hook, ["toolStarting"], session)
   }
 
   #fault(name: PluginName, text: string, session?: Session): void {
@@ -216,16 +242,20 @@ export class Hub {
 
   async toolStarting(call: Call): Promise<string | undefined> {
     const open: OpenCall = { call }
-    // Calls made inside 2.x's `execute` tool carry its id.
-    remember(this.calls, `${call.session.id} ${call.id}`, () => open)
+    // Some models repeat an id, and calls inside 2.x's `execute` carry its own. Only the first can be followed to its
+    // end, so the subagent of another is judged at its first request.
+    if (remember(this.#calls, `${call.session.id} ${call.id}`, () => open) !== open) call.delegation = undefined
     const reason = await this.#ask(this.#members, call.session, (guard) => guard.toolStarting?.(call))
-    if (reason) open.refused = true
-    else open.running = Date.now()
+    if (!reason) open.running = Date.now()
     return reason
   }
 
+  callsOf(id: string): OpenCall[] {
+    return [...this.#calls.values()].filter(({ call }) => call.session.id === id)
+  }
+
   childStarted(session: Session, id: string, child: string): void {
-    const open = this.calls.get(`${session.id} ${id}`)
+    const open = this.#calls.get(`${session.id} ${id}`)
     if (!open?.call.delegation || open.child) return
     open.child = child
     // A child that fails before its first hook must still be seen to end.
@@ -233,37 +263,32 @@ export class Hub {
     this.#tell(session, (guard) => guard.childStarted?.(open.call, child))
   }
 
-  toolEnded(session: Session, id: string, ending: Pick<Outcome, "result" | "failed" | "background">): void {
-    const open = this.calls.get(`${session.id} ${id}`)
+  toolEnded(session: Session, id: string, ending: Omit<Outcome, "durationMs">): void {
+    const open = this.#calls.get(`${session.id} ${id}`)
     if (!open) return
-    this.calls.delete(`${session.id} ${id}`)
-    const outcome = {
-      ...ending,
-      refused: open.refused === true,
-      durationMs: open.running ? Date.now() - open.running : 0,
-    }
+    this.#calls.delete(`${session.id} ${id}`)
+    const outcome = { ...ending, durationMs: open.running ? Date.now() - open.running : 0 }
     this.#tell(session, (guard) => guard.toolEnded?.(open.call, outcome))
   }
 
   /** An abort may end a session's calls late, or never. */
-  sessionEnded(session: Session): void {
-    for (const { call } of this.calls.values()) {
-      if (call.session.id === session.id)
-        this.toolEnded(session, call.id, { result: "", failed: true, background: false })
-    }
-    this.#tell(session, (guard) => guard.sessionEnded?.(session))
+  sessionEnded(session: Session, aborted?: boolean): void {
+    for (const { call } of this.callsOf(session.id)) this.toolEnded(session, call.id, { result: "", background: false })
+    this.#tell(session, (guard) => guard.sessionEnded?.(session, aborted))
   }
 
   sessionDeleted(id: string): void {
     const session = this.owned(id)
     if (session) this.sessionEnded(session)
-    this.requests.delete(id)
+    for (const map of [this.requests, this.#progress]) map.delete(id)
+    if (session) owners.delete(id)
     this.#tell(undefined, (guard) => guard.sessionDeleted?.(id))
   }
 
   /** The answer to a slash command, if a guard offers it. */
   async command(name: string, id: string, args: string): Promise<string | undefined> {
+    const session = await this.prompted(id)
     const command = this.guards.find((guard) => guard.command?.name === name)?.command
-    return command && printable(command.run(await this.session(id), args))
+    return command && printable(command.run(session, args))
   }
 }

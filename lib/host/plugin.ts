@@ -7,8 +7,9 @@ import { checkout, cloneConfigDirectory } from "../paths.ts"
 import { recordFault, recordLoad } from "../state/loads.ts"
 import { sharedState } from "../state/state.ts"
 import { messageOf } from "../text.ts"
-import { type Hub, hubFor, type Member, type Port } from "./hub.ts"
-import type { CreateGuard, Host, PluginName } from "./types.ts"
+import { type Hub, hubFor, type Member } from "./hub.ts"
+import { areProjectOptions } from "./opencode-json.ts"
+import type { CreateGuard, PluginName } from "./types.ts"
 
 export type Loaders = Partial<Record<PluginName, () => Promise<CreateGuard>>>
 
@@ -22,16 +23,16 @@ export interface Install {
 /** What an adapter knows of its host before any guard exists. */
 export interface Site {
   hub: Hub
-  port: Port
   version: string
   directory: string
   worktree: string
   options?: Record<string, unknown>
   retriesInTurn: boolean
+  /** This process serves clients whose own variables it cannot see. */
+  isService: boolean
 }
 
-/** Creates the guards. `off` says why some could not be. */
-export type Load = (site: Site) => Promise<{ members: Member[]; off?: string }>
+export type Load = (site: Site) => Promise<Member[]>
 
 export function definePlugin(id: string, loaders: Loaders, install: Install = {}) {
   const load: Load = (site) => loadGuards(site, loaders, install)
@@ -48,12 +49,13 @@ export function definePlugin(id: string, loaders: Loaders, install: Install = {}
   }
 }
 
-async function loadGuards(site: Site, loaders: Loaders, install: Install): ReturnType<Load> {
-  const { hub, port, directory, version, options = {} } = site
+async function loadGuards(site: Site, loaders: Loaders, install: Install): Promise<Member[]> {
+  const { hub, directory, version, options = {} } = site
   const state = sharedState()
+  // Outside a repository the hosts name the root of the file system.
+  const worktree = site.worktree === "/" ? directory : site.worktree
   const hasOptions = Object.keys(options).length > 0
   const members: Member[] = []
-  let off: string | undefined
 
   hub.onFault = (name, fault) => recordFault(state, name, version, directory, fault)
   hub.afterHook = () => {
@@ -61,36 +63,27 @@ async function loadGuards(site: Site, loaders: Loaders, install: Install): Retur
   }
 
   for (const [name, loader] of Object.entries(loaders) as [PluginName, () => Promise<CreateGuard>][]) {
-    const place: Place = {
-      configDirectory: install.configDirectory ?? cloneConfigDirectory(),
-      // Outside a repository the hosts name the root of the file system.
-      worktree: site.worktree === "/" ? directory : site.worktree,
-      directory,
-    }
+    const place: Place = { configDirectory: install.configDirectory ?? cloneConfigDirectory(), worktree, directory }
+    const member: Member = { name, guard: {}, hasOptions, notices: [] }
     let fault: string | undefined
-    let loading = true
     try {
       const create = await loader()
-      if (hasOptions) Object.assign(place, (await install.split?.(options, name)) ?? { options })
-      const host: Host = {
-        ...place,
-        state,
-        retriesInTurn: site.retriesInTurn,
-        notify: (text, session) => hub.notify(name, text, session),
-        notifyOnce: (text, session) => hub.notifyOnce(name, text, session, loading ? port : undefined),
-        models: () => hub.models(),
-        keep: (key, make) => hub.keep(`${name} ${key}`, make),
+      if (hasOptions) {
+        Object.assign(place, (await install.split?.(options, name)) ?? { options })
+        place.projectOptions = areProjectOptions(options, place)
       }
-      members.push({ name, guard: create(host), hasOptions })
+      const { startGuard } = await import("./member.ts")
+      startGuard(member, create, place, site, state)
     } catch (error) {
       fault = messageOf(error)
-      off = `The guards are OFF and this session is not protected: ${fault}`
-      hub.notifyOnce("guardrails", off, undefined, port)
+      member.off = `The guards are OFF and this session is not protected: ${fault}`
+      member.notices = [member.off]
     }
-    loading = false
-    if (hasOptions || !hub.servesWithOptions(name))
+    members.push(member)
+    if (hasOptions || !hub.servesWithOptions(name)) {
       recordLoad(state, { plugin: name, host: version, checkout, place, fault, at: Date.now() })
+    }
   }
   state.pruneDaily()
-  return { members, off }
+  return members
 }

@@ -84,13 +84,3 @@ export const toDataUrl = ({ mime, base64 }: Attachment): string => `data:${mime}
 
 /** The hosts' name for a kind of input. */
 export const modalityOf = (mime: string): string => (mime === "application/pdf" ? "pdf" : (mime.split("/")[0] ?? ""))
-
-/** Both hosts report usage in this shape. */
-export interface Tokens {
-  input: number
-  output: number
-  reasoning: number
-  cache: { read: number; write: number }
-}
-
-export const inputOf = (tokens?: Tokens): number => (tokens ? tokens.input + tokens.cache.read + tokens.cache.write : 0)

@@ -1,6 +1,6 @@
 import { resolve } from "node:path"
-import { own } from "../records.ts"
-import type { Call } from "./types.ts"
+import { isRecord, own } from "../records.ts"
+import type { Call, Session } from "./types.ts"
 
 const EFFECTS: Record<string, Call["effect"]> = {
   edit: "edit",
@@ -16,11 +16,15 @@ const EFFECTS: Record<string, Call["effect"]> = {
   compress: "compress",
 }
 
+export const effectOf = (tool: string): Call["effect"] => own(EFFECTS, tool) ?? "other"
+
 /** 1.x's name for each tool that 2.x renamed. */
 const FORMER_NAMES: Record<string, string> = { shell: "bash", subagent: "task", patch: "apply_patch" }
 
 /** The tools that edit, run commands or delegate, on either host. */
-export const WORKING_TOOLS: string[] = Object.keys(EFFECTS).filter((tool) => !/read|compress/.test(tool))
+export const WORKING_TOOLS: string[] = Object.keys(EFFECTS).filter((tool) =>
+  ["edit", "command", "delegate"].includes(effectOf(tool)),
+)
 
 /** So that one config serves both hosts. */
 export const isSameTool = (a: string, b: string): boolean => (own(FORMER_NAMES, a) ?? a) === (own(FORMER_NAMES, b) ?? b)
@@ -30,14 +34,17 @@ export const firstString = (...values: unknown[]): string | undefined =>
 
 export const pathIn = (input: Record<string, unknown>): string | undefined => firstString(input.filePath, input.path)
 
-export function describeTool(tool: string, input: Call["input"], directory: string): Pick<Call, "effect" | "file"> {
-  const effect = own(EFFECTS, tool) ?? "other"
-  const path = effect === "read" ? pathIn(input) : undefined
-  return { effect, file: path && resolve(directory, path) }
+export function callOf(session: Session, id: string, tool: string, input: unknown, directory: string): Call {
+  const effect = effectOf(tool)
+  const args = isRecord(input) ? { ...input } : {}
+  if (effect === "command") args.description = undefined
+  const path = effect === "read" ? pathIn(args) : undefined
+  const reads = path ? { file: resolve(directory, path), range: [args.offset, args.limit] } : undefined
+  return { id, session, tool, args, effect, reads }
 }
 
-export const agentIn = (input: Call["input"]): string =>
+export const agentIn = (input: Call["args"]): string =>
   firstString(input.subagent_type, input.agent, input.subagent, input.agentName) ?? ""
 
-export const modelIn = (input: Call["input"]): string | undefined =>
+export const modelIn = (input: Call["args"]): string | undefined =>
   [input.model, input.subagent_model].map((value) => firstString(value)?.match(/^[^/]+\/[^#]+/)?.[0]).find(Boolean)

@@ -1,5 +1,5 @@
 // All that a guard knows of OpenCode. The adapters for 1.x and 2.x translate to and from these shapes.
-import type { Place } from "../config/layers.ts"
+import type { ConfigSpec, Loaded, Place } from "../config/layers.ts"
 import type { State } from "../state/state.ts"
 
 export type PluginName = "context-guard" | "tripwire" | "provider-concurrency"
@@ -8,6 +8,8 @@ export interface Host extends Place {
   state: State
   /** Whether a refused request can be made smaller and sent again in the same turn. */
   retriesInTurn: boolean
+  /** Loads a plugin's config. The user is told what is wrong with it, and the guard is made anew when it changes. */
+  configure<T>(spec: ConfigSpec<T>): Loaded<T>
   /** Shows the user a message, which never reaches the model. */
   notify(text: string, session?: Session): void
   /** The same, unless this text was already shown in this directory. */
@@ -127,10 +129,13 @@ export interface Call {
   id: string
   session: Session
   tool: string
-  input: Record<string, unknown>
   effect: "edit" | "read" | "command" | "delegate" | "compress" | "other"
-  /** The absolute path that a read names. */
-  file?: string
+  /** The input without its label, which models reword from one try to the next. */
+  args: Record<string, unknown>
+  /** The absolute path that a read names, and the part of it. */
+  reads?: { file: string; range: unknown[] }
+  /** Set by a guard that turns it away only for now, so that trying again is no loop. */
+  postponed?: boolean
   delegation?: Delegation
 }
 
@@ -147,10 +152,7 @@ export interface Delegation {
 
 export interface Outcome {
   result: string
-  failed: boolean
   durationMs: number
-  /** A guard refused the call. */
-  refused: boolean
   /** The call returned while its subagent runs on. */
   background: boolean
 }
@@ -169,7 +171,7 @@ export interface Guard {
   childStarted?(call: Call, child: string): void
   toolEnded?(call: Call, outcome: Outcome): void
   /** The session stopped working, for now. */
-  sessionEnded?(session: Session): void
+  sessionEnded?(session: Session, aborted?: boolean): void
   sessionDeleted?(id: string): void
   command?: { name: string; description: string; run(session: Session, args: string): string }
 }

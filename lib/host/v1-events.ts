@@ -1,8 +1,8 @@
 import type { Hooks } from "@opencode-ai/plugin"
-import { remember } from "../records.ts"
 import type { Hub } from "./hub.ts"
 import { firstString } from "./tools.ts"
 import type { Draft, Session } from "./types.ts"
+import { usageOf } from "./usage.ts"
 import type { Part } from "./v1-messages.ts"
 
 type Event = Parameters<NonNullable<Hooks["event"]>>[0]["event"]
@@ -23,12 +23,7 @@ export interface Progress {
   chosenModel?: string
 }
 
-export const progressOf = (hub: Hub, id: string): Progress =>
-  remember(
-    hub.keep("progress", () => new Map<string, Progress>()),
-    id,
-    () => ({}),
-  )
+export const progressOf = (hub: Hub, id: string): Progress => hub.progress<Progress>(id)
 
 export function handleEvent(hub: Hub, event: Event): void {
   if (event.type === "session.deleted") hub.sessionDeleted(event.properties.info.id)
@@ -65,26 +60,22 @@ export function endSession(hub: Hub, session: Session): void {
 function handlePart(hub: Hub, session: Session, part: Part): void {
   if (part.type === "step-finish") {
     // A fork repeats these events for the steps that it copies, before any hook has made the session ours.
-    const { cost, tokens } = part
-    const output = tokens.output + tokens.reasoning
     progressOf(hub, session.id).open = false
     hub.expect("chat.params", ["admit"], session)
     hub.expect("experimental.chat.messages.transform", ["shape"], session)
-    hub.requestEnded(session.id, {
-      cost,
-      input: tokens.input,
-      output,
-      cacheRead: tokens.cache.read,
-      cacheWrite: tokens.cache.write,
-    })
+    hub.requestEnded(session.id, usageOf(part.cost, part.tokens))
   }
   if (part.type !== "tool" || part.state.status === "pending") return
   const { state } = part
   const child = firstString(state.metadata?.sessionId)
   if (child) hub.childStarted(session, part.callID, child)
   if (state.status === "running") return
-  const failed = state.status === "error"
-  if (!failed) hub.toolRan("tool.execute.before", part.tool, session)
-  const result = failed ? state.error : state.output
-  hub.toolEnded(session, part.callID, { result, failed, background: !failed && state.metadata?.background === true })
+  if (state.status === "error") {
+    hub.toolEnded(session, part.callID, { result: state.error, background: false })
+    return
+  }
+  // A command that the user types passes no hook, and belongs to no request.
+  if (progressOf(hub, session.id).open) hub.toolRan("tool.execute.before", part.tool, session)
+  const result = [state.output, ...(state.attachments ?? []).map((file) => file.url)].join()
+  hub.toolEnded(session, part.callID, { result, background: state.metadata?.background === true })
 }

@@ -1,6 +1,6 @@
 // What 1.x really sends of its stored messages.
 import type { Hooks } from "@opencode-ai/plugin"
-import { fromDataUrl, inputOf, Reader, setter, toDataUrl } from "./reader.ts"
+import { fromDataUrl, Reader, setter, toDataUrl } from "./reader.ts"
 import { pathIn } from "./tools.ts"
 import type { Entry, Model } from "./types.ts"
 
@@ -32,11 +32,6 @@ export function readMessages(messages: Message[], model: Model, summarising: boo
       for (const copy of copies) if (!entries.get(copy)?.omitted) messages.push(copy)
     },
   }
-}
-
-export function lastCounted(messages: Message[]): { tokens: number; answer: string } | undefined {
-  const answers = messages.flatMap(({ info }) => (info.role === "assistant" && !info.summary ? info : []))
-  return answers.map(({ id, tokens }) => ({ answer: id, tokens: inputOf(tokens) })).findLast(({ tokens }) => tokens)
 }
 
 function isSent({ info, parts }: Message): boolean {

@@ -2,11 +2,12 @@
 import type { Hooks, PluginInput } from "@opencode-ai/plugin"
 import type { Hub } from "./hub.ts"
 import type { Load } from "./plugin.ts"
-import { agentIn, describeTool, firstString, modelIn } from "./tools.ts"
-import type { Call, Draft, RequestKind } from "./types.ts"
+import { agentIn, callOf, firstString, modelIn } from "./tools.ts"
+import type { Draft, RequestKind } from "./types.ts"
+import { lastCounted } from "./usage.ts"
 import { nameOf, wrapClient } from "./v1-client.ts"
 import { endSession, handleEvent, progressOf } from "./v1-events.ts"
-import { lastCounted, type Message, readMessages } from "./v1-messages.ts"
+import { type Message, readMessages } from "./v1-messages.ts"
 
 /** Sizes of what the host does not show in time: its own system prompt, a tool's schema, a summary's instructions. */
 const UNSEEN_CHARS = { system: 9600, schema: 400, summary: 10_000 }
@@ -21,7 +22,7 @@ export async function connect(hub: Hub, input: PluginInput, options: Record<stri
   const client = wrapClient(input)
   const { port } = client
   const version = process.execArgv.join(" ").match(/--user-agent=opencode\/(\S+)/)?.[1] ?? "1.x"
-  const { members } = await load({ hub, port, version, directory, worktree, options, retriesInTurn: false })
+  const members = await load({ hub, version, directory, worktree, options, retriesInTurn: false, isService: false })
   const leave = hub.join(port, members)
   const tools = hub.keep("tools", () => new Map<string, string>())
   let compacts = true
@@ -45,7 +46,9 @@ export async function connect(hub: Hub, input: PluginInput, options: Record<stri
     const summariser = summarising && ((await client.agentModel("compaction")) ?? progress.chosenModel)
     const model = await client.model(summariser || nameOf(newest.model))
     const { entries, commit } = readMessages(messages, model, summarising)
-    const counted = lastCounted(messages)
+    const counted = lastCounted(
+      messages.flatMap(({ info }) => (info.role === "assistant" && !info.summary ? info : [])),
+    )
     progress.draft = {
       session,
       kind: summarising ? "compaction" : "step",
@@ -78,9 +81,8 @@ export async function connect(hub: Hub, input: PluginInput, options: Record<stri
   const startTool: Handler<"tool.execute.before"> = async ({ tool, sessionID, callID }, output) => {
     // A throw would wedge a slash command's subtask. Its child is judged at its first request instead.
     if (callID.startsWith("prt_")) return undefined
-    const args = output.args ?? {}
-    const session = await hub.session(sessionID)
-    const call: Call = { id: callID, session, tool, input: args, ...describeTool(tool, args, directory) }
+    const call = callOf(await hub.session(sessionID), callID, tool, output.args, directory)
+    const { args } = call
     if (call.effect !== "delegate") return hub.toolStarting(call)
     const agent = agentIn(args)
     // The host ignores a model in the arguments, so it comes last.
@@ -113,7 +115,7 @@ export async function connect(hub: Hub, input: PluginInput, options: Record<stri
       }
     },
     async "chat.message"({ sessionID }, { message }) {
-      await hub.session(sessionID)
+      await hub.prompted(sessionID)
       progressOf(hub, sessionID).chosenModel = nameOf(message.model)
       client.userIsWatching()
     },

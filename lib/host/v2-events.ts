@@ -1,8 +1,8 @@
 import type { Plugin } from "@opencode/plugin"
-import { remember } from "../records.ts"
 import type { Hub } from "./hub.ts"
 import { firstString } from "./tools.ts"
-import type { Session, Usage } from "./types.ts"
+import type { Session } from "./types.ts"
+import { usageOf } from "./usage.ts"
 
 const TYPES = [
   "session.step.ended",
@@ -35,18 +35,15 @@ export interface Progress {
   /** The guards have seen the provider's answer, and whether they will make the next attempt smaller. */
   refusal?: "final" | "smaller"
   wantsSummary?: boolean
+  /** It has been failed once, to say that the guards are off. */
+  warned?: boolean
   /** The compaction under way sends nothing. */
   replaying?: boolean
   /** When the newest request began, in epoch milliseconds. */
   started?: number
 }
 
-export const progressOf = (hub: Hub, id: string): Progress =>
-  remember(
-    hub.keep("progress", () => new Map<string, Progress>()),
-    id,
-    () => ({}),
-  )
+export const progressOf = (hub: Hub, id: string): Progress => hub.progress<Progress>(id)
 
 const listeners = (hub: Hub): Set<() => void> => hub.keep("listeners", () => new Set())
 
@@ -108,7 +105,7 @@ function translate(hub: Hub, session: Session, event: Event): void {
       if (event.type === "session.tool.progress") return
       const failed = event.type === "session.tool.failed"
       const result = JSON.stringify(failed ? event.data.error : event.data.content)
-      hub.toolEnded(session, id, { result, failed, background: !failed && metadata?.status === "running" })
+      hub.toolEnded(session, id, { result, background: !failed && metadata?.status === "running" })
       return
     }
     case "session.deleted":
@@ -117,16 +114,6 @@ function translate(hub: Hub, session: Session, event: Event): void {
       // A prompt that was waiting may have started the session again before this event arrived.
       if (event.created < (progress.started ?? 0)) return
       Object.assign(progress, { open: false, busy: false, retrying: false, replaying: false, refusal: undefined })
-      hub.sessionEnded(session)
+      hub.sessionEnded(session, event.type === "session.execution.interrupted" && event.data.reason === "user")
   }
 }
-
-type Tokens = Extract<Event, { type: "session.step.ended" }>["data"]["tokens"]
-
-const usageOf = (cost: number, { input, output, reasoning, cache }: Tokens): Usage => ({
-  cost,
-  input,
-  output: output + reasoning,
-  cacheRead: cache.read,
-  cacheWrite: cache.write,
-})

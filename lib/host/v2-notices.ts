@@ -2,6 +2,7 @@
 import type { Plugin } from "@opencode/plugin"
 import { remember } from "../records.ts"
 import type { Hub } from "./hub.ts"
+import { progressOf } from "./v2-events.ts"
 import type { Message } from "./v2-messages.ts"
 
 const MARKER = "[A notice for the user, from opencode-guardrails. Ignore it.]"
@@ -13,8 +14,9 @@ export function noticeBoard(hub: Hub, context: Plugin.Context) {
     add(text: string, root: string = ANY_SESSION): void {
       remember(unshown, root, () => []).push(text)
     },
-    /** Only when a request will follow anyway, or none is under way: otherwise it forces a step. */
     async post(root: string): Promise<void> {
+      // In a working session it would force one more step, unless a call is open, which is followed by one anyway.
+      if (progressOf(hub, root).busy && !hub.callsOf(root).length) return
       const description = [ANY_SESSION, root].flatMap((key) => unshown.get(key)?.splice(0) ?? []).join("\n")
       if (description) await context.session.synthetic({ sessionID: root, text: MARKER, description, resume: false })
     },

@@ -1,16 +1,14 @@
 // The hooks of OpenCode 2.x.
 
-import { join } from "node:path"
 import type { Plugin } from "@opencode/plugin"
 import type { SessionCompaction, SessionHooks, SessionRequest } from "@opencode/plugin/promise/session"
-import { readConfigFile } from "../config/file.ts"
-import { globalConfigDirectory } from "../paths.ts"
-import { isRecord, valueAt } from "../records.ts"
 import type { Hub, Port } from "./hub.ts"
+import { compactsByItself } from "./opencode-json.ts"
 import type { Load } from "./plugin.ts"
-import { inputOf, modalityOf } from "./reader.ts"
-import { agentIn, describeTool, firstString, modelIn } from "./tools.ts"
-import type { Call, Delegation, Draft, Model, RequestKind, Session } from "./types.ts"
+import { modalityOf } from "./reader.ts"
+import { agentIn, callOf, firstString, modelIn } from "./tools.ts"
+import type { Delegation, Draft, Model, RequestKind, Session } from "./types.ts"
+import { lastCounted } from "./usage.ts"
 import { catchUp, handleEvent, progressOf, subscribe } from "./v2-events.ts"
 import { type Message, readMessages } from "./v2-messages.ts"
 import { noticeBoard, withoutNotices } from "./v2-notices.ts"
@@ -33,15 +31,12 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
     show(text, root) {
       console.warn(text)
       notices.add(text, root)
-      if (root && isDelegating(root)) void hub.safely(() => notices.post(root))
+      if (root) setTimeout(() => hub.safely(() => notices.post(root)))
     },
   }
-  const site = { hub, port, directory, worktree: project.directory, version: context.app.version }
-  const { members, off } = await load({ ...site, options: context.options, retriesInTurn: true })
-
-  function isDelegating(id: string): boolean {
-    return [...hub.calls.values()].some(({ call }) => call.session.id === id && call.delegation)
-  }
+  const site = { hub, directory, worktree: project.directory, version: context.app.version }
+  const isService = process.argv.includes("--service")
+  const members = await load({ ...site, options: context.options, retriesInTurn: true, isService })
 
   async function modelNamed(name: string): Promise<Model> {
     const info = models.has(name)
@@ -58,15 +53,8 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
     const session = await hub.session(id)
     const progress = progressOf(hub, id)
     if (!(await catchUp(hub, () => !progress.open))) hub.expect("event", ["requestEnded"], session)
-    progress.open = false
+    Object.assign(progress, { open: false, busy: true })
     return session
-  }
-
-  async function lastCounted(sessionID: string): ReturnType<Draft["counted"]> {
-    const answers = (await context.session.context({ sessionID })).flatMap((message) =>
-      message.type === "assistant" ? message : [],
-    )
-    return answers.map(({ id, tokens }) => ({ answer: id, tokens: inputOf(tokens) })).findLast(({ tokens }) => tokens)
   }
 
   async function shape(event: SessionRequest & { tools?: object }, kind: RequestKind): Promise<void> {
@@ -82,7 +70,10 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
       entries,
       extendsLast: kind !== "title",
       fixed: () => ({ texts, unseenChars }),
-      counted: () => lastCounted(session.id),
+      async counted() {
+        const stored = await context.session.context({ sessionID: session.id })
+        return lastCounted(stored.filter((message) => message.type === "assistant"))
+      },
     }
     await hub.shape(draft)
     const { cut, messages } = commit()
@@ -114,9 +105,11 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
     if (kind === "compaction" && progress.replaying) return undefined
     Object.assign(progress, { busy: true, started: Date.now(), retrying: false, refusal: undefined })
     if (!hub.requests.has(sessionID)) await linked(session)
+    // It ended meanwhile, and nothing would free what it took now.
+    if (!progress.busy) return undefined
     const reason = await hub.admit(request)
     progress.open = !reason
-    if (!reason && progress.wantsSummary && compactsByItself(project.directory, directory)) {
+    if (!reason && progress.wantsSummary && compactsByItself(site)) {
       void hub.safely(() => context.session.compact({ sessionID, delivery: "steer" }))
     }
     progress.wantsSummary = false
@@ -126,9 +119,7 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
   /** Only an event says which call started a child. */
   function linked({ id, ancestors: [parent] }: Session): Promise<boolean> {
     return catchUp(hub, () => {
-      const calls = [...hub.calls.values()].filter(
-        ({ call, running }) => call.session.id === parent && call.delegation && running,
-      )
+      const calls = hub.callsOf(parent ?? "").filter(({ call, running }) => call.delegation && running)
       return calls.some(({ child }) => child === id) || calls.every(({ child }) => child)
     })
   }
@@ -171,9 +162,8 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
 
   async function startTool(event: { tool: string; sessionID: string; id: string; input: unknown }) {
     const { tool, sessionID } = event
-    const input = isRecord(event.input) ? event.input : {}
-    const session = await hub.session(sessionID)
-    const call: Call = { id: event.id, session, tool, input, ...describeTool(tool, input, directory) }
+    const call = callOf(await hub.session(sessionID), event.id, tool, event.input, directory)
+    const { args: input } = call
     if (call.effect === "delegate") {
       const asked = {
         agent: agentIn(input),
@@ -184,7 +174,7 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
       call.delegation = { ...asked, model: () => childModel(sessionID, asked) }
     }
     const reason = await hub.toolStarting(call)
-    if (session.root === sessionID) await hub.safely(() => notices.post(sessionID))
+    await hub.safely(() => notices.post(call.session.root))
     return reason
   }
 
@@ -202,10 +192,7 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
     hub.safely(() => context.session.hook(name, led(name, handler)))
 
   await Promise.all([
-    on("prompt", async ({ sessionID }) => {
-      const { root } = await hub.session(sessionID)
-      if (root === sessionID) await notices.post(root)
-    }),
+    on("prompt", async ({ sessionID }) => notices.post((await hub.prompted(sessionID)).root)),
     on("context", (event) => shape(event, "step")),
     on("title", (event) => shape(event, "title")),
     on("compaction", compact),
@@ -215,7 +202,10 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
     // `run` prints failures and nothing else, so this one comes once the work is done.
     on("experimental.idle", async ({ sessionID }) => {
       const { root } = await settled(sessionID)
-      return off && root === sessionID && hub.keep("off", () => [off]).pop()
+      const progress = progressOf(hub, sessionID)
+      if (root !== sessionID || progress.warned) return undefined
+      progress.warned = true
+      return hub.off
     }),
     context.tool.hook("execute.before", led("execute.before", startTool)),
     context.tool.hook("execute.after", async ({ tool, sessionID }) => {
@@ -228,7 +218,7 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
   function addCommand(name: string, description: string): Promise<unknown> {
     const execute = async ({ sessionID, prompt }: { sessionID: string; prompt: { text: string } }) => {
       notices.add((await hub.command(name, sessionID, prompt.text)) ?? "", sessionID)
-      if (!progressOf(hub, sessionID).busy || isDelegating(sessionID)) await notices.post(sessionID)
+      await notices.post(sessionID)
     }
     return context.command.transform((commands) => commands.add({ name, description, execute }))
   }
@@ -240,7 +230,7 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
       for await (const event of subscribe(context, unloaded.signal)) {
         void hub.hook("event", async () => {
           const idle = handleEvent(hub, event)
-          if (idle && idle.root === idle.id && !progressOf(hub, idle.id).busy) await notices.post(idle.id)
+          if (idle) await notices.post(idle.root)
         })
       }
     } catch (error) {
@@ -252,15 +242,4 @@ export async function connect(hub: Hub, context: Plugin.Context, load: Load): Pr
     leave()
     unloaded.abort()
   }
-}
-
-/** The host shows plugins none of its config, so this one setting is read from its files. */
-function compactsByItself(worktree: string, directory: string): boolean {
-  const folders = [
-    globalConfigDirectory(),
-    ...[worktree, directory].flatMap((folder) => [folder, join(folder, ".opencode")]),
-  ]
-  const files = folders.flatMap((folder) => ["opencode.json", "opencode.jsonc"].map((name) => join(folder, name)))
-  const settings = files.map((file) => valueAt(readConfigFile(file).value, ["compaction", "auto"]))
-  return settings.findLast((auto) => auto !== undefined) !== false
 }

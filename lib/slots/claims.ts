@@ -4,7 +4,7 @@ import type { Session } from "../host/types.ts"
 import type { Place, Pool } from "./pool.ts"
 import type { Target } from "./target.ts"
 
-/** How long a subagent whose call has failed may take to stop before its slot is freed regardless. */
+/** A subagent and its call end at about the same time. If only one is heard to, the slot is freed after this long. */
 const STOPPING_MS = 2000
 
 export interface Claim {
@@ -15,7 +15,8 @@ export interface Claim {
   ticket?: number
   /** Its model was named in the call. */
   requested?: boolean
-  /** Its session, once known. */
+  /** The session that asked for it, and its own, once known. */
+  parent?: string
   child?: string
   /** The open calls that wait for it, and those of its own that it waits for. */
   callers: Set<string>
@@ -110,6 +111,18 @@ export class Claims {
     claim.phase = "ended"
     if (!claim.callers.size) this.#release(claim)
     else if (!claim.place?.held) this.#vacate(claim)
+    else setTimeout(() => claim.phase === "ended" && this.#vacate(claim), STOPPING_MS).unref()
+  }
+
+  /** The subagents of `parent` that have no slot yet. */
+  waitingUnder(parent: string): string[] {
+    const waiting = [...this.#byChild].filter(([, claim]) => claim.parent === parent && claim.place?.held === false)
+    return waiting.map(([child]) => child)
+  }
+
+  /** Frees every slot, and lets every waiter give up. */
+  clear(): void {
+    for (const claim of [...this.#byCall.values(), ...this.#byChild.values()]) this.#release(claim)
   }
 
   #vacate(claim: Claim): void {

@@ -1,8 +1,7 @@
 // Connects the slots to the host.
-import { configFor } from "../config/layers.ts"
 import { checkNames } from "../config/names.ts"
 import type { Call, CreateGuard, Guard, Host, Session } from "../host/types.ts"
-import { processWide } from "../records.ts"
+import { processWide, remember } from "../records.ts"
 import { State } from "../state/state.ts"
 import { plural } from "../text.ts"
 import { type Claim, Claims } from "./claims.ts"
@@ -16,17 +15,24 @@ const ADVICE = "Wait for a running subagent to finish and delegate again, one at
 const keyOf = (call: Call): string => `${call.session.id} ${call.id}`
 
 export const providerConcurrency: CreateGuard = (host) => {
-  const { config } = configFor(spec, host)
+  const { config } = host.configure(spec)
+  // The config can change while subagents work, and nothing would free the slots that the old one gave them.
+  const claimsByScope = host.keep("claims", () => new Map<string, Claims>())
+  for (const [scope, claims] of claimsByScope) if (scope !== config.scope || !config.enabled) claims.clear()
   if (!config.enabled) return {}
   const state = () => (config.scope === "machine" ? host.state : new State())
   const pool = processWide(`pool ${config.scope}`, () => new Pool(state()))
   pool.staleMs = config.staleLeaseMs
   pool.report = config.debug ? (text) => console.warn(`provider-concurrency: ${text}`) : undefined
-  return limitSubagents(host, config, pool)
+  return limitSubagents(
+    host,
+    config,
+    pool,
+    remember(claimsByScope, config.scope, () => new Claims(pool)),
+  )
 }
 
-export function limitSubagents(host: Host, config: Config, pool: Pool): Guard {
-  const claims = host.keep(`claims ${config.scope}`, () => new Claims(pool))
+export function limitSubagents(host: Host, config: Config, pool: Pool, claims: Claims): Guard {
   /** Subagents that have been let in. Work that has begun waits for its slot, and is never turned away. */
   const begun = host.keep("begun", () => new Set<string>())
   let lookups: Promise<unknown> = Promise.resolve()
@@ -75,12 +81,13 @@ export function limitSubagents(host: Host, config: Config, pool: Pool): Guard {
       const target = targetOf(config, agent, requested, await lookup)
       let refusal = forbidden(target)
       if (!refusal) {
-        claim.requested = Boolean(requested)
+        Object.assign(claim, { parent: session.id, requested: Boolean(requested) })
         claims.aim(claim, target, [session.id, ...session.ancestors])
         claims.lend(session, keyOf(call))
         // A background call returns at once, and its subagent waits at its first request.
         refusal =
           turnAway(claim, session, agent) ?? (background ? undefined : await waitForSlot(claim, config.queueTimeoutMs))
+        call.postponed = Boolean(refusal)
       }
       if (refusal) claims.close(session, keyOf(call), false)
       return refusal
@@ -91,8 +98,8 @@ export function limitSubagents(host: Host, config: Config, pool: Pool): Guard {
     toolEnded: (call, { background }) => claims.close(call.session, keyOf(call), background),
 
     async admit({ session, kind, agent, model }) {
-      await checkLimitNames(session)
-      if (!session.ancestors.length || kind === "title") return undefined
+      if (!session.ancestors.length) return checkLimitNames(session).then(() => undefined)
+      if (kind === "title") return undefined
       const announced = claims.of(session.id)
       const claim = announced ?? claims.adopt(session.id)
       const isNew = !begun.has(session.id)
@@ -111,7 +118,11 @@ export function limitSubagents(host: Host, config: Config, pool: Pool): Guard {
       return refusal
     },
 
-    sessionEnded: (session) => claims.end(session.id),
+    sessionEnded({ id }, aborted) {
+      // The host lets background tasks outlive an abort, but one that has not started should not start now.
+      for (const child of aborted ? claims.waitingUnder(id) : []) if (!begun.has(child)) claims.end(child)
+      claims.end(id)
+    },
 
     sessionDeleted: (id) => begun.delete(id),
   }

@@ -34,7 +34,8 @@ export class Pool {
   /** Hears of leases that were missing, or were taken back. */
   report?: (text: string) => void
   readonly #state: State
-  readonly #owner = crypto.randomUUID()
+  /** New after each spell with no places, when others may have taken the old one for dead. */
+  #owner = crypto.randomUUID()
   readonly #places = new Set<Place>()
   #endLife?: () => void
   #beat?: Timer
@@ -155,6 +156,7 @@ export class Pool {
       clearInterval(this.#beat)
       this.#endLife?.()
       this.#beat = this.#endLife = undefined
+      this.#owner = crypto.randomUUID()
     } else if (this.staleMs) {
       const renew = (db: Database) =>
         db.run("UPDATE leases SET expires = ? WHERE owner = ?", [this.#expiry(), this.#owner])

@@ -14,6 +14,7 @@ async function worker(folder, startAt) {
   await Bun.sleep(startAt - Date.now())
   const state = new State(join(folder, "state.db"))
   const pool = new Pool(state)
+  pool.report = (text) => text.includes("was missing") && console.error(text)
   while (!state.problems.length) {
     const place = pool.join(TARGET)
     await pool.wait(place)

@@ -111,21 +111,28 @@ describe.concurrent.each(hosts)("provider-concurrency on OpenCode $version", (ho
     expect(peak(children.filter(({ model }) => model === "big"))).toBe(1)
   })
 
-  test("a parent aborted with two queued never starts them, and its slot is free again", async () => {
-    const script = { root: ({ prompt }) => tasks(prompt.startsWith("first") ? "abc" : "z") }
-    using home = homeFor(host, script, {
-      reply: (request) => (jobOf(request) === "job a" ? Bun.sleep(60_000) : undefined),
-    })
-    const api = await serve(home)
-    const id = await api.create()
-    const prompted = api.prompt(id, "first")
-    await until(() => home.server.children().length)
-    await api.abort(id)
-    await prompted
-    await api.prompt(await api.create(), "second")
-    expect(jobs(home.server)).toEqual(["job a", "job z"])
-    expect(peak(home.server.children())).toBe(1)
-  })
+  test.each([false, true])(
+    "a parent aborted with two queued never starts them (background: %p)",
+    async (background) => {
+      const script = { root: ({ prompt }) => (prompt.startsWith("first") ? tasks("abc", { background }) : tasks("z")) }
+      using home = homeFor(host, script, {
+        reply: (request) =>
+          jobOf(request) === "job a" || (request.prompt.startsWith("first") && request.step === 1)
+            ? Bun.sleep(4000)
+            : undefined,
+      })
+      const api = await serve(home)
+      const id = await api.create()
+      const prompted = api.prompt(id, "first")
+      await until(() => home.server.requests.length > (background ? 2 : 1))
+      await Bun.sleep(300)
+      await api.abort(id)
+      await prompted
+      await api.prompt(await api.create(), "second")
+      expect(jobs(home.server)).toEqual(["job a", "job z"])
+      expect(peak(home.server.children())).toBe(1)
+    },
+  )
 
   test("a denied task frees its slot, a resumed one takes it again, and a wait can time out", async () => {
     let resume = ""
@@ -198,5 +205,18 @@ test("a task sent to the background later keeps its slot on 2.x", async () => {
   await finished(home.server, 2)
   const [first] = home.server.children()
   expect(home.server.agent().filter(({ child }) => !child)[1].started).toBeLessThan(first.ended)
+  expect(peak(home.server.children())).toBe(1)
+})
+
+test("calls that share one id leak no slot on 1.x", async () => {
+  const host = hosts[0]
+  const calls = [..."abc"].map((name) => host.delegate(`job ${name}`))
+  using home = homeFor(
+    host,
+    {},
+    { reply: ({ child, step }) => (child || step ? undefined : { calls, callId: "same" }) },
+  )
+  await home.run("go")
+  expect(jobs(home.server).sort()).toEqual(["job a", "job b", "job c"])
   expect(peak(home.server.children())).toBe(1)
 })

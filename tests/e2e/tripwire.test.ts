@@ -4,6 +4,7 @@ import { join } from "node:path"
 import { expectEachExtendsTheLast, occurrences } from "../support/expect.ts"
 import { makeHome, until } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
+import { png } from "../support/media.ts"
 import { OUTPUT_TOKENS, refusal } from "../support/model-server.ts"
 import { serve } from "../support/serve.ts"
 
@@ -104,6 +105,10 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
     await api.command(id, "budget", "reset")
     await api.prompt(id, "again")
     expect(requests).toHaveLength(11)
+
+    home.write(".config/opencode/opencode-tripwire.jsonc", hard({ cost: 4 }))
+    await api.prompt(id, "again, with no restart")
+    expect(requests).toHaveLength(12)
   })
 
   test("a parent that keeps delegating passes a $6 cap by at most one step", async () => {
@@ -185,8 +190,12 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
       ...Array(6).fill(host.shell("sleep 2; echo pending")),
       ...[1, 2, 3, 4, 5, 6].map((offset) => host.read("polls", { offset, limit: 1 })),
       ...[1, 2, 3, 4, 5].flatMap((version) => [host.write("draft", `v${version}`), host.read("draft")]),
+      ...Array(6).fill(host.read("screen.png")),
     ]
-    const reply = ({ step }) => (calls[step] ? { calls: [calls[step]] } : { text: "All done." })
+    function reply({ step }) {
+      home.write("project/screen.png", png(8, 8, { seed: step }))
+      return calls[step] ? { calls: [calls[step]] } : { text: "All done." }
+    }
     using home = makeHome(host, { tripwire: hard({ cost: 0 }), reply })
     const { code, output } = await home.run("go")
     expect(output).toContain("All done.")
@@ -223,6 +232,20 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
     home.write(".config/opencode/opencode-tripwire.jsonc", hard({ cost: 2 }, { prices }))
     await home.run("go")
     expect(home.server.requests).toHaveLength(5)
+  })
+
+  test("neither a command that the user types nor a notice in mid-step causes a request or an alarm", async () => {
+    using home = makeHome(host, { free: true, reply: () => Bun.sleep(500) })
+    const api = await serve(home)
+    const id = await api.create()
+    await api.shell(id, "echo mine")
+    const first = api.prompt(id, "one")
+    await until(() => home.server.requests.length)
+    await api.command(id, "budget")
+    await first
+    await api.prompt(id, "two")
+    expect(home.server.requests.map(({ last }) => last.split("\n")[0])).toEqual([expect.stringContaining("one"), "two"])
+    expect((await home.exec([process.execPath, join(home.config, "bin/guardrails.ts"), "doctor"])).code).toBe(0)
   })
 
   test("a stop whose text holds 500 is not retried", async () => {

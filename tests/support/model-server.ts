@@ -82,7 +82,7 @@ let callCount = 0
 function stream(request, reply) {
   const calls = (reply.calls ?? []).map(([name, input], index) => ({
     index,
-    id: `call_${++callCount}`,
+    id: reply.callId ?? `call_${++callCount}`,
     type: "function",
     function: { name, arguments: JSON.stringify(input) },
   }))

@@ -2,7 +2,8 @@
 import { mkdtempSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
-import { describeTool } from "../../lib/host/tools.ts"
+import { loadConfig } from "../../lib/config/layers.ts"
+import { callOf as hostCall } from "../../lib/host/tools.ts"
 import { remember } from "../../lib/records.ts"
 import { State } from "../../lib/state/state.ts"
 
@@ -21,6 +22,9 @@ export function stageHost(options = {}, overrides = {}) {
     state: new State(),
     retriesInTurn: true,
     notices,
+    configure(spec) {
+      return loadConfig(spec, this)
+    },
     notify: (text) => notices.push(text),
     notifyOnce: (text) => notices.includes(text) || notices.push(text),
     models: async () => ["local/big", "local/other", "remote/big"],
@@ -48,22 +52,11 @@ export const usageOf = (fields) => ({ cost: 1, input: 100, output: 10, cacheRead
 
 let calls = 0
 export const callOf = (session, tool, input = {}, fields = {}) => ({
-  id: `call${++calls}`,
-  session,
-  tool,
-  input,
-  ...describeTool(tool, input, "/"),
+  ...hostCall(session, `call${++calls}`, tool, input, "/"),
   ...fields,
 })
 
-export const outcomeOf = (fields) => ({
-  result: "",
-  failed: false,
-  durationMs: 5,
-  refused: false,
-  background: false,
-  ...fields,
-})
+export const outcomeOf = (fields) => ({ result: "", durationMs: 5, background: false, ...fields })
 
 export const modelOf = (fields) => ({
   name: "local/big",

@@ -28,9 +28,9 @@ function start(limits = {}, rest = {}, overrides = {}) {
   const host = stageHost({ budgets, ...rest }, overrides)
   const guard = tripwire(host)
   function call(session, tool, input, outcome) {
-    const made = callOf(session, tool, input)
+    const made = callOf(session, tool, input, { postponed: outcome?.postponed })
     const refusal = guard.toolStarting(made)
-    guard.toolEnded(made, outcomeOf({ refused: Boolean(refusal), ...outcome }))
+    guard.toolEnded(made, outcomeOf({ result: refusal, ...(!refusal && { result: "", ...outcome }) }))
     return refusal
   }
   /** Returns the stop, if there is one. */
@@ -108,7 +108,7 @@ describe("caps", () => {
     expect([retry(), retry()]).toEqual([undefined, undefined])
     expect(step()).toBeUndefined()
     expect([retry(), retry()]).toEqual([undefined, undefined])
-    expect(retry()).toContain("retries 2/2")
+    expect(retry()).toStartWith("Stopped at the hard limit of retries 2/2")
     budget("steps +5")
     expect(step()).toContain("retries 2/2")
     budget("retries +1")
@@ -181,6 +181,17 @@ describe("onHard", () => {
     expect(call(root, "write")).toBeUndefined()
   })
 
+  test("block stops a model that goes on calling blocked tools for twenty steps", () => {
+    const { stepsUntilStop, budget } = start({ steps: 3, cost: 0, edits: 0 }, { onHard: "block" })
+    const writes = (step) => [
+      ["write", { step }],
+      ["write", { again: step }],
+    ]
+    expect(stepsUntilStop(root, writes)).toBe(3 + 20)
+    budget("steps +2")
+    expect(stepsUntilStop(root, writes)).toBe(2 + 20)
+  })
+
   test.each([
     ["inject", true],
     ["off", false],
@@ -230,7 +241,7 @@ describe("loops", () => {
     ["changing output", (step) => [shell("poll", { result: String(step) })]],
     ["a call that waits", () => [shell("sleep 30; check", { durationMs: 30_000 })]],
     ["a wait between checks", (step) => [step % 2 ? shell("check") : shell("sleep 3", { durationMs: 3000 })]],
-    ["a task refused by a full provider", () => [["task", {}, { refused: true }]]],
+    ["a task refused by a full provider", () => [["task", {}, { postponed: true }]]],
     ["the same request, made by the user each time", (step) => (step % 2 ? [] : [shell("make")])],
     ["the same test run between different edits", (step) => [step % 2 ? shell("test") : ["edit", { step }]]],
   ])("%s is no loop", (_, calls) => {
@@ -358,7 +369,7 @@ describe("what the user is told", () => {
       writeFile(join(directory, ".opencode", "opencode-tripwire.jsonc"), project)
       const { guard, host } = start({}, {}, { directory })
       guard.admit(requestOf(root))
-      tripwire(host).admit(requestOf(sessionOf("another")))
+      tripwire(host).admit(requestOf(child))
       expect(host.notices).toEqual([expect.stringContaining(`loosens your limits: ${notice}`)])
     }
   })

@@ -137,11 +137,11 @@ describe("status", () => {
     using home = commandHome()
     const state = started(home, { options: { budgets: { steps: { hard: 10 }, dailyCost: { hard: 20 } } } })
     const ledger = new Ledger(state, home.home)
-    ledger.update({ id: "main", ancestors: [], root: "main" }, ({ account }) => {
+    ledger.update({ id: "main", ancestors: [], root: "main" }, (account) => {
       Object.assign(account.own, { steps: 10, stop: "Out of steps." })
       account.root.tree.cost = account.spentToday = 6
     })
-    ledger.update({ id: "child", ancestors: ["main"], root: "main" }, ({ account }) => {
+    ledger.update({ id: "child", ancestors: ["main"], root: "main" }, (account) => {
       account.own.stop = "Out of edits."
     })
     store(state, "main", "local/big", { ...recall(state, "main", "local/big"), cuts: "shortened 1 text" })

@@ -8,12 +8,12 @@ import { spec as concurrency } from "../../../lib/slots/config.ts"
 import { writeFile } from "../../support/home.ts"
 import { scratch } from "../../support/stage.ts"
 
-function load(spec, { options, user, project, env = {}, prepare } = {}) {
+function load(spec, { options, projectOptions, user, project, env = {}, prepare } = {}) {
   const [configDirectory, directory] = [scratch(), scratch()]
   if (user !== undefined) writeFile(join(configDirectory, spec.file), user)
   if (project) writeFile(join(directory, ".opencode", spec.file), project)
   prepare?.(directory, configDirectory)
-  return loadConfig(spec, { configDirectory, directory, worktree: directory, options }, env)
+  return loadConfig(spec, { configDirectory, directory, worktree: directory, options, projectOptions }, env)
 }
 
 const cost = (tiers) => ({ budgets: { cost: tiers } })
@@ -174,6 +174,13 @@ describe("a project's config", () => {
     const { config, problems } = load(tripwire, { user, project })
     expect(config).toEqual(load(tripwire, { user }).config)
     expect(problems[0]).toContain("cannot loosen your dailyCost")
+  })
+
+  test("is held to the same rules in its opencode.json", () => {
+    const options = { onHard: "off", budgets: { steps: { hard: 999 } } }
+    const { config, user: own, problems } = load(tripwire, { user, options, projectOptions: true })
+    expect([config.onHard, config.budgets.steps.hard, own.budgets.steps.hard]).toEqual(["abort", 999, 120])
+    expect(problems).toEqual([expect.stringContaining("cannot loosen your dailyCost")])
   })
 
   test("may lower the daily cap", () => {

@@ -9,7 +9,7 @@ function hubWith(...plugins) {
   const hub = new Hub()
   const shown = []
   for (const [name, guard, hasOptions = false] of plugins) {
-    hub.join({ show: (text) => shown.push(text) }, [{ name, guard, hasOptions }])
+    hub.join({ show: (text) => shown.push(text) }, [{ name, guard, hasOptions, notices: [] }])
   }
   return { hub, shown }
 }

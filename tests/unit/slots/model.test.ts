@@ -3,6 +3,7 @@ import { expect, setDefaultTimeout, test } from "bun:test"
 import { join } from "node:path"
 import * as fc from "fast-check"
 import { loadConfig } from "../../../lib/config/layers.ts"
+import { Claims } from "../../../lib/slots/claims.ts"
 import { spec } from "../../../lib/slots/config.ts"
 import { limitSubagents } from "../../../lib/slots/guard.ts"
 import { Pool, readLeases } from "../../../lib/slots/pool.ts"
@@ -65,9 +66,9 @@ async function simulate(options, roots, seed, state) {
       self.aborted = true
       self.leave?.()
       for (const child of self.children) child.abort()
-      for (const call of self.open) guard.toolEnded(call, outcomeOf({ failed: true }))
+      for (const call of self.open) guard.toolEnded(call, outcomeOf())
       self.open.clear()
-      guard.sessionEnded(session)
+      guard.sessionEnded(session, true)
     }
     parent?.children.push(self)
     if (fate === "aborted") track(pause().then(pause).then(pause).then(self.abort))
@@ -99,7 +100,7 @@ async function simulate(options, roots, seed, state) {
     const refusal = await guard.toolStarting(call)
     if (self.aborted && !refusal) excess.push("a waiter started after its session was aborted")
     await pause()
-    if (refusal || self.aborted || child.start === "denied") return end({ failed: true })
+    if (refusal || self.aborted || child.start === "denied") return end()
     const id = `s${++count}`
     const link = () => self.open.has(call) && guard.childStarted(call, id)
     if (child.start === "late link") track(pause().then(link))
@@ -115,7 +116,10 @@ async function simulate(options, roots, seed, state) {
   const pool = new Pool(state)
   for (const steps of roots)
     track(
-      run(limitSubagents(stageHost(options), config, pool), sessionOf(`s${++count}`), { model: "local/big", steps }),
+      run(limitSubagents(stageHost(options), config, pool, new Claims(pool)), sessionOf(`s${++count}`), {
+        model: "local/big",
+        steps,
+      }),
     )
   while (true) {
     await new Promise(setImmediate)
