@@ -5,6 +5,8 @@ import type { Report } from "./main.ts"
 
 /** Shipped files that the user, or OpenCode, is expected to change. */
 const EDITABLE = [CONCURRENCY_FILE, "package.json", ".gitignore"]
+/** A running service loads the new files by itself, but keeps the hub and the state that the old ones made. */
+const RESTART = 'Restart OpenCode, and on 2.x its background service: "opencode service restart".'
 
 export function update(): Report {
   const [from] = git("rev-parse", "--short", "HEAD")
@@ -25,6 +27,6 @@ export function update(): Report {
   if (copyIsUnedited) writeFileSync(concurrencyCopy().path, concurrencyCopy().text)
 
   const [to] = git("rev-parse", "--short", "HEAD")
-  const outcome = from === to ? `Already up to date, at ${to}.` : `Updated from ${from} to ${to}. Restart OpenCode.`
+  const outcome = from === to ? `Already up to date, at ${to}.` : `Updated from ${from} to ${to}. ${RESTART}`
   return { data: { from, to, kept }, lines: [...kept.map((file) => `Kept your change to ${file}`), outcome] }
 }

@@ -35,51 +35,61 @@ async function shape(guard, messages, context) {
   commit()
 }
 
-function heapBytes() {
-  Bun.gc(true)
-  return heapStats().heapSize
+/** Some garbage outlives a collection, held by the stack, so this is the least of several. */
+async function heapBytes() {
+  let least = Infinity
+  for (let round = 0; round < 5; round++) {
+    await Bun.sleep(20)
+    Bun.gc(true)
+    least = Math.min(least, heapStats().heapSize)
+  }
+  return least
+}
+
+const newGuard = () => contextGuard(stageHost({ saveCuts: false }))
+
+async function memoryKept(json, context) {
+  const held = [JSON.parse(json), newGuard()]
+  globalThis.held = held
+  const before = await heapBytes()
+  await shape(held[1], [...held[0]], context)
+  return (await heapBytes()) - before
 }
 
 async function measure(megabytes, context) {
   const json = historyOf(megabytes)
   const samples = { stringify: [], first: [], later: [] }
-  for (let round = 0; round < 15; round++) {
-    const guard = contextGuard(stageHost({ saveCuts: false }))
+  for (let round = 0; round < 31; round++) {
+    const guard = newGuard()
     // The host reads its history afresh for every request.
-    const [first, later] = [JSON.parse(json), JSON.parse(json)]
-    samples.first.push(await timed(() => shape(guard, [...first], context)))
+    const [plain, first, later] = [JSON.parse(json), JSON.parse(json), JSON.parse(json)]
+    Bun.gc(true)
+    samples.stringify.push(await timed(() => JSON.stringify(plain)))
+    samples.first.push(await timed(() => shape(guard, first, context)))
     guard.requestEnded(requestOf(session), usageOf())
-    samples.later.push(await timed(() => shape(guard, [...later], context)))
-    samples.stringify.push(await timed(() => JSON.stringify(first)))
+    samples.later.push(await timed(() => shape(guard, later, context)))
   }
-  return Object.fromEntries(Object.entries(samples).map(([name, values]) => [name, median(values)]))
+  const times = Object.entries(samples).map(([name, values]) => [name, median(values)])
+  return { ...Object.fromEntries(times), memory: await memoryKept(json, context) }
 }
-
-/** Measured in a process of its own, where no earlier garbage can be collected meanwhile. */
-const memoryKept = (...args) => Number(Bun.spawnSync([process.execPath, import.meta.path, ...args.map(String)]).stdout)
 
 if (process.argv[2]) {
-  const [megabytes, context] = process.argv.slice(2).map(Number)
-  const json = historyOf(megabytes)
-  const [messages, guard] = [JSON.parse(json), contextGuard(stageHost({ saveCuts: false }))]
-  globalThis.held = [json, messages, guard]
-  await Bun.sleep(50)
-  const before = heapBytes()
-  await shape(guard, [...messages], context)
-  console.log(String(heapBytes() - before))
+  console.log(JSON.stringify(await measure(...process.argv.slice(2).map(Number))))
   process.exit()
 }
+
+/** Each case has a process of its own, since the heap that one leaves behind changes the next one's times. */
+const measureApart = (...args) =>
+  JSON.parse(Bun.spawnSync([process.execPath, import.meta.path, ...args.map(String)]).stdout)
 
 const rows = []
 for (const [name, tokensPerMegabyte] of [
   ["fits", 1e6],
   ["must be cut to a tenth", 30_000],
 ]) {
-  const [small, large] = [await measure(4, 4 * tokensPerMegabyte), await measure(40, 40 * tokensPerMegabyte)]
-  small.memory = memoryKept(4, 4 * tokensPerMegabyte)
-  large.memory = memoryKept(40, 40 * tokensPerMegabyte)
+  const [small, large] = [4, 40].map((megabytes) => measureApart(megabytes, megabytes * tokensPerMegabyte))
+  const growth = (field) => `${(large[field] / small[field]).toFixed(1)}×`
   for (const request of ["first", "later"]) {
-    const growth = (field) => `${(large[field] / small[field]).toFixed(1)}×`
     const memory = request === "first" ? [`${(small.memory / 1e6).toFixed(1)} MB`, growth("memory")] : ["", ""]
     rows.push([
       name,
