@@ -91,7 +91,7 @@ price(PUNCTUATION, "\r", 0.1)
 price("\t", `\t${LOWER}`, 0.14)
 
 /** Of a long text, one block in each stride is read. Both are prime, so as not to fall in step with its lines. */
-const SAMPLE = { fromChars: 8000, block: 89, stride: 269 }
+const SAMPLE = { fromChars: 3000, block: 53, stride: 211 }
 
 /** Estimates how many tokens a model's tokenizer makes of `text`, erring on the high side. */
 export function estimateTokens(text: string): number {

@@ -21,7 +21,9 @@ export function cutText({ text, quoted }: Text, keep: number, file?: string): st
     quoted && "The tool received them all.",
     file && `Read or search the whole text in ${file}`,
   ]
-  return `${head}\n\n${bracketed(note)}\n\n${text.slice(tailStart)}`.toWellFormed()
+  const cut = `${head}\n\n${bracketed(note)}\n\n${text.slice(tailStart)}`
+  // The check is many times faster than the repair.
+  return cut.isWellFormed() ? cut : cut.toWellFormed()
 }
 
 export function mediaNote({ name, mime }: Media, broken: boolean, file?: string): string {

@@ -1,5 +1,4 @@
 // context-guard's whole work on one request, from 1.x's messages and back, against JSON.stringify of them.
-import { heapStats } from "bun:jsc"
 import { contextGuard } from "../../lib/context/guard.ts"
 import { readMessages } from "../../lib/host/v1-messages.ts"
 import { logLines } from "../support/media.ts"
@@ -35,28 +34,19 @@ async function shape(guard, messages, context) {
   commit()
 }
 
-/** Some garbage outlives a collection, held by the stack, so this is the least of several. */
-async function heapBytes() {
-  let least = Infinity
-  for (let round = 0; round < 5; round++) {
-    await Bun.sleep(20)
-    Bun.gc(true)
-    least = Math.min(least, heapStats().heapSize)
-  }
-  return least
-}
-
 const newGuard = () => contextGuard(stageHost({ saveCuts: false }))
 
-async function memoryKept(json, context) {
-  const held = [JSON.parse(json), newGuard()]
-  globalThis.held = held
-  const before = await heapBytes()
-  await shape(held[1], [...held[0]], context)
-  return (await heapBytes()) - before
+/** By resident size, because the heap's own figures miscount strings that share their characters. */
+async function memory(megabytes, context) {
+  const [messages, guard] = [JSON.parse(historyOf(megabytes)), newGuard()]
+  Bun.gc(true)
+  await Bun.sleep(1000)
+  const before = process.memoryUsage.rss()
+  await shape(guard, [...messages], context)
+  return process.memoryUsage.rss() - before
 }
 
-async function measure(megabytes, context) {
+async function times(megabytes, context) {
   const json = historyOf(megabytes)
   const samples = { stringify: [], first: [], later: [] }
   for (let round = 0; round < 31; round++) {
@@ -69,25 +59,28 @@ async function measure(megabytes, context) {
     guard.requestEnded(requestOf(session), usageOf())
     samples.later.push(await timed(() => shape(guard, later, context)))
   }
-  const times = Object.entries(samples).map(([name, values]) => [name, median(values)])
-  return { ...Object.fromEntries(times), memory: await memoryKept(json, context) }
+  return Object.fromEntries(Object.entries(samples).map(([name, values]) => [name, median(values)]))
 }
 
 if (process.argv[2]) {
-  console.log(JSON.stringify(await measure(...process.argv.slice(2).map(Number))))
+  console.log(JSON.stringify(await { times, memory }[process.argv[2]](...process.argv.slice(3).map(Number))))
   process.exit()
 }
 
-/** Each case has a process of its own, since the heap that one leaves behind changes the next one's times. */
-const measureApart = (...args) =>
-  JSON.parse(Bun.spawnSync([process.execPath, import.meta.path, ...args.map(String)]).stdout)
+/** Each measure has a process of its own, since the heap that one leaves behind changes the next. */
+const apart = (...args) => JSON.parse(Bun.spawnSync([process.execPath, import.meta.path, ...args.map(String)]).stdout)
+
+const measure = (...size) => ({
+  ...apart("times", ...size),
+  memory: median(Array.from({ length: 5 }, () => apart("memory", ...size))),
+})
 
 const rows = []
 for (const [name, tokensPerMegabyte] of [
   ["fits", 1e6],
   ["must be cut to a tenth", 30_000],
 ]) {
-  const [small, large] = [4, 40].map((megabytes) => measureApart(megabytes, megabytes * tokensPerMegabyte))
+  const [small, large] = [4, 40].map((megabytes) => measure(megabytes, megabytes * tokensPerMegabyte))
   const growth = (field) => `${(large[field] / small[field]).toFixed(1)}×`
   for (const request of ["first", "later"]) {
     const memory = request === "first" ? [`${(small.memory / 1e6).toFixed(1)} MB`, growth("memory")] : ["", ""]
@@ -101,4 +94,4 @@ for (const [name, tokensPerMegabyte] of [
     ])
   }
 }
-table(["History", "Request of a turn", "4 MB", "Of JSON.stringify", "Time at 40 MB", "Memory kept", "At 40 MB"], rows)
+table(["History", "Request of a turn", "4 MB", "Of JSON.stringify", "Time at 40 MB", "More memory", "At 40 MB"], rows)
