@@ -13,7 +13,7 @@ export function remember<K, V>(map: Map<K, V>, key: K, create: () => V): V {
 export const sum = <T>(items: T[], amount: (item: T) => number): number =>
   items.reduce((total, item) => total + amount(item), 0)
 
-/** One value for the whole process. 2.x evaluates modules afresh for each directory and reload. */
+/** One value for the whole process. There may be two installs, and 2.x can evaluate a module again at a reload. */
 export function processWide<T>(name: string, create: () => T): T {
   const scope = globalThis as unknown as Record<symbol, T | undefined>
   const key = Symbol.for(`opencode-guardrails ${name}`)

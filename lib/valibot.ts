@@ -47,10 +47,11 @@ function explain(error: Error): string {
   if (folder) return folder
   const quote = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`
   const mend = `BUN_BE_BUN=1 ${quote(process.execPath)} ${quote(import.meta.path)}`
-  throw new Error(`valibot could not be installed (${error.message}). To mend it, run this and restart: ${mend}`)
+  const remedy = `To mend it, run this and restart (on 2.x, with "opencode service restart"): ${mend}`
+  throw new Error(`valibot could not be installed (${error.message}). ${remedy}`)
 }
 
-// The three plugins share one attempt, though 2.x evaluates this module for each of them.
+// One attempt serves the process, though 2.x may evaluate this module again.
 const folder = installed() ?? (await processWide(`install ${checkout}`, () => install().catch(explain)))
 
 // By absolute path, because the resolver remembers that the bare name was missing.

@@ -1,5 +1,3 @@
-import { definePlugin } from "../lib/host/plugin.ts"
+const { pluginNamed }: typeof import("../lib/plugins.ts") = await import(import.meta.resolve("../lib/plugins.ts"))
 
-export default definePlugin("context-guard", {
-  "context-guard": async () => (await import("../lib/context/guard.ts")).contextGuard,
-})
+export default pluginNamed("context-guard")

@@ -1,5 +1,3 @@
-import { definePlugin } from "../lib/host/plugin.ts"
+const { pluginNamed }: typeof import("../lib/plugins.ts") = await import(import.meta.resolve("../lib/plugins.ts"))
 
-export default definePlugin("provider-concurrency", {
-  "provider-concurrency": async () => (await import("../lib/slots/guard.ts")).providerConcurrency,
-})
+export default pluginNamed("provider-concurrency")

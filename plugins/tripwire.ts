@@ -1,5 +1,3 @@
-import { definePlugin } from "../lib/host/plugin.ts"
+const { pluginNamed }: typeof import("../lib/plugins.ts") = await import(import.meta.resolve("../lib/plugins.ts"))
 
-export default definePlugin("tripwire", {
-  tripwire: async () => (await import("../lib/budget/tripwire.ts")).tripwire,
-})
+export default pluginNamed("tripwire")

@@ -5,7 +5,6 @@ import type { Report } from "./main.ts"
 
 /** Shipped files that the user, or OpenCode, is expected to change. */
 const EDITABLE = [CONCURRENCY_FILE, "package.json", ".gitignore"]
-/** A running service loads the new files by itself, but keeps the hub and the state that the old ones made. */
 const RESTART = 'Restart OpenCode, and on 2.x its background service: "opencode service restart".'
 
 export function update(): Report {

@@ -63,7 +63,9 @@ export class Reader {
   /** Returns whether anything was cut. */
   commit(): boolean {
     for (const [{ text, replacement, rider }, write] of this.#texts) {
-      if (replacement !== undefined || rider) write([replacement ?? text, rider].filter(Boolean).join("\n\n"))
+      const body = replacement ?? text
+      if (rider) write(body ? `${body}\n\n${rider}` : rider)
+      else if (replacement !== undefined) write(body)
     }
     for (const [{ replacement }, write] of this.#media) if (replacement) write(replacement)
     return this.entries.some((entry) => entry.omitted || entry.pieces.some((piece) => piece.replacement !== undefined))

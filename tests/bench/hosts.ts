@@ -40,11 +40,19 @@ const stopwatch = (file, log) => `
       if (Object.values(spent.depth).every((depth) => !depth)) setTimeout(() => spent.depth.hooks || writeFileSync(${JSON.stringify(log)}, JSON.stringify(spent)))
     }
   }
+  // Events are handled at once and nothing waits for them, so an await would count the host's next work.
+  function timedEvent(work) {
+    const start = performance.now()
+    const result = work()
+    if (!spent.depth.hooks) spent.hooks += performance.now() - start
+    return result
+  }
   const { default: plugin } = await timed("loading", () => import("../timed/${file}"))
   const load = (method) => async (input, ...rest) => {
     const result = await timed("loading", () => plugin[method](input, ...rest))
     const hub = globalThis[Symbol.for("opencode-guardrails hub " + (input.directory ?? input.location?.directory))]
-    if (hub) hub.hook = (...args) => timed("hooks", () => Object.getPrototypeOf(hub).hook.apply(hub, args))
+    const hook = (...args) => Object.getPrototypeOf(hub).hook.apply(hub, args)
+    if (hub) hub.hook = (name, work) => name === "event" ? timedEvent(() => hook(name, work)) : timed("hooks", () => hook(name, work))
     return result
   }
   export default { id: plugin.id, server: load("server"), setup: load("setup") }`

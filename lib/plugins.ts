@@ -1,0 +1,14 @@
+// The three guards by name. Each is imported late, so that a missing valibot can be reported.
+//
+// The files in plugins/ import this one by a computed path. 2.x would otherwise parse, hash and watch every file that
+// each of them reaches, evaluate the shared ones three times, and reload running sessions in the middle of an update.
+import { definePlugin } from "./host/plugin.ts"
+import type { CreateGuard, PluginName } from "./host/types.ts"
+
+export const loaders: Record<PluginName, () => Promise<CreateGuard>> = {
+  "context-guard": async () => (await import("./context/guard.ts")).contextGuard,
+  tripwire: async () => (await import("./budget/tripwire.ts")).tripwire,
+  "provider-concurrency": async () => (await import("./slots/guard.ts")).providerConcurrency,
+}
+
+export const pluginNamed = (name: PluginName) => definePlugin(name, { [name]: loaders[name] })
