@@ -12,7 +12,8 @@ function homeFor(host, install, steps) {
   // The model answers at once and the tool is the cheapest there is, so the guards' share is at its largest.
   const reply = ({ step }) =>
     step < steps - 1 ? { calls: [host.read("notes", { offset: step * 5 + 1, limit: 5 })] } : {}
-  const home = makeHome(host, { install, reply, tripwire: { budgets: { cost: { warn: 500, hard: 1000 } } } })
+  const tripwire = { budgets: { cost: { warn: 500, hard: 1000 } } }
+  const home = makeHome(host, { install, reply, tripwire, catalogue: true })
   markInstalled(home.config)
   home.write("project/notes", logLines(40_000))
   return home

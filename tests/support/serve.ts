@@ -3,7 +3,7 @@
 const PASSWORD = "test"
 
 const routes = {
-  1: (call) => ({
+  1: ({ call, send }) => ({
     create: () => call("POST", "/session", { title: "t" }),
     prompt: (id, text, model) =>
       call("POST", `/session/${id}/message`, {
@@ -21,9 +21,14 @@ const routes = {
       await call("POST", `/session/${id}/revert`, { messageID: first.info.id })
     },
     remove: (id) => call("DELETE", `/session/${id}`),
-    reload: () => call("POST", "/instance/dispose"),
+    // The host answers before it has disposed of the instance, and ends the stream of events once it has.
+    async reload() {
+      const events = await send("GET", "/event")
+      await call("POST", "/instance/dispose")
+      await events.text()
+    },
   }),
-  2: (call, directory) => {
+  2: ({ call, directory }) => {
     const at = (id, action, body = {}) => call("POST", `/api/session/${id}/${action}`, body)
     const finished = async (id, action, body) => {
       await at(id, action, body)
@@ -65,20 +70,23 @@ export async function serve(home, { on = home.host } = {}) {
   const [url] = printed.match(/http:\S+/)
 
   function apiFor(directory) {
-    async function call(method, path, body) {
+    function send(method, path, body) {
       const headers = {
         authorization: `Basic ${btoa(`opencode:${PASSWORD}`)}`,
         "content-type": "application/json",
         "x-opencode-directory": directory,
       }
-      const response = await fetch(url + path, { method, headers, body: body && JSON.stringify(body) })
+      return fetch(url + path, { method, headers, body: body && JSON.stringify(body) })
+    }
+    async function call(method, path, body) {
+      const response = await send(method, path, body)
       const text = await response.text()
       // 1.x answers a command that makes no model call with an error.
       if (!response.ok && !path.endsWith("/command")) throw new Error(`${method} ${path}: ${response.status} ${text}`)
       const json = text && JSON.parse(text)
       return on.major === 2 ? json?.data : json
     }
-    const api = routes[on.major](call, directory)
+    const api = routes[on.major]({ call, send, directory })
     return {
       ...api,
       create: async () => (await api.create()).id,
