@@ -2,6 +2,15 @@
 
 const PASSWORD = "test"
 
+async function readUntil(stream, pattern) {
+  let text = ""
+  for await (const chunk of stream.values({ preventCancel: true })) {
+    text += Buffer.from(chunk)
+    if (pattern.test(text)) break
+  }
+  return text
+}
+
 const routes = {
   1: ({ call, send }) => ({
     create: () => call("POST", "/session", { title: "t" }),
@@ -21,11 +30,12 @@ const routes = {
       await call("POST", `/session/${id}/revert`, { messageID: first.info.id })
     },
     remove: (id) => call("DELETE", `/session/${id}`),
-    // The host answers before it has disposed of the instance, and ends the stream of events once it has.
+    // The host answers before it has disposed of the instance.
     async reload() {
-      const events = await send("GET", "/event")
+      const events = await send("GET", "/global/event")
       await call("POST", "/instance/dispose")
-      await events.text()
+      await readUntil(events.body, /server\.instance\.disposed/)
+      await events.body.cancel()
     },
   }),
   2: ({ call, directory }) => {
@@ -62,12 +72,7 @@ const routes = {
 export async function serve(home, { on = home.host } = {}) {
   const env = { OPENCODE_SERVER_PASSWORD: PASSWORD }
   const child = home.spawn([on.binary, "serve", "--hostname", "127.0.0.1", "--port", "0"], { env })
-  let printed = ""
-  for await (const chunk of child.stdout.values({ preventCancel: true })) {
-    printed += Buffer.from(chunk)
-    if (/http:\S+\n/.test(printed)) break
-  }
-  const [url] = printed.match(/http:\S+/)
+  const [url] = (await readUntil(child.stdout, /http:\S+\n/)).match(/http:\S+/)
 
   function apiFor(directory) {
     function send(method, path, body) {
