@@ -13,7 +13,7 @@ function homeFor(host, install, steps) {
   const reply = ({ step }) =>
     step < steps - 1 ? { calls: [host.read("notes", { offset: step * 5 + 1, limit: 5 })] } : {}
   const tripwire = { budgets: { cost: { warn: 500, hard: 1000 } } }
-  const home = makeHome(host, { install, reply, tripwire, catalogue: true })
+  const home = makeHome(host, { install, reply, tripwire, stock: true })
   markInstalled(home.config)
   home.write("project/notes", logLines(40_000))
   return home

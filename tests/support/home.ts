@@ -63,11 +63,11 @@ function hostConfig(url, { context = 128_000, output = 4096, free = false, openc
 /**
  * `install`: "started" (default; a clone after its first start), "fresh" (a clone with no node_modules) or "none".
  * `guard`, `tripwire`, `concurrency`: the config files. `context`, `output`, `free`, `opencode`: the host's config.
- * `catalogue`: keep the host's list of public models, which takes a third of its start-up. A fresh clone does.
+ * `stock`: keep the host's catalogue of public models and its last JIT tier, which slow a short run. A fresh clone does.
  * `window`, `reply`, `refuse`: the model server. Declare it with `using`, which removes it.
  */
 export function makeHome(host, options = {}) {
-  const { install = "started", catalogue = install === "fresh" } = options
+  const { install = "started", stock = install === "fresh" } = options
   const home = realpathSync(mkdtempSync(join(tmpdir(), "guardrails-")))
   const config = join(home, ".config", "opencode")
   const project = join(home, "project")
@@ -89,7 +89,7 @@ export function makeHome(host, options = {}) {
     ...Object.fromEntries(Object.entries(process.env).filter(([name]) => INHERITED.test(name))),
     ...Object.fromEntries(OFFLINE.map((name) => [`OPENCODE_DISABLE_${name}`, "1"])),
     OPENCODE_EXPERIMENTAL_BACKGROUND_SUBAGENTS: "true",
-    ...(!catalogue && { OPENCODE_MODELS_PATH: join(home, "no-models.json") }),
+    ...(!stock && { OPENCODE_MODELS_PATH: join(home, "no-models.json"), BUN_JSC_useFTLJIT: "0" }),
     HOME: home,
     PWD: project,
     ...options.env,
