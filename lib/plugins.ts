@@ -2,10 +2,10 @@
 //
 // The files in plugins/ import this one by a computed path. 2.x would otherwise parse, hash and watch every file that
 // each of them reaches, evaluate the shared ones three times, and reload running sessions in the middle of an update.
-import { definePlugin } from "./host/plugin.ts"
-import type { CreateGuard, PluginName } from "./host/types.ts"
+import { definePlugin, type Loaders } from "./host/plugin.ts"
+import type { PluginName } from "./host/types.ts"
 
-export const loaders: Record<PluginName, () => Promise<CreateGuard>> = {
+export const loaders: Required<Loaders> = {
   "context-guard": async () => (await import("./context/guard.ts")).contextGuard,
   tripwire: async () => (await import("./budget/tripwire.ts")).tripwire,
   "provider-concurrency": async () => (await import("./slots/guard.ts")).providerConcurrency,
