@@ -1,11 +1,12 @@
 // The package has one set of options in opencode.json, and three plugins to share it among.
+
+import { isRecord, ownValue } from "./base/records.ts"
+import { closest } from "./base/text.ts"
 import { spec as tripwire } from "./budget/config.ts"
-import type { ConfigSpec, Place } from "./config/layers.ts"
+import type { ConfigOrigin, ConfigSpec } from "./config/layers.ts"
 import { spec as guard } from "./context/config.ts"
-import type { PluginName } from "./host/types.ts"
-import { isRecord, own } from "./records.ts"
+import type { PluginName } from "./core/contract.ts"
 import { spec as concurrency } from "./slots/config.ts"
-import { closest } from "./text.ts"
 
 export const SPECS: Record<PluginName, ConfigSpec<{ enabled: boolean }>> = {
   "context-guard": guard,
@@ -22,7 +23,10 @@ export const keysOf = (plugin: PluginName): string[] =>
 const ownerOf = (key: string): PluginName | undefined => TAKE_FLAT_KEYS.find((plugin) => keysOf(plugin).includes(key))
 
 /** One plugin's share of the options, and what is wrong with them as a whole. */
-export function split(options: Record<string, unknown>, plugin: PluginName): Pick<Place, "options" | "problems"> {
+export function split(
+  options: Record<string, unknown>,
+  plugin: PluginName,
+): Pick<ConfigOrigin, "options" | "problems"> {
   const problems = Object.entries(options).flatMap(([key, value]) => {
     const reason = reasonAgainst(key, value)
     return reason ? `plugin options in opencode.json: ignoring "${key}": ${reason}` : []
@@ -32,7 +36,7 @@ export function split(options: Record<string, unknown>, plugin: PluginName): Pic
 }
 
 function reasonAgainst(key: string, value: unknown): string | undefined {
-  if (own(SPECS, key)) return isRecord(value) ? undefined : `expected an object, got ${JSON.stringify(value)}`
+  if (ownValue(SPECS, key)) return isRecord(value) ? undefined : `expected an object, got ${JSON.stringify(value)}`
   if (ownerOf(key)) return undefined
   const meant = closest(key, [...PLUGINS, ...PLUGINS.flatMap(keysOf)])
   if (!meant)
@@ -45,5 +49,5 @@ function reasonAgainst(key: string, value: unknown): string | undefined {
 function merge(above: unknown, below: unknown): unknown {
   if (!isRecord(above) || !isRecord(below)) return above === undefined ? below : above
   const keys = Object.keys({ ...below, ...above })
-  return Object.fromEntries(keys.map((key) => [key, merge(own(above, key), own(below, key))]))
+  return Object.fromEntries(keys.map((key) => [key, merge(ownValue(above, key), ownValue(below, key))]))
 }

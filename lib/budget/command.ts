@@ -1,5 +1,5 @@
 // What `/budget` grants.
-import { closest } from "../text.ts"
+import { closest } from "../base/text.ts"
 import { BUDGET_NAMES, BUDGETS, type BudgetName, type Config } from "./config.ts"
 import { gaugeOf, grantOf } from "./gauges.ts"
 import { noTrail } from "./loops.ts"

@@ -1,10 +1,10 @@
 import type { InferOutput } from "valibot"
+import { ownValue } from "../base/records.ts"
+import { closest } from "../base/text.ts"
+import { v } from "../base/valibot.ts"
 import { flag, modelName, name, number, oneOf, option, whole } from "../config/fields.ts"
 import type { ConfigSpec } from "../config/layers.ts"
-import { isSameTool, WORKING_TOOLS } from "../host/tools.ts"
-import { own } from "../records.ts"
-import { closest } from "../text.ts"
-import { v } from "../valibot.ts"
+import { isSameTool, WORKING_TOOLS } from "../core/tools.ts"
 
 interface Budget {
   warn: number
@@ -78,7 +78,7 @@ export const variableFor = (budget: BudgetName): string =>
 /** Text that is not of the expected kind is passed on as it is, for the schema to name. */
 const asNumber = (text: string): unknown => (/^-?\d*\.?\d+(e\d+)?$/.test(text) ? Number(text) : text)
 const asFlag = (text: string): unknown =>
-  own({ 1: true, true: true, 0: false, false: false }, text.toLowerCase()) ?? text
+  ownValue({ 1: true, true: true, 0: false, false: false }, text.toLowerCase()) ?? text
 const asOpposite = (text: string): unknown => (asFlag(text) === text ? text : !asFlag(text))
 
 const VARIABLES: Record<string, [key: string, read: (text: string) => unknown]> = {
@@ -95,7 +95,7 @@ const variables: ConfigSpec<Config>["variables"] = (env) =>
   Object.keys(env).flatMap((source) => {
     const text = source.startsWith(PREFIX) && env[source]?.trim()
     if (!text) return []
-    const variable = own(VARIABLES, source)
+    const variable = ownValue(VARIABLES, source)
     if (variable) return { source, path: variable[0].split("."), value: variable[1](text) }
     const meant = closest(source, Object.keys(VARIABLES))
     return { source, path: [], reason: `unknown variable${meant ? `; did you mean ${meant}?` : ""}` }

@@ -1,7 +1,8 @@
 // Decides on each request and tool call, and counts those that pass. A stop is not a flag but follows from the
 // counts, so it holds through any restart and ends when the limit is raised.
-import { isSameTool } from "../host/tools.ts"
-import type { Call, Request } from "../host/types.ts"
+
+import type { Call, Request } from "../core/contract.ts"
+import { isSameTool } from "../core/tools.ts"
 import type { BudgetName, Config } from "./config.ts"
 import { gaugeOf, holderOf, reachedIn } from "./gauges.ts"
 import { follow } from "./loops.ts"

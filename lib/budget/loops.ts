@@ -1,7 +1,8 @@
 // A loop is a cycle of steps whose calls and results come again. Only hashes of them are kept.
-import type { Call, Outcome } from "../host/types.ts"
-import { isRecord } from "../records.ts"
-import { digest } from "../text.ts"
+
+import { isRecord } from "../base/records.ts"
+import { digest } from "../base/text.ts"
+import type { Call, Outcome } from "../core/contract.ts"
 
 const LONGEST_CYCLE = 5
 /** A call that takes this long is waiting for something, which is polling and not a loop. */
@@ -20,8 +21,8 @@ const sortedKeys = (_key: string, value: unknown): unknown =>
   isRecord(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value
 
 /** Undefined for a call that cannot be part of a loop. */
-export function signatureOf({ tool, args, postponed }: Call, outcome: Outcome): string | undefined {
-  if (postponed || outcome.durationMs >= WAITING_MS) return undefined
+export function signatureOf({ tool, args }: Call, outcome: Outcome): string | undefined {
+  if (outcome.denied?.temporary || outcome.durationMs >= WAITING_MS) return undefined
   return digest(JSON.stringify([tool, args, digest(outcome.result)], sortedKeys))
 }
 

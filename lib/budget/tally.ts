@@ -1,5 +1,5 @@
 // What a session has used. A tally is stored as JSON, so its fields are part of the state file's format.
-import type { Call, Usage } from "../host/types.ts"
+import type { Call, Usage } from "../core/contract.ts"
 import type { BudgetName, Config } from "./config.ts"
 import { noTrail, type Trail } from "./loops.ts"
 

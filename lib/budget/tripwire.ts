@@ -1,18 +1,21 @@
 // Connects the budget to the host.
 import { statSync } from "node:fs"
-import type { Call, CreateGuard, Guard, Host, Session } from "../host/types.ts"
-import { jsonLines } from "../log.ts"
-import { expandPath } from "../paths.ts"
-import { own, remember } from "../records.ts"
-import { digest } from "../text.ts"
+import { jsonLines } from "../base/log.ts"
+import { expandPath } from "../base/paths.ts"
+import { ownValue, remember } from "../base/records.ts"
+import { digest } from "../base/text.ts"
+import type { Call, CreateGuard, Guard, Host, Session } from "../core/contract.ts"
+import { deny } from "../core/decision.ts"
+import { Ledger } from "../store/ledger.ts"
 import { applyCommand } from "./command.ts"
 import { BUDGETS, type Config, loosenings, spec } from "./config.ts"
 import { admitCall, admitRequest, endStep, stopOf } from "./gate.ts"
 import { gaugesOf } from "./gauges.ts"
-import { Ledger } from "./ledger.ts"
 import { signatureOf } from "./loops.ts"
 import { type Account, costOf, countCompaction, countUsage, type Tally, tokensOf } from "./tally.ts"
 import { budgetLine, noCostText, report, warningText } from "./wording.ts"
+
+const stopped = (reason?: string) => (reason ? deny("hard-limit", reason) : undefined)
 
 const TIERS_ABOVE = { ok: ["warn", "hard"], warn: ["hard"], hard: [] }
 
@@ -79,7 +82,7 @@ function enforce(host: Host, config: Config): Guard {
       if (!extendsLast) return
       const turn = turnOf(session)
       turn.lines ??= ledger.lines(session.id)
-      const newest = entries.at(-1)?.carrier
+      const newest = entries.at(-1)?.appendTo
       if (kind === "step" && newest && !turn.lines.has(newest.key)) {
         const account = ledger.read(session)
         if (stopOf(account, config)) return
@@ -87,20 +90,22 @@ function enforce(host: Host, config: Config): Guard {
         turn.lines.set(newest.key, line)
         ledger.addLine(session.id, newest.key, line)
       }
-      for (const { carrier } of entries) if (carrier) carrier.rider = turn.lines.get(carrier.key)
+      for (const { appendTo } of entries) if (appendTo) appendTo.suffix = turn.lines.get(appendTo.key)
     },
 
     admit: (request) =>
-      ledger.update(request.session, (account) => {
-        if (request.kind === "title") return admitRequest(account, config, request)
-        warn(account, request.session)
-        const stop = admitRequest(account, config, request)
-        turnOf(request.session).worked ||= !stop
-        return stop
-      }),
+      stopped(
+        ledger.update(request.session, (account) => {
+          if (request.kind === "title") return admitRequest(account, config, request)
+          warn(account, request.session)
+          const stop = admitRequest(account, config, request)
+          turnOf(request.session).worked ||= !stop
+          return stop
+        }),
+      ),
 
-    requestEnded({ session, kind, model }, usage) {
-      const price = own(config.prices, model)
+    requestEnded({ session, kind, model: { name: model } }, usage) {
+      const price = ownValue(config.prices, model)
       const capped = config.budgets.cost.hard || config.budgets.dailyCost.hard
       const calls = turnOf(session).calls.splice(0)
       const tally = ledger.update(session, (account) => {
@@ -124,7 +129,7 @@ function enforce(host: Host, config: Config): Guard {
 
     toolStarting(call) {
       const read = versionRead(call)
-      return ledger.update(call.session, (account) => admitCall(account, config, call, read))
+      return stopped(ledger.update(call.session, (account) => admitCall(account, config, call, read)))
     },
 
     toolEnded(call, outcome) {

@@ -1,6 +1,6 @@
 // What tripwire says to the model and the user. 1.x retries an error that says "rate limit", "too many requests",
 // "terminated" or "try again", so no stop may.
-import { bar, grouped, plural } from "../text.ts"
+import { bar, grouped, plural } from "../base/text.ts"
 import { BUDGETS, type BudgetName, type Config, spec, variableFor } from "./config.ts"
 import type { Gauge } from "./gauges.ts"
 import type { Account } from "./tally.ts"

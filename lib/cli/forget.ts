@@ -1,4 +1,4 @@
-import { plural } from "../text.ts"
+import { plural } from "../base/text.ts"
 import type { Report } from "./main.ts"
 import { readLearned, withState } from "./stored.ts"
 

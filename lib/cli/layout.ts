@@ -1,4 +1,4 @@
-import { localDay } from "../budget/ledger.ts"
+import { localDay } from "../store/ledger.ts"
 
 /** Local time, to the minute. */
 export const timeOf = (at: number): string => `${localDay(new Date(at))} ${new Date(at).toTimeString().slice(0, 5)}`

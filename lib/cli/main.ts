@@ -1,7 +1,7 @@
 // Reads the arguments, runs one command and prints its report.
 import { parseArgs } from "node:util"
-import { own } from "../records.ts"
-import { closest, messageOf, printable } from "../text.ts"
+import { ownValue } from "../base/records.ts"
+import { closest, messageOf, printable } from "../base/text.ts"
 
 export interface Report {
   /** What `--json` prints. */
@@ -31,9 +31,9 @@ const COMMANDS: Record<string, (model?: string) => Promise<Report>> = {
   doctor: async () => (await import("./doctor.ts")).doctor(),
   status: async () => (await import("./status.ts")).status(),
   forget: async (model) => (await import("./forget.ts")).forget(model),
-  install: async () => (await import("./install.ts")).install(),
-  update: async () => (await import("./update.ts")).update(),
-  uninstall: async () => (await import("./uninstall.ts")).uninstall(),
+  install: async () => (await import("./clone/install.ts")).install(),
+  update: async () => (await import("./clone/update.ts")).update(),
+  uninstall: async () => (await import("./clone/uninstall.ts")).uninstall(),
 }
 
 /** Returns the exit code. */
@@ -59,7 +59,7 @@ function commandIn(args: string[]): () => Promise<Report> {
   if (values.help) return async () => ({ data: { help: HELP }, lines: [HELP] })
   const [name, ...rest] = positionals
   if (!name) throw new Error("A command is needed.")
-  const command = own(COMMANDS, name)
+  const command = ownValue(COMMANDS, name)
   const meant = closest(name, Object.keys(COMMANDS))
   if (!command) throw new Error(`There is no command "${name}".${meant ? ` Did you mean "${meant}"?` : ""}`)
   const extra = rest[name === "forget" ? 1 : 0]

@@ -2,9 +2,9 @@
 import type { Database } from "bun:sqlite"
 import { existsSync } from "node:fs"
 import { dirname, join } from "node:path"
-import type { Place } from "../config/layers.ts"
-import { globalConfigDirectory } from "../paths.ts"
-import type { LoadRecord } from "../state/loads.ts"
+import { globalConfigDirectory } from "../base/paths.ts"
+import type { ConfigOrigin } from "../config/layers.ts"
+import type { LoadRecord } from "../store/loads.ts"
 
 /** The newest first. */
 export const readLoads = (db: Database): LoadRecord[] =>
@@ -14,7 +14,7 @@ export const readLoads = (db: Database): LoadRecord[] =>
     .map((row) => ({ ...row, place: JSON.parse(row.place) }))
 
 /** A directory where OpenCode has not run gets the options of the plugin's last load. */
-export function placeFor(plugin: string, directory: string, loads: LoadRecord[]): Place {
+export function placeFor(plugin: string, directory: string, loads: LoadRecord[]): ConfigOrigin {
   const own = loads.filter((load) => load.plugin === plugin)
   const here = own.find(({ place }) => place.directory === directory)
   if (here) return here.place

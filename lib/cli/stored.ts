@@ -1,9 +1,9 @@
 // The command's way into the state file. Unlike a plugin's, it never creates the file or sets it aside.
 import { Database } from "bun:sqlite"
 import { statSync } from "node:fs"
-import { SCHEMA_VERSION } from "../state/schema.ts"
-import { State, schemaVersion, statePath } from "../state/state.ts"
-import { messageOf } from "../text.ts"
+import { messageOf } from "../base/text.ts"
+import { SCHEMA_VERSION } from "../store/schema.ts"
+import { State, schemaVersion, statePath } from "../store/state.ts"
 
 const BUSY_TIMEOUT_MS = 5000
 

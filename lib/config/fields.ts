@@ -1,6 +1,6 @@
 // Each schema's message completes "expected …", and its description is what editors show.
 import type { GenericSchema } from "valibot"
-import { v } from "../valibot.ts"
+import { v } from "../base/valibot.ts"
 
 export const flag: GenericSchema<boolean> = v.boolean("true or false")
 

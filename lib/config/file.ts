@@ -1,5 +1,5 @@
 import { readFileSync, statSync } from "node:fs"
-import { messageOf } from "../text.ts"
+import { messageOf } from "../base/text.ts"
 
 const MAX_BYTES = 1024 * 1024
 

@@ -1,9 +1,9 @@
 import { existsSync, lstatSync, realpathSync } from "node:fs"
 import { dirname, isAbsolute, join, relative, sep } from "node:path"
 import type { GenericSchema } from "valibot"
-import { expandPath } from "../paths.ts"
-import { valueAt } from "../records.ts"
-import { v } from "../valibot.ts"
+import { expandPath } from "../base/paths.ts"
+import { valueAt } from "../base/records.ts"
+import { v } from "../base/valibot.ts"
 import { readConfigFile } from "./file.ts"
 import { check, nest, type Rejection, type Setting } from "./settings.ts"
 
@@ -25,7 +25,7 @@ export interface ConfigSpec<T> {
 }
 
 /** Where one plugin's config comes from. */
-export interface Place {
+export interface ConfigOrigin {
   configDirectory: string
   /** The root of the project, and the folder in it where OpenCode runs. */
   worktree: string
@@ -55,7 +55,7 @@ type Veto = (setting: Setting) => string | undefined
 const MAX_PROBLEMS = 20
 const OPTIONS = "plugin options in opencode.json"
 
-export function loadConfig<T>(spec: ConfigSpec<T>, place: Place, env = process.env): Loaded<T> {
+export function loadConfig<T>(spec: ConfigSpec<T>, place: ConfigOrigin, env = process.env): Loaded<T> {
   const problems = [...(place.problems ?? [])]
   const skipped: string[] = []
   const files: string[] = []

@@ -1,8 +1,8 @@
 // Checks one layer of config key by key, so that a bad key costs only itself.
 import type { GenericSchema } from "valibot"
-import { isRecord, own } from "../records.ts"
-import { closest } from "../text.ts"
-import { v } from "../valibot.ts"
+import { isRecord, ownValue } from "../base/records.ts"
+import { closest } from "../base/text.ts"
+import { v } from "../base/valibot.ts"
 
 export interface Setting {
   path: string[]
@@ -48,7 +48,7 @@ export function check(schema: Node, value: unknown, path: string[] = []): (Setti
     const at = [...path, key]
     const badKey = keySchema && v.safeParse(keySchema, key).issues?.[0]
     if (badKey) return [{ path: at, reason: `expected the key to be ${badKey.message}` }]
-    const childSchema = entries ? own(entries, key) : valueSchema
+    const childSchema = entries ? ownValue(entries, key) : valueSchema
     if (childSchema) return check(childSchema, child, at)
     return [{ path: at, reason: unknownKey(key, child, Object.keys(entries ?? {})) }]
   })

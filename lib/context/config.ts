@@ -1,7 +1,7 @@
 import type { InferOutput } from "valibot"
+import { v } from "../base/valibot.ts"
 import { flag, name, number, option, unset, whole } from "../config/fields.ts"
 import type { ConfigSpec } from "../config/layers.ts"
-import { v } from "../valibot.ts"
 
 /** These three mean more when the user sets them, so the schema gives them no default. */
 export const UNSET = { targetRatio: 0.75, minString: 8000, keepString: 2500 }

@@ -1,11 +1,11 @@
 // Files that hold what was cut. They sit among the host's own saved tool output, which a model may read unasked.
 import { existsSync, mkdirSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
-import type { Entry, Piece } from "../host/types.ts"
-import { toolOutputDirectory } from "../paths.ts"
-import { sum } from "../records.ts"
-import { DAY_MS } from "../state/schema.ts"
-import { digest } from "../text.ts"
+import { toolOutputDirectory } from "../base/paths.ts"
+import { sum } from "../base/records.ts"
+import { digest } from "../base/text.ts"
+import type { Entry, Piece } from "../core/contract.ts"
+import { DAY_MS } from "../store/schema.ts"
 
 const KEEP_DAYS = 7
 const MAX_BYTES = { file: 32_000_000, all: 256_000_000 }

@@ -1,6 +1,7 @@
 // Finds the least loss that makes a request fit. It reads the entries and changes none.
-import type { Entry } from "../host/types.ts"
-import { remember, sum } from "../records.ts"
+
+import { remember, sum } from "../base/records.ts"
+import type { Entry } from "../core/contract.ts"
 import { type Dimension, type Floor, Item, NOTE } from "./item.ts"
 import type { Limits, Room } from "./limits.ts"
 import type { Meter } from "./meter.ts"

@@ -1,17 +1,19 @@
 // Connects the fitting of requests to the host.
-import { checkNames } from "../config/names.ts"
-import type { CreateGuard, Draft, Guard, Host, Piece, Session } from "../host/types.ts"
-import { jsonLines } from "../log.ts"
-import { expandPath } from "../paths.ts"
-import { remember } from "../records.ts"
-import { messageOf, printable } from "../text.ts"
+
+import { jsonLines } from "../base/log.ts"
+import { expandPath } from "../base/paths.ts"
+import { remember } from "../base/records.ts"
+import { messageOf, printable } from "../base/text.ts"
+import type { CreateGuard, Draft, Guard, Host, Piece, Session } from "../core/contract.ts"
+import { deny } from "../core/decision.ts"
+import { checkNames } from "../core/names.ts"
+import { forgetSession, store } from "../store/fits.ts"
 import { type Config, spec } from "./config.ts"
 import { deleteCopies, fileFor, historyFile, saveHistory, savePiece, sweep } from "./copies.ts"
 import { learnFromRefusal, learnFromStep } from "./learning.ts"
-import { forgetSession, store } from "./memory.ts"
 import { describeCuts, firstCutText, refusedText, unfitText } from "./notices.ts"
 import { readRefusal } from "./refusal.ts"
-import { applyTo, planDraft, type Shaped } from "./shape.ts"
+import { applyTo, outputRoomOf, planDraft, type Shaped } from "./shape.ts"
 
 const MAX_ATTEMPTS = 6
 
@@ -83,12 +85,13 @@ function fitRequests(host: Host, config: Config): Guard {
         cuts,
         over,
       })
-      if (kind === "title") return
+      const outputRoom = outputRoomOf(shaped)
+      if (kind === "title") return { outputRoom }
 
       if (saving && cuts) withFiles(() => saveCuts(shaped, turn.last, history))
       turn.last = shaped
       // The host goes by the usage reported and the window configured, and may never see how full the session is.
-      draft.wantsSummary = kind === "step" && crowded && !over && !config.targetRatio
+      const wantsSummary = kind === "step" && crowded && !over && !config.targetRatio
       if (kind === "step" && (terms !== memory.terms || !Bun.deepEquals(plan, memory.plan))) {
         // Cuts that failed to make it fit are not worth holding on to.
         store(state, session.id, model.name, {
@@ -101,21 +104,26 @@ function fitRequests(host: Host, config: Config): Guard {
       if (over && state.firstTime(`unfit ${session.root} ${model.name}`)) host.notify(unfitText(shaped), session)
       else if (cuts && !over && state.firstTime(`cut ${session.root}`)) host.notify(firstCutText(shaped), session)
       await checkLimitNames(session)
+      return { outputRoom, wantsSummary }
     },
 
-    admit: ({ session, kind }) => (kind === "title" ? undefined : turns.get(session.id)?.hopeless),
+    admit({ session, kind }) {
+      const hopeless = kind !== "title" && turns.get(session.id)?.hopeless
+      return hopeless ? deny("cannot-fit", hopeless) : undefined
+    },
 
     refused({ session }, refusal) {
       const turn = turnOf(session)
       const { last } = turn
       const complaint = readRefusal(refusal)
-      if (!complaint || !last || ++turn.refusals > MAX_ATTEMPTS) return false
-      const lesson = learnFromRefusal(state, last, complaint, host.retriesInTurn)
+      if (!complaint || !last || ++turn.refusals > MAX_ATTEMPTS) return undefined
+      const lesson = learnFromRefusal(state, last, complaint, last.draft.reshapeable)
       diagnose("refusal", last.draft, { status: refusal.status, ...complaint, ...lesson })
-      if (!lesson) return false
+      if (!lesson) return undefined
       if (last.over) turn.hopeless = unfitText(last)
-      else if (turn.refusals === 1) host.notify(refusedText(last.subject.model, lesson, host.retriesInTurn), session)
-      return true
+      else if (turn.refusals === 1)
+        host.notify(refusedText(last.subject.model, lesson, last.draft.reshapeable), session)
+      return { action: "reshape" }
     },
 
     requestEnded({ session }, usage) {

@@ -1,5 +1,5 @@
 // One piece of a request while it is being fitted: its present form, and the ways to make it smaller.
-import type { Entry, Piece } from "../host/types.ts"
+import type { Entry, Piece } from "../core/contract.ts"
 import type { Form, Meter } from "./meter.ts"
 
 /** The sizes that an image is scaled to, by its longer side. Below the last, text in it cannot be read. */
@@ -8,7 +8,7 @@ const CUT_ATTEMPTS = 6
 /** Allowed for a note about a cut, before it is written. */
 export const NOTE = { tokens: 120, bytes: 400 }
 /** For each character of a budget line, which is short and always alike. */
-const RIDER = { tokens: 0.42, bytes: 1.2 }
+const SUFFIX = { tokens: 0.42, bytes: 1.2 }
 
 export type Dimension = "tokens" | "bytes"
 
@@ -34,10 +34,10 @@ export class Item {
   ) {}
 
   size(dimension: Dimension, form: Form = this.form): number {
-    const rider = (this.piece.kind === "text" && this.piece.rider) || ""
+    const suffix = (this.piece.kind === "text" && this.piece.suffix) || ""
     return dimension === "bytes"
-      ? form.bytes + rider.length * RIDER.bytes
-      : (form.tokens + rider.length * RIDER.tokens) * this.weight
+      ? form.bytes + suffix.length * SUFFIX.bytes
+      : (form.tokens + suffix.length * SUFFIX.tokens) * this.weight
   }
 
   /** The longer side of an image that can be scaled, else 0. */

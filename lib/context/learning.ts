@@ -1,11 +1,12 @@
 // Keeps what a provider's answers teach: limits from its refusals, and the estimate's error from its usage.
-import type { Usage } from "../host/types.ts"
-import { sum } from "../records.ts"
-import type { State } from "../state/state.ts"
+
+import { sum } from "../base/records.ts"
+import type { Usage } from "../core/contract.ts"
+import { largestPassed, learn, recall, store, unlearn } from "../store/fits.ts"
+import type { State } from "../store/state.ts"
 import { calibrate } from "./calibration.ts"
 import { HOURS, type Lesson, lessonFrom, sizesOf, type Trial } from "./lessons.ts"
 import { type LimitName, type Limits, outputReserve } from "./limits.ts"
-import { largestPassed, learn, recall, store, unlearn } from "./memory.ts"
 import type { Complaint } from "./refusal.ts"
 import type { Shaped } from "./shape.ts"
 

@@ -1,5 +1,5 @@
 // What a refusal teaches about a limit.
-import { sum } from "../records.ts"
+import { sum } from "../base/records.ts"
 import type { Fit } from "./fit.ts"
 import type { LimitName, Limits } from "./limits.ts"
 import type { Complaint } from "./refusal.ts"

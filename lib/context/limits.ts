@@ -1,7 +1,8 @@
 // What one request may hold: the providers' published limits, under the user's config, under what refusals taught.
-import type { Model, RequestKind } from "../host/types.ts"
-import { own } from "../records.ts"
-import { providerOf } from "../text.ts"
+
+import { ownValue } from "../base/records.ts"
+import { providerOf } from "../base/text.ts"
+import type { Model, RequestKind } from "../core/contract.ts"
 import { type Config, UNSET } from "./config.ts"
 
 export type LimitName = keyof Config["limits"][string]
@@ -46,8 +47,8 @@ export function limitsFor(config: Config, model: Model, images = 0, lessons: Par
     ...(Object.fromEntries(Object.keys(UNITS).map((name) => [name, Infinity])) as Limits),
     contextLimit: window,
     ...published(model.name, window, images),
-    ...own(config.limits, providerOf(model.name)),
-    ...own(config.limits, model.name),
+    ...ownValue(config.limits, providerOf(model.name)),
+    ...ownValue(config.limits, model.name),
   }
   for (const [name, value] of lessons.flatMap(Object.entries) as [LimitName, number][]) {
     limits[name] = Math.min(limits[name], value)

@@ -1,6 +1,6 @@
 // What an attachment holds, and smaller copies of an image.
 import { inflateSync } from "node:zlib"
-import type { Attachment } from "../host/types.ts"
+import type { Attachment } from "../core/contract.ts"
 import { isClaude } from "./limits.ts"
 
 const DECODABLE = /^image\/(png|jpe?g|gif|webp)$/

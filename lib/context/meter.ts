@@ -1,6 +1,7 @@
 // The size of a piece as it would be sent, whole or reduced. Pieces recur in every request, so results are kept.
-import type { Attachment, Media, Piece, Text } from "../host/types.ts"
-import { estimateTokens } from "./estimate.ts"
+
+import { estimateTokens } from "../base/estimate.ts"
+import type { Attachment, Media, Piece, Text } from "../core/contract.ts"
 import { type Facts, inspect, mediaTokens, scale } from "./media.ts"
 import { cutText, mediaNote } from "./notes.ts"
 

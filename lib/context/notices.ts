@@ -1,5 +1,5 @@
 // What the user is told.
-import { grouped, plural } from "../text.ts"
+import { grouped, plural } from "../base/text.ts"
 import type { Fit } from "./fit.ts"
 import type { Lesson } from "./lessons.ts"
 import { type LimitName, UNITS } from "./limits.ts"

@@ -1,13 +1,14 @@
 // Fits one draft: gathers the job from config and memory, and writes the result into the draft.
-import type { Draft, Piece } from "../host/types.ts"
-import { sum } from "../records.ts"
-import type { State } from "../state/state.ts"
-import { digest } from "../text.ts"
+
+import { sum } from "../base/records.ts"
+import { digest } from "../base/text.ts"
+import type { Draft, Piece } from "../core/contract.ts"
+import { learnedLimits, type Memory, recall, type Subject } from "../store/fits.ts"
+import type { State } from "../store/state.ts"
 import { calibrate, weigh } from "./calibration.ts"
 import { type Config, UNSET } from "./config.ts"
 import { type Fit, fit, type Job, noPlan } from "./fit.ts"
 import { byteRoom, type Limits, limitsFor, tokenRoom } from "./limits.ts"
-import { learnedLimits, type Memory, recall, type Subject } from "./memory.ts"
 import { Meter, type MeterSettings } from "./meter.ts"
 import { keptForHead, omissionNote } from "./notes.ts"
 
@@ -116,12 +117,14 @@ function meterFor(pieces: Piece[], model: string, limits: Limits, { config, mete
 }
 
 /** `historyFile` names the copy of the entries that are left out. */
-export function applyTo({ draft, plan, items, after, job }: Shaped, historyFile?: string): void {
+export function applyTo({ draft, plan, items }: Shaped, historyFile?: string): void {
   for (const { piece, form } of items) if (form.replacement !== undefined) piece.replacement = form.replacement
   const omitted = new Set(plan.omitted)
   for (const entry of draft.entries) entry.omitted = omitted.has(entry.id)
   const count = sum(draft.entries, (entry) => Number(entry.omitted))
-  const carrier = count ? draft.entries.find((entry) => !entry.omitted && entry.carrier)?.carrier : undefined
-  if (carrier) carrier.replacement = `${carrier.replacement ?? carrier.text}\n\n${omissionNote(count, historyFile)}`
-  draft.outputRoom = Math.max(LEAST_OUTPUT_TOKENS, Math.floor(job.limits.contextLimit - after.tokens))
+  const appendTo = count ? draft.entries.find((entry) => !entry.omitted && entry.appendTo)?.appendTo : undefined
+  if (appendTo) appendTo.replacement = `${appendTo.replacement ?? appendTo.text}\n\n${omissionNote(count, historyFile)}`
 }
+
+export const outputRoomOf = ({ job, after }: Shaped): number =>
+  Math.max(LEAST_OUTPUT_TOKENS, Math.floor(job.limits.contextLimit - after.tokens))

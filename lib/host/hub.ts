@@ -1,9 +1,21 @@
 // One hub for each directory joins the plugins loaded there, so that the order of loading, a reload and a second
 // install change nothing: every hook reaches each guard once, in a fixed order.
-import { processWide, remember } from "../records.ts"
-import { messageOf, printable } from "../text.ts"
-import { effectOf } from "./tools.ts"
-import type { Call, Draft, Guard, Outcome, PluginName, Refusal, Request, Session, Usage } from "./types.ts"
+import { processWide, remember } from "../base/records.ts"
+import { messageOf, printable } from "../base/text.ts"
+import type {
+  Call,
+  Deny,
+  Draft,
+  Guard,
+  Outcome,
+  PluginName,
+  Refusal,
+  Request,
+  Session,
+  Shaping,
+  Usage,
+} from "../core/contract.ts"
+import { effectOf } from "../core/tools.ts"
 
 /** The guard must count the budget line. A request is admitted in reverse, so tripwire judges it after any wait. */
 const ORDER: PluginName[] = ["tripwire", "provider-concurrency", "context-guard"]
@@ -31,6 +43,8 @@ interface OpenCall {
   /** When the guards let it through. */
   running?: number
   child?: string
+  denied?: Deny
+  over: AbortController
 }
 
 /** Which hub last handled each session. On 2.x every directory receives every session's events. */
@@ -205,7 +219,7 @@ export class Hub {
     for (const member of members) {
       try {
         const reason = await question(member.guard)
-        if (typeof reason === "string") return printable(`${member.name}: ${reason}`)
+        if ((reason as Deny)?.action === "deny") return printable(`${member.name}: ${(reason as Deny).message}`)
       } catch (error) {
         this.#failed(member, error, session)
       }
@@ -217,18 +231,26 @@ export class Hub {
     this.#fault(name, `A fault in ${name} let a request pass unguarded: ${messageOf(error)}`, session)
   }
 
-  async shape(draft: Draft): Promise<void> {
-    await this.#ask(this.#members, draft.session, (guard) => guard.shape?.(draft))
+  async shape(draft: Draft): Promise<Shaping> {
+    const shaping = {}
+    await this.#ask(this.#members, draft.session, async (guard) => Object.assign(shaping, await guard.shape?.(draft)))
+    return shaping
   }
 
-  admit(request: Request): Promise<string | undefined> {
+  admit(asked: Omit<Request, "watchable" | "signal" | "size">): Promise<string | undefined> {
+    const request = {
+      ...asked,
+      watchable: false,
+      signal: new AbortController().signal,
+      size: () => ({ inputTokens: 0, outputTokens: 0 }),
+    }
     if (request.kind !== "title") this.requests.set(request.session.id, request)
     return this.#ask(this.#members.toReversed(), request.session, (guard) => guard.admit?.(request))
   }
 
   refused(id: string, refusal: Refusal): boolean {
     const request = this.requests.get(id)
-    return !!request && this.#tell(request.session, (guard) => guard.refused?.(request, refusal)).includes(true)
+    return !!request && this.#tell(request.session, (guard) => guard.refused?.(request, refusal)).some(Boolean)
   }
 
   requestEnded(id: string, usage: Usage): void {
@@ -240,12 +262,18 @@ export class Hub {
     this.#tell(session, (guard) => guard.compacted?.(session))
   }
 
-  async toolStarting(call: Call): Promise<string | undefined> {
-    const open: OpenCall = { call }
+  async toolStarting(asked: Omit<Call, "signal">): Promise<string | undefined> {
+    const over = new AbortController()
+    const call = { ...asked, signal: over.signal }
+    const open: OpenCall = { call, over }
     // Some models repeat an id, and calls inside 2.x's `execute` carry its own. Only the first can be followed to its
     // end, so the subagent of another is judged at its first request.
     if (remember(this.#calls, `${call.session.id} ${call.id}`, () => open) !== open) call.delegation = undefined
-    const reason = await this.#ask(this.#members, call.session, (guard) => guard.toolStarting?.(call))
+    const reason = await this.#ask(
+      this.#members,
+      call.session,
+      async (guard) => (open.denied = await guard.toolStarting?.(call)),
+    )
     if (!reason) open.running = Date.now()
     return reason
   }
@@ -263,12 +291,18 @@ export class Hub {
     this.#tell(session, (guard) => guard.childStarted?.(open.call, child))
   }
 
-  toolEnded(session: Session, id: string, ending: Omit<Outcome, "durationMs">): void {
+  toolEnded(session: Session, id: string, ending: Omit<Outcome, "durationMs" | "failed">): void {
     const open = this.#calls.get(`${session.id} ${id}`)
     if (!open) return
     this.#calls.delete(`${session.id} ${id}`)
-    const outcome = { ...ending, durationMs: open.running ? Date.now() - open.running : 0 }
+    const outcome = {
+      ...ending,
+      failed: false,
+      denied: open.denied,
+      durationMs: open.running ? Date.now() - open.running : 0,
+    }
     this.#tell(session, (guard) => guard.toolEnded?.(open.call, outcome))
+    open.over.abort()
   }
 
   /** An abort may end a session's calls late, or never. */

@@ -1,23 +1,26 @@
 // Gives a guard its host. A long-lived OpenCode is seldom restarted, so the guard is made anew when its config changes.
 import { existsSync, statSync } from "node:fs"
-import { loadConfig, type Place } from "../config/layers.ts"
-import type { State } from "../state/state.ts"
+import { type ConfigOrigin, loadConfig } from "../config/layers.ts"
+import type { CreateGuard, Host } from "../core/contract.ts"
+import type { State } from "../store/state.ts"
 import type { Member } from "./hub.ts"
 import type { Site } from "./plugin.ts"
-import type { CreateGuard, Host } from "./types.ts"
 
 const stampOf = (files: string[]): string => files.map((file) => existsSync(file) && statSync(file).ctimeMs).join()
 
 const inherited = (variable: string): string =>
   `${variable} was set when OpenCode's background service started, and applies to all its sessions until it restarts.`
 
-export function startGuard(member: Member, create: CreateGuard, place: Place, site: Site, state: State): void {
+export function startGuard(member: Member, create: CreateGuard, place: ConfigOrigin, site: Site, state: State): void {
   const { name } = member
   const { hub, retriesInTurn, isService } = site
   const host: Host = {
     ...place,
     state,
-    retriesInTurn,
+    major: retriesInTurn ? 2 : 1,
+    tellModel: () => undefined,
+    interrupt: () => undefined,
+    changed: () => undefined,
     configure(spec) {
       const loaded = loadConfig(spec, place)
       const stamp = stampOf(loaded.files)

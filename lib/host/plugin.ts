@@ -2,14 +2,14 @@
 
 import type { Plugin } from "@opencode/plugin"
 import type { PluginInput } from "@opencode-ai/plugin"
-import type { Place } from "../config/layers.ts"
-import { checkout, cloneConfigDirectory } from "../paths.ts"
-import { recordFault, recordLoad } from "../state/loads.ts"
-import { sharedState } from "../state/state.ts"
-import { messageOf } from "../text.ts"
+import { checkout, cloneConfigDirectory } from "../base/paths.ts"
+import { messageOf } from "../base/text.ts"
+import type { ConfigOrigin } from "../config/layers.ts"
+import { areProjectOptions } from "../config/opencode-json.ts"
+import type { CreateGuard, PluginName } from "../core/contract.ts"
+import { recordFault, recordLoad } from "../store/loads.ts"
+import { sharedState } from "../store/state.ts"
 import { type Hub, hubFor, type Member } from "./hub.ts"
-import { areProjectOptions } from "./opencode-json.ts"
-import type { CreateGuard, PluginName } from "./types.ts"
 
 export type Loaders = Partial<Record<PluginName, () => Promise<CreateGuard>>>
 
@@ -17,7 +17,7 @@ export type Loaders = Partial<Record<PluginName, () => Promise<CreateGuard>>>
 export interface Install {
   configDirectory?: string
   /** A plugin's share of the options in opencode.json. */
-  split?(options: Record<string, unknown>, plugin: PluginName): Promise<Pick<Place, "options" | "problems">>
+  split?(options: Record<string, unknown>, plugin: PluginName): Promise<Pick<ConfigOrigin, "options" | "problems">>
 }
 
 /** What an adapter knows of its host before any guard exists. */
@@ -39,12 +39,12 @@ export function definePlugin(id: string, loaders: Loaders, install: Install = {}
   return {
     id,
     async server(input: PluginInput, options?: Record<string, unknown>) {
-      return (await import("./v1.ts")).connect(hubFor(input.directory), input, options, load)
+      return (await import("./v1/hooks.ts")).connect(hubFor(input.directory), input, options, load)
     },
     async setup(context: Plugin.Context) {
       // 1.x calls this too, with a context that can do nothing.
       if (!context.session) return undefined
-      return (await import("./v2.ts")).connect(hubFor(context.location.directory), context, load)
+      return (await import("./v2/hooks.ts")).connect(hubFor(context.location.directory), context, load)
     },
   }
 }
@@ -63,7 +63,11 @@ async function loadGuards(site: Site, loaders: Loaders, install: Install): Promi
   }
 
   for (const [name, loader] of Object.entries(loaders) as [PluginName, () => Promise<CreateGuard>][]) {
-    const place: Place = { configDirectory: install.configDirectory ?? cloneConfigDirectory(), worktree, directory }
+    const place: ConfigOrigin = {
+      configDirectory: install.configDirectory ?? cloneConfigDirectory(),
+      worktree,
+      directory,
+    }
     const member: Member = { name, guard: {}, hasOptions, notices: [] }
     let fault: string | undefined
     try {

@@ -1,6 +1,6 @@
 // Builds a draft's entries while an adapter copies the host's messages, then writes the guards' changes to the copies.
-import { isRecord } from "../records.ts"
-import type { Attachment, Entry, Media, Model, Text } from "./types.ts"
+import { isRecord } from "../base/records.ts"
+import type { Attachment, Entry, Media, Model, Text } from "../core/contract.ts"
 
 /** Shorter strings in a tool's input are counted together, and never cut. */
 const MIN_INPUT_CHARS = 400
@@ -62,9 +62,9 @@ export class Reader {
 
   /** Returns whether anything was cut. */
   commit(): boolean {
-    for (const [{ text, replacement, rider }, write] of this.#texts) {
+    for (const [{ text, replacement, suffix }, write] of this.#texts) {
       const body = replacement ?? text
-      if (rider) write(body ? `${body}\n\n${rider}` : rider)
+      if (suffix) write(body ? `${body}\n\n${suffix}` : suffix)
       else if (replacement !== undefined) write(body)
     }
     for (const [{ replacement }, write] of this.#media) if (replacement) write(replacement)

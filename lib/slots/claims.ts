@@ -1,6 +1,6 @@
 // Follows each subagent from the call that asks for it to its real end, and keeps its place in the pool in step.
 // A subagent that waits for children holds no slot, so no chain of waits can close into a circle.
-import type { Session } from "../host/types.ts"
+import type { Session } from "../core/contract.ts"
 import type { Place, Pool } from "./pool.ts"
 import type { Target } from "./target.ts"
 

@@ -1,7 +1,7 @@
 import type { InferOutput } from "valibot"
+import { v } from "../base/valibot.ts"
 import { flag, modelName, name, oneOf, option, whole, wholeOrNull } from "../config/fields.ts"
 import type { ConfigSpec } from "../config/layers.ts"
-import { v } from "../valibot.ts"
 
 const PROVIDER = 'a provider, with no "/"'
 const provider = v.pipe(v.string(PROVIDER), v.regex(/^[^/]+$/, PROVIDER))

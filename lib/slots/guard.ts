@@ -1,9 +1,11 @@
 // Connects the slots to the host.
-import { checkNames } from "../config/names.ts"
-import type { Call, CreateGuard, Guard, Host, Session } from "../host/types.ts"
-import { processWide, remember } from "../records.ts"
-import { State } from "../state/state.ts"
-import { plural } from "../text.ts"
+
+import { processWide, remember } from "../base/records.ts"
+import { plural } from "../base/text.ts"
+import type { Call, CreateGuard, Guard, Host, Session } from "../core/contract.ts"
+import { deny } from "../core/decision.ts"
+import { checkNames } from "../core/names.ts"
+import { State } from "../store/state.ts"
 import { type Claim, Claims } from "./claims.ts"
 import { type Config, spec } from "./config.ts"
 import { Pool } from "./pool.ts"
@@ -80,6 +82,7 @@ export function limitSubagents(host: Host, config: Config, pool: Pool, claims: C
       lookups = lookup.catch(() => undefined)
       const target = targetOf(config, agent, requested, await lookup)
       let refusal = forbidden(target)
+      const temporary = !refusal
       if (!refusal) {
         Object.assign(claim, { parent: session.id, requested: Boolean(requested) })
         claims.aim(claim, target, [session.id, ...session.ancestors])
@@ -87,17 +90,16 @@ export function limitSubagents(host: Host, config: Config, pool: Pool, claims: C
         // A background call returns at once, and its subagent waits at its first request.
         refusal =
           turnAway(claim, session, agent) ?? (background ? undefined : await waitForSlot(claim, config.queueTimeoutMs))
-        call.postponed = Boolean(refusal)
       }
       if (refusal) claims.close(session, keyOf(call), false)
-      return refusal
+      return refusal ? { ...deny("no-slot", refusal), temporary } : undefined
     },
 
     childStarted: (call, child) => claims.link(keyOf(call), child),
 
     toolEnded: (call, { background }) => claims.close(call.session, keyOf(call), background),
 
-    async admit({ session, kind, agent, model }) {
+    async admit({ session, kind, agent, model: { name: model } }) {
       if (!session.ancestors.length) return checkLimitNames(session).then(() => undefined)
       if (kind === "title") return undefined
       const announced = claims.of(session.id)
@@ -115,7 +117,7 @@ export function limitSubagents(host: Host, config: Config, pool: Pool, claims: C
       }
       if (refusal) claims.end(session.id)
       else begun.add(session.id)
-      return refusal
+      return refusal ? deny("no-slot", refusal) : undefined
     },
 
     sessionEnded({ id }, aborted) {

@@ -1,7 +1,7 @@
 // This process's places in the queue that the state file holds for the whole machine.
 import type { Database } from "bun:sqlite"
-import type { State } from "../state/state.ts"
-import { isAlive, showLife } from "./liveness.ts"
+import { isAlive, showLife } from "../store/liveness.ts"
+import type { State } from "../store/state.ts"
 import { grantable, type Lease, type Standing, standingOf } from "./queue.ts"
 import type { Target } from "./target.ts"
 

@@ -1,6 +1,6 @@
 // Which provider and model a subagent loads, and their limits.
-import { own } from "../records.ts"
-import { providerOf } from "../text.ts"
+import { ownValue } from "../base/records.ts"
+import { providerOf } from "../base/text.ts"
 import type { Config } from "./config.ts"
 
 export interface Target {
@@ -14,15 +14,15 @@ export interface Target {
 
 /** `requested` is the model named in the call, and `given` the one that the host gives the agent. */
 export function targetOf(config: Config, agent: string, requested?: string, given?: string): Target | undefined {
-  const chosen = requested ?? own(config.agentModelOverrides, agent)
+  const chosen = requested ?? ownValue(config.agentModelOverrides, agent)
   const provider = chosen
     ? providerOf(chosen)
-    : (own(config.agentProviderOverrides, agent) ?? (given && providerOf(given)))
+    : (ownValue(config.agentProviderOverrides, agent) ?? (given && providerOf(given)))
   if (!provider) return undefined
   const model = chosen ?? (given && providerOf(given) === provider ? given : null)
-  const listed = own(config.providerLimits, provider)
+  const listed = ownValue(config.providerLimits, provider)
   const providerLimit = listed === undefined ? config.defaultLimit : listed
-  const modelLimit = model ? (own(config.modelLimits, model) ?? null) : null
+  const modelLimit = model ? (ownValue(config.modelLimits, model) ?? null) : null
   return providerLimit === null && modelLimit === null ? undefined : { provider, model, providerLimit, modelLimit }
 }
 

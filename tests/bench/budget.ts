@@ -1,7 +1,7 @@
 // tripwire's check before a request, with an empty state file and with 100,000 steps in it.
 import { join } from "node:path"
 import { tripwire } from "../../lib/budget/tripwire.ts"
-import { State } from "../../lib/state/state.ts"
+import { State } from "../../lib/store/state.ts"
 import { draftOf, requestOf, scratch, sessionOf, stageHost, usageOf } from "../support/stage.ts"
 import { median, quantile, table, timed } from "./figures.ts"
 
@@ -13,8 +13,8 @@ function recorded(steps) {
   let count = 0
   async function step() {
     const session = sessionOf(`ses_${Bun.hash(String(Math.floor(count / STEPS_A_SESSION)))}`)
-    const carrier = { kind: "text", key: `msg_${++count}:0`, text: "" }
-    const draft = draftOf(session, [{ id: carrier.key, role: "user", pieces: [carrier], carrier }])
+    const appendTo = { kind: "text", key: `msg_${++count}:0`, text: "" }
+    const draft = draftOf(session, [{ id: appendTo.key, role: "user", pieces: [appendTo], appendTo }])
     const time = await timed(() => guard.shape(draft) ?? guard.admit(requestOf(session)))
     guard.requestEnded(requestOf(session), usageOf())
     if (count % STEPS_A_SESSION === 0) guard.sessionEnded(session)

@@ -1,7 +1,7 @@
 // The token estimate divided by the true count, where below 1 is an undercount. `--all` lists every kind of text.
 import { countTokens as cl100k } from "gpt-tokenizer/encoding/cl100k_base"
 import { countTokens as o200k } from "gpt-tokenizer/encoding/o200k_base"
-import { estimateTokens } from "../../lib/context/estimate.ts"
+import { estimateTokens } from "../../lib/base/estimate.ts"
 import { code, heldOut, json, prose, tuning } from "../support/texts.ts"
 import { table } from "./figures.ts"
 

@@ -1,6 +1,6 @@
 // context-guard's whole work on one request, from 1.x's messages and back, against JSON.stringify of them.
 import { contextGuard } from "../../lib/context/guard.ts"
-import { readMessages } from "../../lib/host/v1-messages.ts"
+import { readMessages } from "../../lib/host/v1/messages.ts"
 import { logLines } from "../support/media.ts"
 import { draftOf, modelOf, requestOf, sessionOf, stageHost, usageOf } from "../support/stage.ts"
 import { tuning } from "../support/texts.ts"

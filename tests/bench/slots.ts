@@ -1,7 +1,7 @@
 // How fast a freed slot is handed on, what waiting costs, and the stress run.
 import { join } from "node:path"
 import { Pool } from "../../lib/slots/pool.ts"
-import { State } from "../../lib/state/state.ts"
+import { State } from "../../lib/store/state.ts"
 import { scratch } from "../support/stage.ts"
 import { median, table, timed } from "./figures.ts"
 import { stress } from "./stress.ts"

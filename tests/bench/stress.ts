@@ -2,7 +2,7 @@
 import { appendFileSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { Pool } from "../../lib/slots/pool.ts"
-import { State } from "../../lib/state/state.ts"
+import { State } from "../../lib/store/state.ts"
 import { seeded } from "../support/media.ts"
 import { scratch } from "../support/stage.ts"
 

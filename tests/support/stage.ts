@@ -2,10 +2,10 @@
 import { mkdtempSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
+import { remember } from "../../lib/base/records.ts"
 import { loadConfig } from "../../lib/config/layers.ts"
-import { callOf as hostCall } from "../../lib/host/tools.ts"
-import { remember } from "../../lib/records.ts"
-import { State } from "../../lib/state/state.ts"
+import { callOf as hostCall } from "../../lib/core/tools.ts"
+import { State } from "../../lib/store/state.ts"
 
 export const scratch = () => mkdtempSync(join(process.env.GUARDRAILS_SCRATCH ?? tmpdir(), "case-"))
 
@@ -13,15 +13,20 @@ export const scratch = () => mkdtempSync(join(process.env.GUARDRAILS_SCRATCH ?? 
 export function stageHost(options = {}, overrides = {}) {
   const directory = overrides.directory ?? "/nonexistent/project"
   const kept = new Map()
-  const notices = []
+  const [notices, toldModel, interruptions] = [[], [], []]
   return {
     configDirectory: "/nonexistent/config",
     directory,
     worktree: directory,
     options,
     state: new State(),
-    retriesInTurn: true,
+    major: 2,
     notices,
+    toldModel,
+    interruptions,
+    tellModel: (session, text) => toldModel.push({ session, text }),
+    interrupt: (session, reason) => interruptions.push({ session, reason }),
+    changed: () => undefined,
     configure(spec) {
       return loadConfig(spec, this)
     },
@@ -43,9 +48,12 @@ export const requestOf = (session, fields) => ({
   session,
   kind: "step",
   agent: "build",
-  model: "local/big",
   retry: false,
+  watchable: true,
+  signal: new AbortController().signal,
+  size: () => ({ inputTokens: 100, outputTokens: 10 }),
   ...fields,
+  model: modelOf(typeof fields?.model === "string" ? { name: fields.model } : fields?.model),
 })
 
 export const usageOf = (fields) => ({ cost: 1, input: 100, output: 10, cacheRead: 0, cacheWrite: 0, ...fields })
@@ -53,10 +61,11 @@ export const usageOf = (fields) => ({ cost: 1, input: 100, output: 10, cacheRead
 let calls = 0
 export const callOf = (session, tool, input = {}, fields = {}) => ({
   ...hostCall(session, `call${++calls}`, tool, input, "/"),
+  signal: new AbortController().signal,
   ...fields,
 })
 
-export const outcomeOf = (fields) => ({ result: "", durationMs: 5, background: false, ...fields })
+export const outcomeOf = (fields) => ({ result: "", durationMs: 5, failed: false, background: false, ...fields })
 
 export const modelOf = (fields) => ({
   name: "local/big",
@@ -64,6 +73,7 @@ export const modelOf = (fields) => ({
   input: 0,
   output: 4096,
   accepts: () => true,
+  costOf: () => 0,
   ...fields,
 })
 
@@ -73,6 +83,7 @@ export const draftOf = (session, entries, model, fields) => ({
   model: modelOf(model),
   entries,
   extendsLast: true,
+  reshapeable: true,
   counted: async () => undefined,
   fixed: () => ({ texts: [], unseenChars: 8000 }),
   ...fields,
@@ -92,5 +103,5 @@ export const entriesOf = (...messages) =>
         base64: Buffer.from(content.bytes).toString("base64"),
       }
     })
-    return { id: `m${index}`, role, pinned: false, pieces, carrier: pieces.findLast(({ kind }) => kind === "text") }
+    return { id: `m${index}`, role, pinned: false, pieces, appendTo: pieces.findLast(({ kind }) => kind === "text") }
   })

@@ -28,14 +28,14 @@ function start(limits = {}, rest = {}, overrides = {}) {
   const host = stageHost({ budgets, ...rest }, overrides)
   const guard = tripwire(host)
   function call(session, tool, input, outcome) {
-    const made = callOf(session, tool, input, { postponed: outcome?.postponed })
-    const refusal = guard.toolStarting(made)
+    const made = callOf(session, tool, input)
+    const refusal = guard.toolStarting(made)?.message
     guard.toolEnded(made, outcomeOf({ result: refusal, ...(!refusal && { result: "", ...outcome }) }))
     return refusal
   }
   /** Returns the stop, if there is one. */
   function step(session = root, calls = [], usage = {}) {
-    const stop = guard.admit(requestOf(session))
+    const stop = guard.admit(requestOf(session))?.message
     if (stop) return stop
     for (const made of calls) call(session, ...made)
     guard.requestEnded(requestOf(session), usageOf(usage))
@@ -49,7 +49,7 @@ function start(limits = {}, rest = {}, overrides = {}) {
   function line(session = root) {
     const entries = entriesOf(...Array(++drafts).fill(["user", "hi"]))
     guard.shape(draftOf(session, entries))
-    return entries.at(-1).carrier.rider
+    return entries.at(-1).appendTo.suffix
   }
   return {
     host,
@@ -103,7 +103,7 @@ describe("caps", () => {
 
   test("retries are not steps, and only those in a row count", () => {
     const { guard, step, budget } = start({ retries: 2, steps: 2 })
-    const retry = () => guard.admit(requestOf(root, { retry: true }))
+    const retry = () => guard.admit(requestOf(root, { retry: true }))?.message
     guard.admit(requestOf(root))
     expect([retry(), retry()]).toEqual([undefined, undefined])
     expect(step()).toBeUndefined()
@@ -126,7 +126,7 @@ describe("caps", () => {
 
   test("a title is not a step, and is refused only once the session is", () => {
     const { guard, step } = start({ steps: 1, cost: 1 })
-    const title = () => guard.admit(requestOf(root, { kind: "title" }))
+    const title = () => guard.admit(requestOf(root, { kind: "title" }))?.message
     expect(title()).toBeUndefined()
     expect(step()).toBeUndefined()
     expect(title()).toContain("cost")
@@ -134,7 +134,7 @@ describe("caps", () => {
 
   test("compaction that makes no progress is stopped, and one that does is not", () => {
     const { guard, call, budget } = start({ compactions: 0 })
-    const compact = () => guard.admit(requestOf(root, { kind: "compaction" }))
+    const compact = () => guard.admit(requestOf(root, { kind: "compaction" }))?.message
     for (let round = 0; round < 6; round++) expect([compact(), call(root, "bash")]).toEqual([undefined, undefined])
     expect([compact(), compact(), compact()]).toEqual([undefined, undefined, undefined])
     expect(compact()).toContain("instructions and tool definitions")
@@ -159,7 +159,7 @@ describe("caps", () => {
             guard.requestEnded(requestOf(session), usageOf())
             known++
           } else {
-            const stop = guard.admit(requestOf(session))
+            const stop = guard.admit(requestOf(session))?.message
             expect(Boolean(stop)).toBe(known >= cap)
             if (!stop) open.add(session) && spent++
           }
@@ -176,7 +176,7 @@ describe("onHard", () => {
     const { guard, call } = start({ steps: 1 }, { onHard: "block", blockTools: ["bash"] })
     guard.admit(requestOf(root))
     expect(call(root, "shell")).toBeUndefined()
-    expect(guard.admit(requestOf(root))).toBeUndefined()
+    expect(guard.admit(requestOf(root))?.message).toBeUndefined()
     expect(call(root, "shell")).toContain('"shell" is blocked')
     expect(call(root, "write")).toBeUndefined()
   })
@@ -241,7 +241,7 @@ describe("loops", () => {
     ["changing output", (step) => [shell("poll", { result: String(step) })]],
     ["a call that waits", () => [shell("sleep 30; check", { durationMs: 30_000 })]],
     ["a wait between checks", (step) => [step % 2 ? shell("check") : shell("sleep 3", { durationMs: 3000 })]],
-    ["a task refused by a full provider", () => [["task", {}, { postponed: true }]]],
+    ["a task refused by a full provider", () => [["task", {}, { denied: { temporary: true } }]]],
     ["the same request, made by the user each time", (step) => (step % 2 ? [] : [shell("make")])],
     ["the same test run between different edits", (step) => [step % 2 ? shell("test") : ["edit", { step }]]],
   ])("%s is no loop", (_, calls) => {

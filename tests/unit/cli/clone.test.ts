@@ -82,9 +82,9 @@ describe("update", () => {
     using home = cloned({ files: { ...OWN_FILES, ...EDITS } })
     rmSync(join(home.config, "plugins", "tripwire.ts"))
     for (const round of [1, 2]) {
-      home.upstream.release({ ...edited, [CONCURRENCY]: newer, "plugins/tripwire.ts": newer, "lib/log.ts": newer })
+      home.upstream.release({ ...edited, [CONCURRENCY]: newer, "plugins/tripwire.ts": newer, "lib/base/log.ts": newer })
       expect(home.run("update")).toMatchObject({ code: 0, stdout: expect.stringContaining("Updated from") })
-      expect(home.read("lib/log.ts")).toEndWith("// newer\n".repeat(round))
+      expect(home.read("lib/base/log.ts")).toEndWith("// newer\n".repeat(round))
       expect(filesIn(home.config)).toMatchObject({ ...OWN_FILES, ...EDITS })
       expect(existsSync(join(home.config, "plugins", "tripwire.ts"))).toBe(false)
     }
@@ -105,7 +105,7 @@ describe("update", () => {
   })
 
   test.each([
-    ["edited code", "lib/log.ts", (home) => home.write({ "lib/log.ts": "mine" })],
+    ["edited code", "lib/base/log.ts", (home) => home.write({ "lib/base/log.ts": "mine" })],
     [
       "a new file named as the user's",
       "plugins/mine.ts",
@@ -115,7 +115,7 @@ describe("update", () => {
     ["a missing upstream", "git fetch failed", (home) => rmSync(home.upstream.folder, { recursive: true })],
   ])("stopped by %s, it says so and changes nothing", (_, message, obstruct) => {
     using home = cloned({ files: { ...OWN_FILES, ...EDITS } })
-    home.upstream.release({ ...edited, "lib/log.ts": newer })
+    home.upstream.release({ ...edited, "lib/base/log.ts": newer })
     obstruct(home)
     const snapshot = () => [
       Object.entries(filesIn(home.config)).filter(([file]) => !file.startsWith(".git/")),

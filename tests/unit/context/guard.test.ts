@@ -1,12 +1,12 @@
 import { afterEach, describe, expect, setDefaultTimeout, setSystemTime, test } from "bun:test"
 import { existsSync, readFileSync, truncateSync, utimesSync } from "node:fs"
 import { join } from "node:path"
+import { estimateTokens } from "../../../lib/base/estimate.ts"
 import { readLearned } from "../../../lib/cli/stored.ts"
 import { sweep } from "../../../lib/context/copies.ts"
-import { estimateTokens } from "../../../lib/context/estimate.ts"
 import { contextGuard } from "../../../lib/context/guard.ts"
 import { inspect } from "../../../lib/context/media.ts"
-import { DAY_MS } from "../../../lib/state/schema.ts"
+import { DAY_MS } from "../../../lib/store/schema.ts"
 import { logLines, pdf, png } from "../../support/media.ts"
 import { draftOf, entriesOf, requestOf, scratch, sessionOf, stageHost, usageOf } from "../../support/stage.ts"
 
@@ -27,15 +27,18 @@ function start(options = {}, model = {}, overrides = {}) {
   const session = sessionOf(`session${++sessions}`)
   const request = requestOf(session)
   async function send(messages, fields) {
-    const draft = draftOf(session, entriesOf(...messages), model, fields)
-    await guard.shape(draft)
+    const draft = draftOf(session, entriesOf(...messages), model, {
+      reshapeable: overrides.retriesInTurn ?? true,
+      ...fields,
+    })
+    const shaping = await guard.shape(draft)
     const pieces = draft.entries.filter((entry) => !entry.omitted).flatMap((entry) => entry.pieces)
     const sent = pieces.map((piece) => piece.replacement ?? piece.text ?? piece)
     const texts = sent.filter((item) => typeof item === "string")
     const tokens = 2000 + texts.reduce((sum, text) => sum + estimateTokens(text) + 5, 0)
     const changed = pieces.filter((piece) => piece.replacement !== undefined).map((piece) => piece.key)
     const omitted = draft.entries.filter((entry) => entry.omitted).map((entry) => entry.id)
-    return { draft, sent, texts, tokens, changed, omitted, media: sent.filter((item) => typeof item !== "string") }
+    return { shaping, sent, texts, tokens, changed, omitted, media: sent.filter((item) => typeof item !== "string") }
   }
   const accept = (tokens) => guard.requestEnded(request, usageOf({ input: tokens * 0.25, cacheRead: tokens * 0.75 }))
   async function step(messages, scale = 1) {
@@ -43,7 +46,7 @@ function start(options = {}, model = {}, overrides = {}) {
     accept(result.tokens * scale)
     return result
   }
-  const refuse = (text, status = 400) => guard.refused(request, { status, text })
+  const refuse = (text, status = 400) => Boolean(guard.refused(request, { status, text }))
   return {
     host,
     guard,
@@ -161,7 +164,7 @@ describe("cuts", () => {
           ["user", logLines(chars)],
           ["assistant", logLines(90_000)],
         ])
-      ).draft.wantsSummary
+      ).shaping.wantsSummary
     }
     expect([await wanted({}, 52_000), await wanted({}, 9000), await wanted({ targetRatio: 0.9 }, 52_000)]).toEqual([
       true,
@@ -211,7 +214,7 @@ describe("cuts", () => {
     expect(host.notices).toEqual([expect.stringMatching(/1,500 tokens.*Instructions and tools take about 2,000/)])
     expect(guard.admit(request)).toBeUndefined()
     refuse("maximum context length is 1500 tokens")
-    expect(guard.admit(request)).toBe(host.notices[0])
+    expect(guard.admit(request).message).toBe(host.notices[0])
     guard.sessionEnded(session)
     expect(guard.admit(request)).toBeUndefined()
   })

@@ -1,10 +1,10 @@
 // Generated histories, in each host's own format, through its reader and the guard and back.
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import * as fc from "fast-check"
-import { estimateTokens } from "../../../lib/context/estimate.ts"
+import { estimateTokens } from "../../../lib/base/estimate.ts"
 import { contextGuard } from "../../../lib/context/guard.ts"
-import { readMessages as readOne } from "../../../lib/host/v1-messages.ts"
-import { readMessages as readTwo } from "../../../lib/host/v2-messages.ts"
+import { readMessages as readOne } from "../../../lib/host/v1/messages.ts"
+import { readMessages as readTwo } from "../../../lib/host/v2/messages.ts"
 import { logLines, png } from "../../support/media.ts"
 import { draftOf, modelOf, sessionOf, stageHost } from "../../support/stage.ts"
 

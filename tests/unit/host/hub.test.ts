@@ -1,6 +1,7 @@
 import { expect, test } from "bun:test"
+import { deny } from "../../../lib/core/decision.ts"
 import { Hub } from "../../../lib/host/hub.ts"
-import { limitOutput, unretriable } from "../../../lib/host/v1.ts"
+import { limitOutput, unretriable } from "../../../lib/host/v1/hooks.ts"
 import { requestOf, sessionOf } from "../../support/stage.ts"
 
 const request = requestOf(sessionOf("root"))
@@ -17,7 +18,10 @@ function hubWith(...plugins) {
 test("a guard's fault is told once, stops nothing, and leaves the other guards working", async () => {
   const broken = { admit: () => JSON.parse("{") }
   let stop = ""
-  const { hub, shown } = hubWith(["context-guard", broken], ["tripwire", { admit: () => stop || undefined }])
+  const { hub, shown } = hubWith(
+    ["context-guard", broken],
+    ["tripwire", { admit: () => (stop ? deny("", stop) : undefined) }],
+  )
   expect(await hub.admit(request)).toBeUndefined()
   stop = "Stopped"
   expect(await hub.admit(request)).toBe("tripwire: Stopped")
@@ -36,7 +40,10 @@ test("the guard sees the budget line in either load order", async () => {
 })
 
 test("of two installs of a plugin, only the one with options serves", async () => {
-  const { hub } = hubWith(["tripwire", { admit: () => "package" }, true], ["tripwire", { admit: () => "clone" }])
+  const { hub } = hubWith(
+    ["tripwire", { admit: () => deny("", "package") }, true],
+    ["tripwire", { admit: () => deny("", "clone") }],
+  )
   expect(hub.guards).toHaveLength(1)
   expect(await hub.admit(request)).toBe("tripwire: package")
 })

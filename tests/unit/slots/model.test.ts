@@ -7,7 +7,7 @@ import { Claims } from "../../../lib/slots/claims.ts"
 import { spec } from "../../../lib/slots/config.ts"
 import { limitSubagents } from "../../../lib/slots/guard.ts"
 import { Pool, readLeases } from "../../../lib/slots/pool.ts"
-import { State } from "../../../lib/state/state.ts"
+import { State } from "../../../lib/store/state.ts"
 import { seeded } from "../../support/media.ts"
 import { callOf, outcomeOf, requestOf, scratch, sessionOf, stageHost } from "../../support/stage.ts"
 

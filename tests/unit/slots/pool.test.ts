@@ -3,7 +3,7 @@ import { readdirSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { providerConcurrency } from "../../../lib/slots/guard.ts"
 import { Pool, readLeases } from "../../../lib/slots/pool.ts"
-import { State } from "../../../lib/state/state.ts"
+import { State } from "../../../lib/store/state.ts"
 import { stress } from "../../bench/stress.ts"
 import { requestOf, scratch, sessionOf, stageHost } from "../../support/stage.ts"
 
@@ -86,7 +86,7 @@ test('"scope": "process" limits subagents without the state file', async () => {
   const guard = providerConcurrency(host)
   const [first, second] = ["a", "b"].map((id) => sessionOf(id, sessionOf("root")))
   expect(await guard.admit(requestOf(first))).toBeUndefined()
-  expect(await guard.admit(requestOf(second))).toContain("local is full")
+  expect((await guard.admit(requestOf(second))).message).toContain("local is full")
   expect(await guard.admit(requestOf(second, { kind: "title" }))).toBeUndefined()
   expect(await guard.admit(requestOf(sessionOf("root")))).toBeUndefined()
   expect(host.state.read(readLeases)).toEqual([])

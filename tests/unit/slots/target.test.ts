@@ -1,6 +1,6 @@
 import { expect, test } from "bun:test"
 import { loadConfig } from "../../../lib/config/layers.ts"
-import { checkNames } from "../../../lib/config/names.ts"
+import { checkNames } from "../../../lib/core/names.ts"
 import { spec } from "../../../lib/slots/config.ts"
 import { limitedNames, targetOf } from "../../../lib/slots/target.ts"
 import { stageHost } from "../../support/stage.ts"

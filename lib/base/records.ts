@@ -1,0 +1,25 @@
+export const isRecord = (value: unknown): value is Record<string, unknown> =>
+  typeof value === "object" && value !== null && !Array.isArray(value)
+
+/** A lookup by a name from outside, which may be "constructor". */
+export const ownValue = <T>(record: Record<string, T>, key: string): T | undefined =>
+  Object.hasOwn(record, key) ? record[key] : undefined
+
+export function remember<K, V>(map: Map<K, V>, key: K, create: () => V): V {
+  if (!map.has(key)) map.set(key, create())
+  return map.get(key) as V
+}
+
+export const sum = <T>(items: T[], amount: (item: T) => number): number =>
+  items.reduce((total, item) => total + amount(item), 0)
+
+/** One value for the whole process. There may be two installs, and 2.x can evaluate a module again at a reload. */
+export function processWide<T>(name: string, create: () => T): T {
+  const scope = globalThis as unknown as Record<symbol, T | undefined>
+  const key = Symbol.for(`opencode-guardrails ${name}`)
+  scope[key] ??= create()
+  return scope[key]
+}
+
+export const valueAt = (tree: unknown, path: string[]): unknown =>
+  path.reduce((node, key) => (isRecord(node) ? ownValue(node, key) : undefined), tree)

@@ -1,0 +1,59 @@
+// This checkout as a git clone, and the files that connect it to a config directory around it.
+import { existsSync, readFileSync, realpathSync, statSync } from "node:fs"
+import { join, relative } from "node:path"
+import { checkout, globalConfigDirectory, NESTED_CHECKOUT } from "../../base/paths.ts"
+
+export const CONCURRENCY_FILE = "opencode.concurrency.json"
+
+const real = (path: string): string => (existsSync(path) ? realpathSync(path) : path)
+
+export const configDirectory: string = real(globalConfigDirectory())
+export const isNested: boolean = checkout === join(configDirectory, NESTED_CHECKOUT)
+
+/** Returns the output's lines. */
+export function git(...args: string[]): string[] {
+  // Without this, git would act on a repository further up, such as the user's dotfiles.
+  if (!existsSync(join(checkout, ".git"))) {
+    throw new Error(`${checkout} is not a git clone. A package is updated and removed through OpenCode.`)
+  }
+  const { success, stdout, stderr } = Bun.spawnSync(["git", "-c", "core.quotePath=false", ...args], { cwd: checkout })
+  if (!success) throw new Error(`git ${args[0]} failed:\n${stderr.toString().trim().replaceAll("\t", "  ")}`)
+  return stdout.toString().split("\n").filter(Boolean)
+}
+
+/** Keeps `install` and `uninstall` away from any other checkout, such as one that somebody develops in. */
+export function requireConfigClone(): void {
+  if (isNested || checkout === configDirectory) return
+  const nested = join(configDirectory, NESTED_CHECKOUT)
+  throw new Error(`This is for a clone at ${configDirectory} or ${nested}, and this copy is at ${checkout}.`)
+}
+
+export const hasOwnCommits = (): boolean =>
+  git("rev-list", "-1", "--exclude=refs/tags/*", "--all", "--not", "--remotes").length > 0
+
+export interface OwnFile {
+  path: string
+  text: string
+}
+
+/** The one-line files through which OpenCode finds a nested clone's plugins. */
+export function shims(): OwnFile[] {
+  // An import starts from where the file really is, and plugins/ may be a symbolic link.
+  const folder = real(join(configDirectory, "plugins"))
+  return git("ls-files", "plugins").map((file) => ({
+    path: join(configDirectory, file),
+    text: `export { default } from ${JSON.stringify(relative(folder, join(checkout, file)).replace(/^(?!\.\.)/, "./"))}\n`,
+  }))
+}
+
+/** The shipped concurrency file, as it is copied out of a nested clone. */
+export const concurrencyCopy = (): OwnFile => ({
+  path: join(configDirectory, CONCURRENCY_FILE),
+  text: `${git("show", `HEAD:${CONCURRENCY_FILE}`).join("\n")}\n`.replace(
+    "./schemas/",
+    `./${NESTED_CHECKOUT}/schemas/`,
+  ),
+})
+
+export const isAsWritten = ({ path, text }: OwnFile): boolean =>
+  Boolean(statSync(path, { throwIfNoEntry: false })?.isFile()) && readFileSync(path, "utf8") === text

@@ -1,0 +1,45 @@
+// Removes what was shipped or written by `install`, as long as nobody has changed it since.
+import { existsSync, lstatSync, readdirSync, rmdirSync, rmSync } from "node:fs"
+import { dirname, join } from "node:path"
+import { checkout, stateDirectory } from "../../base/paths.ts"
+import type { Report } from "../main.ts"
+import * as clone from "./clone.ts"
+
+export function uninstall(): Report {
+  clone.requireConfigClone()
+  const { git } = clone
+  const tracksOwnFiles = [...git("ls-files", "-ci", "-X", ".gitignore"), ...git("ls-files", "opencode.json*")].length
+  if (tracksOwnFiles || clone.hasOwnCommits()) {
+    throw new Error(
+      `Nothing was removed: the git repository in ${checkout} holds commits, stashes or files of your own.`,
+    )
+  }
+
+  const edited = git("diff", "--name-only", "--no-renames", "HEAD")
+  const shipped = git("ls-files").filter((file) => !edited.includes(file))
+  // Under a changed package.json, OpenCode manages node_modules, and other plugins may rely on what is in it.
+  const fetched = edited.includes("package.json") ? [] : ["node_modules/valibot"]
+  const inside = [...shipped, ...fetched, "tests/node_modules", ".git"].map((file) => join(checkout, file))
+  const outside = clone.isNested ? [...clone.shims(), clone.concurrencyCopy()] : []
+  const removed = [...outside.filter(clone.isAsWritten).map(({ path }) => path), ...inside].filter(existsSync)
+  for (const path of removed) {
+    rmSync(path, { recursive: true })
+    removeIfEmpty(dirname(path))
+  }
+
+  const candidates = clone.isNested
+    ? [...outside.map(({ path }) => path), checkout]
+    : edited.map((file) => join(checkout, file))
+  const kept = candidates.filter(existsSync)
+  const lines = [
+    ...kept.map((path) => `Kept ${path}, which is not as it was shipped`),
+    `Uninstalled. Restart OpenCode. Spending and learned limits stay in ${stateDirectory()}, which can be deleted.`,
+  ]
+  return { data: { removed, kept }, lines }
+}
+
+function removeIfEmpty(folder: string): void {
+  if (folder === clone.configDirectory || !lstatSync(folder).isDirectory() || readdirSync(folder).length) return
+  rmdirSync(folder)
+  removeIfEmpty(dirname(folder))
+}

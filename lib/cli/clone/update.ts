@@ -1,0 +1,31 @@
+// Moves the clone forward. The user's files are never moved or written, so a failure at any point cannot lose them.
+import { writeFileSync } from "node:fs"
+import type { Report } from "../main.ts"
+import { CONCURRENCY_FILE, concurrencyCopy, git, isAsWritten, isNested } from "./clone.ts"
+
+/** Shipped files that the user, or OpenCode, is expected to change. */
+const EDITABLE = [CONCURRENCY_FILE, "package.json", ".gitignore"]
+const RESTART = 'Restart OpenCode, and on 2.x its background service: "opencode service restart".'
+
+export function update(): Report {
+  const [from] = git("rev-parse", "--short", "HEAD")
+  git("fetch", "--quiet")
+  const copyIsUnedited = isNested && isAsWritten(concurrencyCopy())
+  const changed = (...args: string[]): string[] => git("diff", "--name-only", "--no-renames", "HEAD", ...args)
+  const kept = [...changed("--", ...EDITABLE), ...changed("--diff-filter=D", "--", "plugins")]
+
+  // A merge leaves a file alone when the index already holds its new version.
+  const stage = (commit: string) => kept.length && git("reset", "--quiet", commit, "--", ...kept)
+  try {
+    stage("@{upstream}")
+    // Every file of the user's is an ignored one here, which git would otherwise feel free to replace.
+    git("merge", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--quiet", "@{upstream}")
+  } finally {
+    stage("HEAD")
+  }
+  if (copyIsUnedited) writeFileSync(concurrencyCopy().path, concurrencyCopy().text)
+
+  const [to] = git("rev-parse", "--short", "HEAD")
+  const outcome = from === to ? `Already up to date, at ${to}.` : `Updated from ${from} to ${to}. ${RESTART}`
+  return { data: { from, to, kept }, lines: [...kept.map((file) => `Kept your change to ${file}`), outcome] }
+}

@@ -1,0 +1,64 @@
+// A request on the wire, from the moment that it leaves to the end of its answer.
+import type { Deny, Remedy, Retry } from "./decision.ts"
+import type { Request, Usage } from "./request.ts"
+
+export type Format = "chat" | "responses" | "anthropic" | "gemini"
+
+export interface Flight {
+  request: Request
+  /** Unset for a format that the wire cannot read, whose content and usage it never reports. */
+  format?: Format
+  /** Without its query, which can hold a key. */
+  url: string
+  /** The JSON that is sent. Empty if it is not text. */
+  body: string
+  /** Stops the answer. Does nothing once the flight has ended. */
+  end(reason: Deny | Retry): void
+}
+
+/** The next part of an answer. `call` is a tool call's name or input. */
+export interface Content {
+  kind: "text" | "reasoning" | "call"
+  text: string
+}
+
+/** A provider's error: a status, an error inside a stream, or a WebSocket frame. */
+export interface Refusal {
+  /** Unset for an error inside a stream that names none. */
+  status?: number
+  text: string
+  /** The response's, if the wire saw it. Their values are never stored or logged. */
+  headers?: Headers
+  /** The body that was refused, if the wire saw it. */
+  body?: string
+  /** The host took it for a request that is too large. */
+  overflow?: boolean
+  /** What can still be done. Any other remedy is ignored. None is left once the host has had part of the answer. */
+  remedies?: Remedy["action"][]
+}
+
+export interface Ending {
+  /**
+   * `complete`: the answer came to its end. `refused`: the provider sent an error. `broken`: the connection failed or
+   * closed too soon. `cancelled`: the host stopped reading. `cut`: a guard ended it.
+   */
+  how: "complete" | "refused" | "broken" | "cancelled" | "cut"
+  /** The response's status, unless none came. */
+  status?: number
+  /** The last that the provider reported, at its own stated cost or else by the host's price list. */
+  usage?: Usage
+  /** The provider's word for why the answer ended. */
+  finish?: string
+  /** The length of all its content. */
+  contentChars: number
+}
+
+/** One guard's view of one flight. Only `leaving` may wait, so a healthy stream is never held back. */
+export interface Watcher {
+  /** A wait here counts against the host's own timeout for headers, so a long one belongs in `admit`. */
+  leaving?(): Promise<void> | void
+  responded?(status: number, headers: Headers): void
+  content?(content: Content): void
+  /** Called exactly once, before the guards hear of a refusal and before the request's signal aborts. */
+  ended?(ending: Ending): void
+}

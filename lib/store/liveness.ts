@@ -1,0 +1,43 @@
+// A process shows that it lives by locking a file, which the kernel unlocks however it dies. Unlike a process id,
+// a lock is never reused, and means the same inside a container. SQLite is the portable way to take one.
+import { Database } from "bun:sqlite"
+import { existsSync, rmSync } from "node:fs"
+import { failedWith } from "./state.ts"
+
+const lockPath = (statePath: string, owner: string): string => `${statePath}.${encodeURIComponent(owner)}.lock`
+
+function lock(path: string): () => void {
+  const db = new Database(path)
+  try {
+    db.run("PRAGMA journal_mode = MEMORY")
+    db.run("BEGIN EXCLUSIVE")
+  } catch (error) {
+    db.close()
+    throw error
+  }
+  return () => {
+    rmSync(path, { force: true })
+    db.close()
+  }
+}
+
+/** Returns the function that ends it. */
+export function showLife(statePath: string, owner: string): () => void {
+  try {
+    return lock(lockPath(statePath, owner))
+  } catch {
+    // The state file beside it is about to fail too, and that is reported.
+    return () => undefined
+  }
+}
+
+/** Also removes the lock file of an owner that has died. */
+export function isAlive(statePath: string, owner: string): boolean {
+  const path = lockPath(statePath, owner)
+  try {
+    if (existsSync(path)) lock(path)()
+    return false
+  } catch (error) {
+    return failedWith(error, /BUSY|LOCKED/) || existsSync(path)
+  }
+}
