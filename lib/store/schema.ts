@@ -1,30 +1,68 @@
+// The tables of the state file, and how a file comes to have them.
 import type { Database } from "bun:sqlite"
 
-/** A change to these tables, or to the JSON in them, needs a new version and a migration from this one. */
+/**
+ * `PRAGMA user_version`. Every release gives up on a file with a higher one, so it rises only for a change that an
+ * older release, running in another terminal, could not live with.
+ */
 export const SCHEMA_VERSION = 1
 export const KEEP_DAYS = 90
 export const DAY_MS = 86_400_000
 
-export const SCHEMA = `
-  CREATE TABLE sessions (id TEXT PRIMARY KEY, root TEXT NOT NULL, directory TEXT NOT NULL, tally TEXT NOT NULL,
-    updated INTEGER NOT NULL);
-  CREATE INDEX sessions_by_root ON sessions (root);
-  CREATE TABLE days (day TEXT PRIMARY KEY, cost REAL NOT NULL) WITHOUT ROWID;
-  CREATE TABLE lines (session TEXT, piece TEXT, line TEXT NOT NULL, PRIMARY KEY (session, piece)) WITHOUT ROWID;
-  CREATE TABLE fits (session TEXT, model TEXT, memory TEXT NOT NULL, updated INTEGER NOT NULL,
+/**
+ * Each is numbered by its place, from 1, and is never edited once released. One may add a table or an index, but no
+ * column: older releases insert by position.
+ */
+const MIGRATIONS = [
+  // The first release made these tables without recording a migration.
+  `CREATE TABLE IF NOT EXISTS sessions (id TEXT PRIMARY KEY, root TEXT NOT NULL, directory TEXT NOT NULL,
+    tally TEXT NOT NULL, updated INTEGER NOT NULL);
+  CREATE INDEX IF NOT EXISTS sessions_by_root ON sessions (root);
+  CREATE TABLE IF NOT EXISTS days (day TEXT PRIMARY KEY, cost REAL NOT NULL) WITHOUT ROWID;
+  CREATE TABLE IF NOT EXISTS lines (session TEXT, piece TEXT, line TEXT NOT NULL, PRIMARY KEY (session, piece))
+    WITHOUT ROWID;
+  CREATE TABLE IF NOT EXISTS fits (session TEXT, model TEXT, memory TEXT NOT NULL, updated INTEGER NOT NULL,
     PRIMARY KEY (session, model));
-  CREATE TABLE learned (model TEXT, name TEXT, value INTEGER NOT NULL, guessed INTEGER NOT NULL,
+  CREATE TABLE IF NOT EXISTS learned (model TEXT, name TEXT, value INTEGER NOT NULL, guessed INTEGER NOT NULL,
     basis TEXT NOT NULL, expires INTEGER NOT NULL, PRIMARY KEY (model, name)) WITHOUT ROWID;
-  CREATE TABLE leases (id INTEGER PRIMARY KEY AUTOINCREMENT, ticket INTEGER, owner TEXT NOT NULL,
+  CREATE TABLE IF NOT EXISTS leases (id INTEGER PRIMARY KEY AUTOINCREMENT, ticket INTEGER, owner TEXT NOT NULL,
     pid INTEGER NOT NULL, provider TEXT NOT NULL, model TEXT, providerLimit INTEGER, modelLimit INTEGER,
     held INTEGER NOT NULL, since INTEGER NOT NULL, expires INTEGER);
-  CREATE TABLE told (key TEXT PRIMARY KEY, at INTEGER NOT NULL) WITHOUT ROWID;
-  CREATE TABLE loads (plugin TEXT, host TEXT, directory TEXT, checkout TEXT NOT NULL, place TEXT NOT NULL, fault TEXT,
-    at INTEGER NOT NULL, PRIMARY KEY (plugin, host, directory));
-  PRAGMA user_version = ${SCHEMA_VERSION};
-`
+  CREATE TABLE IF NOT EXISTS told (key TEXT PRIMARY KEY, at INTEGER NOT NULL) WITHOUT ROWID;
+  CREATE TABLE IF NOT EXISTS loads (plugin TEXT, host TEXT, directory TEXT, checkout TEXT NOT NULL,
+    place TEXT NOT NULL, fault TEXT, at INTEGER NOT NULL, PRIMARY KEY (plugin, host, directory));
+  CREATE TABLE migrations (number INTEGER PRIMARY KEY, at INTEGER NOT NULL);
+  PRAGMA user_version = ${SCHEMA_VERSION};`,
 
-export const TABLES = ["sessions", "days", "lines", "fits", "learned", "leases", "told", "loads"]
+  `CREATE TABLE pacing (id TEXT PRIMARY KEY, owner TEXT, value TEXT NOT NULL, written INTEGER NOT NULL,
+    expires INTEGER NOT NULL) WITHOUT ROWID;`,
+]
+
+export const LATEST_MIGRATION = MIGRATIONS.length
+
+export const schemaVersion = (db: Database): number => Number(db.query("PRAGMA user_version").values()[0]?.[0])
+
+export const tablesOf = (db: Database): string[] =>
+  db
+    .query<{ name: string }, []>("SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'")
+    .all()
+    .map(({ name }) => name)
+
+export const lastMigration = (db: Database): number =>
+  tablesOf(db).includes("migrations") ? Number(db.query("SELECT max(number) FROM migrations").values()[0]?.[0]) : 0
+
+/** Applies the migrations that `db` lacks, each in one transaction. */
+export function migrate(db: Database, migrations: string[] = MIGRATIONS): void {
+  const applyNext = db.transaction(() => {
+    // Another process may have migrated while this one waited for the lock.
+    const last = lastMigration(db)
+    const next = migrations[last]
+    if (!next) return
+    db.run(next)
+    db.run("INSERT INTO migrations VALUES (?, ?)", [last + 1, Date.now()])
+  })
+  while (lastMigration(db) < migrations.length) applyNext.immediate()
+}
 
 export function prune(db: Database, now: number): void {
   const oldest = now - KEEP_DAYS * DAY_MS

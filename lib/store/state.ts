@@ -5,7 +5,9 @@ import { dirname, join } from "node:path"
 import { stateDirectory } from "../base/paths.ts"
 import { processWide } from "../base/records.ts"
 import { messageOf } from "../base/text.ts"
-import { prune, SCHEMA, SCHEMA_VERSION, TABLES } from "./schema.ts"
+import { migrate, prune, SCHEMA_VERSION, schemaVersion, tablesOf } from "./schema.ts"
+
+export { schemaVersion }
 
 const BUSY_TIMEOUT_MS = 10_000
 
@@ -52,14 +54,19 @@ export class State {
     return this.read((db) => db.transaction(work).immediate(db))
   }
 
-  /** True the first time that `key` is seen on this machine, until its row is pruned. */
+  /** @deprecated Use `recordOnce`. */
   firstTime(key: string): boolean {
+    return this.recordOnce(key)
+  }
+
+  /** Records `key`, and returns whether it is new on this machine. It is new again once its row is pruned. */
+  recordOnce(key: string): boolean {
     if (this.read((db) => db.query("SELECT 1 FROM told WHERE key = ?").get(key))) return false
     return this.write((db) => db.run("INSERT OR IGNORE INTO told VALUES (?, ?)", [key, Date.now()]).changes > 0)
   }
 
   pruneDaily(now: number = Date.now()): void {
-    if (this.firstTime(`pruned ${new Date(now).toISOString().slice(0, 10)}`)) this.write((db) => prune(db, now))
+    if (this.recordOnce(`pruned ${new Date(now).toISOString().slice(0, 10)}`)) this.write((db) => prune(db, now))
   }
 
   #open(): Database {
@@ -71,7 +78,7 @@ export class State {
       db.run(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}`)
       if (schemaVersion(db) > SCHEMA_VERSION) throw new Error("it is from a newer version, and is left untouched")
       useWriteAheadLog(db)
-      if (!schemaVersion(db)) db.transaction(() => schemaVersion(db) || db.run(SCHEMA)).immediate()
+      migrate(db)
       return db
     } catch (error) {
       db.close()
@@ -110,9 +117,6 @@ export class State {
   }
 }
 
-export const schemaVersion = (db: Database): number =>
-  (db.query("PRAGMA user_version").get() as { user_version: number }).user_version
-
 /** SQLite does not wait for this lock, which processes that create the file together contend for. */
 function useWriteAheadLog(db: Database): void {
   const deadline = Date.now() + BUSY_TIMEOUT_MS
@@ -131,11 +135,11 @@ function useWriteAheadLog(db: Database): void {
 /** Starts from what can still be read of `failed`, so that a full disk does not reset a budget. */
 function inMemory(failed?: Database): Database {
   const db = new Database(":memory:")
-  db.run(SCHEMA)
+  migrate(db)
   try {
-    for (const table of TABLES) {
+    for (const table of tablesOf(db)) {
       for (const row of failed?.query(`SELECT * FROM ${table}`).values() ?? []) {
-        db.query(`INSERT INTO ${table} VALUES (${row.map(() => "?")})`).run(...row)
+        db.query(`INSERT OR REPLACE INTO ${table} VALUES (${row.map(() => "?")})`).run(...row)
       }
     }
   } catch {

@@ -5,7 +5,7 @@ import { dirname, join } from "node:path"
 import { tripwire } from "../../../lib/budget/tripwire.ts"
 import { readLearned } from "../../../lib/cli/stored.ts"
 import { recall } from "../../../lib/store/fits.ts"
-import { DAY_MS, KEEP_DAYS, TABLES } from "../../../lib/store/schema.ts"
+import { DAY_MS, KEEP_DAYS } from "../../../lib/store/schema.ts"
 import { State } from "../../../lib/store/state.ts"
 import { draftOf, entriesOf, requestOf, scratch, sessionOf, stageHost, usageOf } from "../../support/stage.ts"
 
@@ -35,7 +35,7 @@ test.each([
   function fail(steps) {
     if (steps !== 2) return
     state.read((db) => db.run(pragma))
-    state.firstTime("x".repeat(50_000))
+    state.recordOnce("x".repeat(50_000))
   }
   expect(stepsAllowed(state, fail)).toBe(4)
   expect(state.problems).toEqual([expect.stringContaining("cannot be used")])
@@ -65,7 +65,7 @@ test("rows are pruned at their stated age, and not before", () => {
   guard.shape(draftOf(root, entriesOf(["user", "hi"])))
   guard.requestEnded(requestOf(root), usageOf())
   const filled = () =>
-    TABLES.filter((table) => table !== "told" && state.read((db) => db.query(`SELECT 1 FROM ${table}`).get()))
+    ["sessions", "days", "lines"].filter((table) => state.read((db) => db.query(`SELECT 1 FROM ${table}`).get()))
   state.pruneDaily(Date.now() + (KEEP_DAYS - 2) * DAY_MS)
   expect(filled()).toEqual(["sessions", "days", "lines"])
   state.pruneDaily(Date.now() + (KEEP_DAYS + 2) * DAY_MS)
