@@ -1,7 +1,7 @@
 // What a refusal teaches about a limit.
 import { sum } from "../base/records.ts"
-import type { Fit } from "./fit.ts"
-import type { LimitName, Limits } from "./limits.ts"
+import type { Fit } from "./fit/fit.ts"
+import type { LimitName, Limits } from "./limits/limits.ts"
 import type { Complaint } from "./refusal.ts"
 
 /** How long a limit is remembered. A guess far below the refused size is probably far below the limit too. */

@@ -1,8 +1,8 @@
 // What the user is told.
 import { grouped, plural } from "../base/text.ts"
-import type { Fit } from "./fit.ts"
+import type { Fit } from "./fit/fit.ts"
 import type { Lesson } from "./lessons.ts"
-import { type LimitName, UNITS } from "./limits.ts"
+import { type LimitName, UNITS } from "./limits/limits.ts"
 import type { Shaped } from "./shape.ts"
 
 /** Such as "1 text shortened, 2 attachments left out". Empty if nothing is lost. */

@@ -1,7 +1,7 @@
 // Reads which limit a provider's error is about. Every gateway words these its own way, so this goes by the kinds of
 // words in the text and not by known sentences.
 import type { Refusal } from "../core/contract.ts"
-import type { LimitName } from "./limits.ts"
+import type { LimitName } from "./limits/names.ts"
 
 export interface Complaint {
   name: LimitName

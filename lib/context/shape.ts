@@ -5,12 +5,12 @@ import { digest } from "../base/text.ts"
 import type { Draft, Piece } from "../core/contract.ts"
 import { learnedLimits, type Memory, recall, type Subject } from "../store/fits.ts"
 import type { State } from "../store/state.ts"
-import { calibrate, weigh } from "./calibration.ts"
 import { type Config, UNSET } from "./config.ts"
-import { type Fit, fit, type Job, noPlan } from "./fit.ts"
-import { byteRoom, type Limits, limitsFor, tokenRoom } from "./limits.ts"
-import { Meter, type MeterSettings } from "./meter.ts"
-import { keptForHead, omissionNote } from "./notes.ts"
+import { type Fit, fit, type Job, noPlan } from "./fit/fit.ts"
+import { byteRoom, type Limits, limitsFor, tokenRoom } from "./limits/limits.ts"
+import { calibrate, weigh } from "./measure/calibration.ts"
+import { Meter, type MeterSettings } from "./measure/meter.ts"
+import { keptForHead, omissionNote } from "./measure/placeholders.ts"
 
 const LAST_RESORT = { minString: 600, keepString: 200 }
 const UNSEEN_CHARS_PER_TOKEN = 4

@@ -1,9 +1,9 @@
 // What the guard keeps in the state file: limits learned for a model, and each session's cuts.
 
-import type { Calibration } from "../context/calibration.ts"
-import { noPlan, type Plan } from "../context/fit.ts"
+import type { Calibration } from "../context/measure/calibration.ts"
+import { noPlan, type Plan } from "../context/fit/fit.ts"
 import type { Trial } from "../context/lessons.ts"
-import type { LimitName, Limits } from "../context/limits.ts"
+import type { LimitName, Limits } from "../context/limits/limits.ts"
 import type { State } from "./state.ts"
 
 const HOUR_MS = 3_600_000

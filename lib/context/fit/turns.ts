@@ -1,4 +1,4 @@
-import type { Entry } from "../core/contract.ts"
+import type { Entry } from "../../core/contract.ts"
 
 /**
  * The groups of entries that may be left out, the least missed first. The first request and the newest prompt are in

@@ -1,44 +1,15 @@
 // What one request may hold: the providers' published limits, under the user's config, under what refusals taught.
 
-import { ownValue } from "../base/records.ts"
-import { providerOf } from "../base/text.ts"
-import type { Model, RequestKind } from "../core/contract.ts"
-import { type Config, UNSET } from "./config.ts"
+import { ownValue } from "../../base/records.ts"
+import { providerOf } from "../../base/text.ts"
+import type { Model, RequestKind } from "../../core/contract.ts"
+import { type Config, UNSET } from "../config.ts"
+import { type LimitName, type Limits, UNITS } from "./names.ts"
+import { publishedLimits } from "./published.ts"
 
-export type LimitName = keyof Config["limits"][string]
-/** Infinity where there is none. */
-export type Limits = Record<LimitName, number>
+export { type LimitName, type Limits, UNITS }
 
-/** What each limit counts. */
-export const UNITS: Record<LimitName, string> = {
-  contextLimit: "tokens",
-  maxBodyBytes: "bytes",
-  maxImages: "images",
-  maxImageBytes: "bytes in one image",
-  maxImagePixels: "pixels on an image's side",
-  maxPdfPages: "PDF pages",
-}
-
-const MB = 1_000_000
 const USUAL_OUTPUT_TOKENS = 32_000
-/** Anthropic allows smaller images in a request that has many. */
-const CROWD = { images: 20, pixels: 2000 }
-
-export const isClaude = (model: string): boolean => /^anthropic\/|claude/i.test(model)
-
-/** Where a provider publishes several values, this takes the lowest. */
-function published(model: string, window: number, images: number): Partial<Limits> {
-  const provider = providerOf(model)
-  const count = window > 200_000 ? 600 : 100
-  const maxImagePixels = images > CROWD.images ? CROWD.pixels : 8000
-  const claude = { maxBodyBytes: 32 * MB, maxImages: count, maxImageBytes: 5 * MB, maxImagePixels, maxPdfPages: count }
-  const bedrock = { maxBodyBytes: 20 * MB, maxImageBytes: 3.75 * MB }
-  if (/bedrock/.test(provider)) return isClaude(model) ? { ...claude, ...bedrock, maxPdfPages: 100 } : bedrock
-  if (isClaude(model)) return claude
-  if (/^(openai|azure)$/.test(provider)) return { maxBodyBytes: 50 * MB, maxImages: 1500, maxImageBytes: 20 * MB }
-  const gemini = { maxBodyBytes: 20 * MB, maxImages: 3600, maxImageBytes: 7 * MB, maxPdfPages: 1000 }
-  return /^google/.test(provider) ? gemini : {}
-}
 
 /** `images` is how many the request has. Each of `lessons` can only lower a limit. */
 export function limitsFor(config: Config, model: Model, images = 0, lessons: Partial<Limits>[] = []): Limits {
@@ -46,7 +17,7 @@ export function limitsFor(config: Config, model: Model, images = 0, lessons: Par
   const limits = {
     ...(Object.fromEntries(Object.keys(UNITS).map((name) => [name, Infinity])) as Limits),
     contextLimit: window,
-    ...published(model.name, window, images),
+    ...publishedLimits(model, window, images),
     ...ownValue(config.limits, providerOf(model.name)),
     ...ownValue(config.limits, model.name),
   }

@@ -1,7 +1,7 @@
 // What the model reads in place of what is cut. `file` names the copy, if one is kept.
 
-import { grouped, plural } from "../base/text.ts"
-import type { Media, Text } from "../core/contract.ts"
+import { grouped, plural } from "../../base/text.ts"
+import type { Media, Text } from "../../core/contract.ts"
 
 const HEAD_SHARE = 2 / 3
 const REASON = "to fit the model's limits"

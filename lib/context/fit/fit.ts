@@ -1,10 +1,10 @@
 // Finds the least loss that makes a request fit. It reads the entries and changes none.
 
-import { remember, sum } from "../base/records.ts"
-import type { Entry } from "../core/contract.ts"
+import { remember, sum } from "../../base/records.ts"
+import type { Entry } from "../../core/contract.ts"
+import type { Limits, Room } from "../limits/limits.ts"
+import type { Meter } from "../measure/meter.ts"
 import { type Dimension, type Floor, Item, NOTE } from "./item.ts"
-import type { Limits, Room } from "./limits.ts"
-import type { Meter } from "./meter.ts"
 import { expendable } from "./turns.ts"
 
 /** The cuts in force. Applied again to the next request, they keep its start the same. Stored as JSON. */

@@ -1,9 +1,9 @@
 // The size of a piece as it would be sent, whole or reduced. Pieces recur in every request, so results are kept.
 
-import { estimateTokens } from "../base/estimate.ts"
-import type { Attachment, Media, Piece, Text } from "../core/contract.ts"
+import { estimateTokens } from "../../base/estimate.ts"
+import type { Attachment, Media, Piece, Text } from "../../core/contract.ts"
 import { type Facts, inspect, mediaTokens, scale } from "./media.ts"
-import { cutText, mediaNote } from "./notes.ts"
+import { cutText, mediaNote } from "./placeholders.ts"
 
 /** What a provider's format adds around each piece. */
 const ENVELOPE = { tokens: 5, bytes: 128 }

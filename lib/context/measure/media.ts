@@ -1,7 +1,7 @@
 // What an attachment holds, and smaller copies of an image.
 import { inflateSync } from "node:zlib"
-import type { Attachment } from "../core/contract.ts"
-import { isClaude } from "./limits.ts"
+import type { Attachment } from "../../core/contract.ts"
+import { isClaude } from "../limits/published.ts"
 
 const DECODABLE = /^image\/(png|jpe?g|gif|webp)$/
 const PDF_PAGE_TOKENS = { gemini: 560, others: 2000 }
