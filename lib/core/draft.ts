@@ -21,6 +21,8 @@ export interface Draft {
 export interface Shaping {
   /** The most output tokens that the window has room for. */
   outputRoom?: number
+  /** The output limit must not fall below this, because 2.x would then change the thinking budget. */
+  leastOutput?: number
   /** Asks the host to compact after this step, unless the user has turned that off. */
   wantsSummary?: boolean
 }

@@ -6,7 +6,7 @@ import { globalConfigDirectory } from "../../base/paths.ts"
 import { ownValue } from "../../base/records.ts"
 import type { Model } from "../../core/contract.ts"
 import type { Port } from "../hub.ts"
-import { modalityOf } from "../reader.ts"
+import { modalityOf } from "../../core/reader.ts"
 
 const TOAST_MS = 15_000
 const TOASTS_REPEATED = 3

@@ -7,7 +7,7 @@ import type { Delegation, Draft, Model, RequestKind, Session } from "../../core/
 import { agentIn, callOf, firstString, modelIn } from "../../core/tools.ts"
 import type { Hub, Port } from "../hub.ts"
 import type { Load } from "../plugin.ts"
-import { modalityOf } from "../reader.ts"
+import { modalityOf } from "../../core/reader.ts"
 import { lastCounted } from "../usage.ts"
 import { catchUp, handleEvent, progressOf, subscribe } from "./events.ts"
 import { type Message, readMessages } from "./messages.ts"

@@ -2,7 +2,7 @@
 
 import type { Attachment, Entry, Model } from "../../core/contract.ts"
 import { pathIn } from "../../core/tools.ts"
-import { fromDataUrl, Reader, setter, toDataUrl } from "../reader.ts"
+import { fromDataUrl, Reader, setter, toDataUrl } from "../../core/reader.ts"
 
 type Content = { type: "text"; text: string } | { type: "file"; uri: string; mime: string; name?: string }
 

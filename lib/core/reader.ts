@@ -1,6 +1,6 @@
 // Builds a draft's entries while an adapter copies the host's messages, then writes the guards' changes to the copies.
 import { isRecord } from "../base/records.ts"
-import type { Attachment, Entry, Media, Model, Text } from "../core/contract.ts"
+import type { Attachment, Entry, Media, Model, Text } from "./contract.ts"
 
 /** Shorter strings in a tool's input are counted together, and never cut. */
 const MIN_INPUT_CHARS = 400
