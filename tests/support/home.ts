@@ -2,7 +2,8 @@
 import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs"
 import { homedir, tmpdir } from "node:os"
 import { dirname, join } from "node:path"
-import { modelServer, OUTPUT_TOKENS } from "./model-server.ts"
+import { hostConfig } from "./host-config.ts"
+import { modelServer } from "./model-server.ts"
 
 export const repo = join(import.meta.dir, "..", "..")
 const RUN_TIMEOUT_MS = 90_000
@@ -37,41 +38,20 @@ export async function until(condition, timeoutMs = 60_000) {
   }
 }
 
-function hostConfig(url, { context = 128_000, output = 4096, free = false, opencode = {} }) {
-  // One dollar a request, whatever its size.
-  const cost = { input: 0, output: free ? 0 : 1_000_000 / OUTPUT_TOKENS }
-  const modalities = { input: ["text", "image", "pdf"], output: ["text"] }
-  const model = { limit: { context, output }, cost, tool_call: true, attachment: true, modalities }
-  const models = { big: model, other: model, small: { ...model, limit: { context: 16_000, output: 2048 } } }
-  const provider = { npm: "@ai-sdk/openai-compatible", options: { baseURL: url, apiKey: "none" }, models }
-  const worker = { mode: "subagent", description: "Does a job", permission: { task: "allow" } }
-  return {
-    $schema: "https://opencode.ai/config.json",
-    provider: { local: provider, remote: provider },
-    enabled_providers: ["local", "remote"],
-    model: "local/big",
-    small_model: "local/big",
-    snapshot: false,
-    // Each host reads its own of these two.
-    subagent_depth: 9,
-    experimental: { subagent_depth: 9 },
-    agent: { worker, faraway: { ...worker, model: "remote/other" } },
-    ...opencode,
-  }
-}
-
 /**
  * `install`: "started" (default; a clone after its first start), "fresh" (a clone with no node_modules) or "none".
- * `guard`, `tripwire`, `concurrency`: the config files. `context`, `output`, `free`, `opencode`: the host's config.
+ * `guard`, `tripwire`, `concurrency`: the config files. host-config.ts has the options for the host's own.
  * `stock`: keep the host's catalogue of public models and its last JIT tier, which slow a short run. A fresh clone does.
- * `window`, `reply`, `refuse`: the model server. Declare it with `using`, which removes it.
+ * `server`: another home's model server. Without it the options also go to a new one.
+ * Declare the home with `using`, which removes it.
  */
 export function makeHome(host, options = {}) {
   const { install = "started", stock = install === "fresh" } = options
   const home = realpathSync(mkdtempSync(join(tmpdir(), "guardrails-")))
   const config = join(home, ".config", "opencode")
   const project = join(home, "project")
-  const server = modelServer({ window: options.context || Infinity, ...options })
+  const server = options.server ?? modelServer({ window: options.context || Infinity, ...options })
+  const opencode = hostConfig(server.url, options)
   const children = []
 
   mkdirSync(project)
@@ -79,7 +59,7 @@ export function makeHome(host, options = {}) {
   if (existsSync(join(homedir(), ".npmrc"))) cpSync(join(homedir(), ".npmrc"), join(home, ".npmrc"))
   if (install !== "none") copyCheckout(config)
   if (install === "started") markInstalled(config)
-  writeFile(join(config, "opencode.json"), hostConfig(server.url, options))
+  writeFile(join(config, "opencode.json"), opencode)
   writeFile(join(home, "no-models.json"), {})
   if (options.guard) writeFile(join(config, "opencode-context-guard.jsonc"), options.guard)
   if (options.tripwire) writeFile(join(config, "opencode-tripwire.jsonc"), options.tripwire)
@@ -115,9 +95,9 @@ export function makeHome(host, options = {}) {
     return { code, stdout, output: Bun.stripANSI(stdout + stderr) }
   }
 
-  /** `opencode run`. `flags` such as `-c`; `on` picks another host for the same home. */
-  function run(prompt, { flags = [], on = host, ...settings } = {}) {
-    const command = [on.binary, "run", "--auto", "--title", "t", ...on.flags, ...flags]
+  /** `opencode run`. `flags` such as `-c`; `on` picks another host for the same home; `untitled` has it ask for a title. */
+  function run(prompt, { flags = [], on = host, untitled = false, ...settings } = {}) {
+    const command = [on.binary, "run", "--auto", ...(untitled ? [] : ["--title", "t"]), ...on.flags, ...flags]
     return exec(command, { stdin: prompt, ...settings })
   }
 
@@ -127,6 +107,7 @@ export function makeHome(host, options = {}) {
     config,
     project,
     server,
+    model: opencode.model,
     env,
     spawn,
     exec,
@@ -136,7 +117,7 @@ export function makeHome(host, options = {}) {
     write: (path, content) => writeFile(join(home, path), content),
     [Symbol.dispose]() {
       for (const child of children) child.kill("SIGKILL")
-      server.stop()
+      if (!options.server) server.stop()
       rmSync(home, { recursive: true, force: true, maxRetries: 5 })
     },
   }

@@ -1,152 +1,127 @@
-// An OpenAI-compatible model on loopback. It counts true tokens and refuses what real providers refuse.
-import { countTokens } from "gpt-tokenizer/encoding/o200k_base"
+// A model on loopback, in four formats. It counts true tokens and refuses what real providers refuse.
+import { createServer } from "node:http"
+import { WebSocketServer } from "ws"
+import { anthropic } from "./model/anthropic.ts"
+import { chat } from "./model/chat.ts"
+import { gemini } from "./model/gemini.ts"
+import { play } from "./model/play.ts"
+import { describe, malformed } from "./model/request.ts"
+import { responses } from "./model/responses.ts"
+import { overHttp, overSocket } from "./model/transports.ts"
 
-export const OUTPUT_TOKENS = 10
-const IMAGE_TOKENS = 800
+export { OUTPUT_TOKENS } from "./model/play.ts"
+export { textOf } from "./model/request.ts"
+
+const FORMATS = [chat, responses, anthropic, gemini]
 const SUMMARY = "## Objective\n- Go on with the work."
 
-export const refusal = (status, message, headers = {}) => ({ refusal: { status, message, headers } })
+/** An error in the format's own envelope. */
+export const refusal = (status, message, headers = {}, code) => ({ refusal: { status, message, headers, code } })
 
-const partsOf = (message) =>
-  typeof message.content === "string" ? [{ type: "text", text: message.content }] : (message.content ?? [])
+/** An error whose body, a text or an object, is sent as it is. */
+export const rawRefusal = (status, body, headers = {}) => ({
+  refusal: { status, body, headers, message: typeof body === "string" ? body : JSON.stringify(body) },
+})
 
-export const textOf = (message) =>
-  partsOf(message)
-    .map((part) => part.text ?? "")
-    .join("\n")
-
-const counted = new Map()
-function tokensOf(text) {
-  if (!counted.has(text)) {
-    // The tokenizer is quadratic in the length of an unbroken run.
-    const chunks = text.match(/[\s\S]{1,2000}/g) ?? []
-    counted.set(
-      text,
-      chunks.reduce((sum, chunk) => sum + countTokens(chunk), 0),
-    )
+function tooLong({ format, tokens, maxOutput = 0 }, window) {
+  const wanted = tokens + maxOutput
+  if (wanted <= window) return undefined
+  const messages = {
+    chat: `This model's maximum context length is ${window} tokens. You requested ${wanted} tokens.`,
+    responses: "Your input exceeds the context window of this model. Please adjust your input and try again.",
+    anthropic: `prompt is too long: ${wanted} tokens > ${window} maximum`,
+    gemini: `The input token count (${wanted}) exceeds the maximum number of tokens allowed (${window}).`,
   }
-  return counted.get(text)
+  return refusal(400, messages[format], {}, format === "responses" ? "context_length_exceeded" : undefined)
 }
 
-function kindOf(body) {
-  const last = textOf(body.messages.at(-1))
-  if (/title generator/i.test(textOf(body.messages[0])) || last.endsWith("Reply with only the title.")) return "title"
-  if (!body.tools?.length || /MUST summarize|Update the existing checkpoint/.test(last)) return "compaction"
-  return "agent"
+async function answer(request, { window = Infinity, reply, aside, refuse }) {
+  const fault = malformed(request)
+  if (fault) return refusal(400, fault)
+  const refused = refuse?.(request) || tooLong(request, window)
+  if (refused) return refused
+  if (request.kind === "agent") return (await reply?.(request)) ?? {}
+  return { text: request.kind === "title" ? "A title" : SUMMARY, ...(await aside?.(request)) }
 }
 
-function describe(raw, headers, earlier) {
-  const body = JSON.parse(raw)
-  const { messages } = body
-  const parts = messages.flatMap(partsOf)
-  const images = parts.filter((part) => part.type === "image_url").map((part) => part.image_url.url)
-  const calls = messages.flatMap((message) => message.tool_calls ?? []).map((call) => call.function.arguments)
-  const texts = [...messages.map(textOf), ...calls]
-  const session = headers.get("x-opencode-session-id") ?? headers.get("x-session-affinity")
-  const kind = kindOf(body)
-  return {
-    body,
-    messages,
-    images,
-    session,
-    kind,
-    model: body.model,
-    child: headers.has("x-parent-session-id"),
-    files: parts.filter((part) => part.type === "file"),
-    bytes: Buffer.byteLength(raw),
-    text: texts.join("\n"),
-    last: textOf(messages.at(-1)),
-    prompt: textOf(messages.find((message) => message.role === "user")),
-    step: earlier.filter((other) => other.session === session && other.kind === kind && !other.refused).length,
-    tokens:
-      [...texts, JSON.stringify(body.tools ?? [])].reduce((sum, text) => sum + tokensOf(text) + 4, 0) +
-      images.length * IMAGE_TOKENS,
-    started: performance.now(),
-  }
-}
-
-function malformed({ messages, text }) {
-  if (messages.slice(1).some((message) => message.role === "system")) return "System message must be at the beginning"
-  if (messages.at(-1).role === "assistant") return "The conversation must end with a user message"
-  if (!text.isWellFormed()) return "The request body is not valid JSON: no low surrogate in string"
-  const open = new Set()
-  for (const message of messages) {
-    if (message.role === "tool" && !open.delete(message.tool_call_id)) return "A tool result has no call"
-    if (message.role !== "tool" && open.size) return "A tool call has no result"
-    for (const call of message.tool_calls ?? []) open.add(call.id)
-  }
-  return open.size ? "A tool call has no result" : undefined
-}
-
-let callCount = 0
-function stream(request, reply) {
-  const calls = (reply.calls ?? []).map(([name, input], index) => ({
-    index,
-    id: reply.callId ?? `call_${++callCount}`,
-    type: "function",
-    function: { name, arguments: JSON.stringify(input) },
-  }))
-  const usage = {
-    prompt_tokens: request.tokens,
-    completion_tokens: OUTPUT_TOKENS,
-    total_tokens: request.tokens + OUTPUT_TOKENS,
-    prompt_tokens_details: { cached_tokens: reply.cachedTokens ?? 0 },
-  }
-  const chunks = [
-    { choices: [{ index: 0, delta: calls.length ? { tool_calls: calls } : { content: reply.text ?? "Done." } }] },
-    { choices: [{ index: 0, delta: {}, finish_reason: calls.length ? "tool_calls" : "stop" }], usage },
-  ]
-  const events = chunks.map((chunk) => `data: ${JSON.stringify({ id: "reply", model: request.model, ...chunk })}\n\n`)
-  return new Response(`${events.join("")}data: [DONE]\n\n`, { headers: { "content-type": "text/event-stream" } })
-}
+const viewsOf = (requests) => ({
+  requests,
+  agent: () => requests.filter((request) => request.kind === "agent"),
+  children: () => requests.filter((request) => request.child),
+  refused: () => requests.filter((request) => request.refused).map((request) => request.refused),
+})
 
 /**
- * `reply(request)` scripts the agent: `{ text }`, `{ calls: [[tool, input]] }` or `refusal(...)`, and may wait.
+ * `reply(request)` scripts the agent, and `aside(request)` titles and summaries. Both may wait. They return a refusal,
+ * `{ drop: true }` for no answer at all, or any of:
+ * - `text`, `reasoning`, `signature` and `calls: [[tool, input]]`, or `stream` in their place (see model/play.ts);
+ * - `usage`: false for none, or any of `{ input, output, cached, cacheWrite, reasoning, cost }`, where `input` and
+ *   `output` are totals;
+ * - `finish: "length"`, and the response's `headers`.
+ *
  * `refuse(request)` adds a provider's own rule, for every kind of request.
+ * `routes` maps the path of a GET to its JSON, or to a function that returns it.
  */
-export function modelServer({ window = Infinity, reply = () => ({}), refuse = () => undefined } = {}) {
+export function modelServer({ routes = {}, ...script } = {}) {
   const requests = []
+  const cases = new Map()
 
-  async function answer(request) {
-    const fault = malformed(request)
-    if (fault) return refusal(400, fault)
-    const own = refuse(request)
-    if (own) return own
-    const wanted = request.tokens + (request.body.max_tokens ?? request.body.max_completion_tokens ?? 0)
-    if (wanted > window) {
-      return refusal(400, `This model's maximum context length is ${window} tokens. You requested ${wanted} tokens.`)
+  async function handle(arrival, line) {
+    const request = describe(arrival, requests)
+    const own = cases.get(request.session) ?? cases.get(request.parent)
+    if (own) cases.set(request.session, own)
+    requests.push(request)
+    own?.requests.push(request)
+    line.onLeave(() => {
+      if (!request.ended) Object.assign(request, { ended: performance.now(), left: true })
+    })
+    function drop() {
+      request.ended = performance.now()
+      line.drop()
     }
-    if (request.kind === "agent") return (await reply(request)) ?? {}
-    return { text: request.kind === "title" ? "A title" : SUMMARY }
+
+    const answered = await answer(request, { ...script, ...own?.script })
+    if (answered.refusal) request.refused = answered.refusal.message
+    if (request.left) return
+    if (answered.drop) return drop()
+    if (answered.refusal) {
+      request.ended = performance.now()
+      return line.refuse(answered.refusal)
+    }
+    line.accept(answered.headers)
+    await play(arrival.format, request, answered, { ...line, drop })
   }
 
-  const server = Bun.serve({
-    hostname: "127.0.0.1",
-    port: 0,
-    idleTimeout: 0,
-    async fetch(incoming) {
-      if (!incoming.url.endsWith("/chat/completions")) return new Response("Not found", { status: 404 })
-      const request = describe(await incoming.text(), incoming.headers, requests)
-      requests.push(request)
-      incoming.signal.addEventListener("abort", () => {
-        request.ended ??= performance.now()
-      })
-      const answered = await answer(request)
-      request.ended ??= performance.now()
-      if (!answered.refusal) return stream(request, answered)
-      const { status, message, headers } = answered.refusal
-      request.refused = message
-      return Response.json({ error: { message } }, { status, headers })
-    },
+  const server = createServer({ requestTimeout: 0, keepAliveTimeout: 0 }, async (incoming, response) => {
+    const [path] = incoming.url.split("?")
+    const format = incoming.method === "POST" && FORMATS.find((format) => format.path.test(path))
+    if (format) return overHttp(format, incoming, response, handle)
+    const route = incoming.method === "GET" ? routes[path] : undefined
+    const json = typeof route === "function" ? await route() : route
+    if (json === undefined) response.writeHead(404).end("Not found")
+    else response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(json))
   })
+  const sockets = new WebSocketServer({ server })
+  sockets.on("connection", (socket, incoming) => overSocket(socket, incoming, handle))
+  server.listen(0, "127.0.0.1")
+
+  function stop() {
+    for (const socket of sockets.clients) socket.terminate()
+    server.closeAllConnections()
+    server.close()
+  }
 
   return {
-    url: `http://127.0.0.1:${server.port}/v1`,
-    requests,
-    agent: () => requests.filter((request) => request.kind === "agent"),
-    children: () => requests.filter((request) => request.child),
-    refused: () => requests.filter((request) => request.refused).map((request) => request.refused),
-    stop: () => server.stop(true),
+    url: `http://127.0.0.1:${server.address().port}/v1`,
+    ...viewsOf(requests),
+    /** Gives a session and its subagents a script of their own, and returns the views of their requests alone. */
+    script(session, script) {
+      const own = { script, requests: [] }
+      cases.set(session, own)
+      return viewsOf(own.requests)
+    },
+    stop,
+    [Symbol.dispose]: stop,
   }
 }
 

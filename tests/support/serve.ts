@@ -12,15 +12,15 @@ async function readUntil(stream, pattern) {
 }
 
 const routes = {
-  1: ({ call, send }) => ({
-    create: () => call("POST", "/session", { title: "t" }),
+  1: ({ call, send, modelOf }) => ({
+    create: (title) => call("POST", "/session", { title }),
     prompt: (id, text, model) =>
       call("POST", `/session/${id}/message`, {
         parts: [{ type: "text", text }],
-        model: model && { providerID: "local", modelID: model },
+        model: model && modelOf(model),
       }),
     command: (id, command, args = "") => call("POST", `/session/${id}/command`, { command, arguments: args }),
-    compact: (id) => call("POST", `/session/${id}/summarize`, { providerID: "local", modelID: "big" }),
+    compact: (id) => call("POST", `/session/${id}/summarize`, modelOf()),
     shell: (id, command) => call("POST", `/session/${id}/shell`, { agent: "build", command }),
     abort: (id) => call("POST", `/session/${id}/abort`),
     fork: (id) => call("POST", `/session/${id}/fork`, {}),
@@ -38,7 +38,7 @@ const routes = {
       await events.body.cancel()
     },
   }),
-  2: ({ call, directory }) => {
+  2: ({ call, directory, modelOf }) => {
     const at = (id, action, body = {}) => call("POST", `/api/session/${id}/${action}`, body)
     const finished = async (id, action, body) => {
       await at(id, action, body)
@@ -46,9 +46,10 @@ const routes = {
     }
     const messages = (id) => call("GET", `/api/session/${id}/message?order=asc`)
     return {
-      create: () => call("POST", "/api/session", { title: "t", location: { directory } }),
+      create: (title) => call("POST", "/api/session", { title, location: { directory } }),
       async prompt(id, text, model) {
-        if (model) await at(id, "model", { model: { providerID: "local", id: model } })
+        const { providerID, modelID } = modelOf(model)
+        if (model) await at(id, "model", { model: { providerID, id: modelID } })
         await finished(id, "prompt", { text })
       },
       command: (id, name, text = "") => finished(id, "command", { name, text }),
@@ -74,6 +75,12 @@ export async function serve(home, { on = home.host } = {}) {
   const child = home.spawn([on.binary, "serve", "--hostname", "127.0.0.1", "--port", "0"], { env })
   const [url] = (await readUntil(child.stdout, /http:\S+\n/)).match(/http:\S+/)
 
+  /** `name` is "provider/model", or a model of the home's default provider. */
+  function modelOf(name = home.model) {
+    const [modelID, providerID = home.model.split("/")[0]] = name.split("/").reverse()
+    return { providerID, modelID }
+  }
+
   function apiFor(directory) {
     function send(method, path, body) {
       const headers = {
@@ -91,10 +98,10 @@ export async function serve(home, { on = home.host } = {}) {
       const json = text && JSON.parse(text)
       return on.major === 2 ? json?.data : json
     }
-    const api = routes[on.major]({ call, send, directory })
+    const api = routes[on.major]({ call, send, directory, modelOf })
     return {
       ...api,
-      create: async () => (await api.create()).id,
+      create: async ({ untitled = false } = {}) => (await api.create(untitled ? undefined : "t")).id,
       fork: async (id) => (await api.fork(id)).id,
       /** Everything stored in the session, as JSON. */
       transcript: async (id) => JSON.stringify(await api.messages(id)),
