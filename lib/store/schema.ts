@@ -36,6 +36,11 @@ const MIGRATIONS = [
 
   `CREATE TABLE pacing (id TEXT PRIMARY KEY, owner TEXT, value TEXT NOT NULL, written INTEGER NOT NULL,
     expires INTEGER NOT NULL) WITHOUT ROWID;`,
+
+  `CREATE TABLE processes (owner TEXT, checkout TEXT, pid INTEGER NOT NULL, host TEXT NOT NULL,
+    loaded INTEGER NOT NULL, PRIMARY KEY (owner, checkout)) WITHOUT ROWID;
+  CREATE TABLE activity (session TEXT PRIMARY KEY, title TEXT, owner TEXT, updated INTEGER NOT NULL);
+  CREATE TABLE sights (provider TEXT PRIMARY KEY, sight TEXT NOT NULL, at INTEGER NOT NULL) WITHOUT ROWID;`,
 ]
 
 export const LATEST_MIGRATION = MIGRATIONS.length
@@ -71,6 +76,8 @@ export function prune(db: Database, now: number): void {
   db.run("DELETE FROM fits WHERE updated < ?", [oldest])
   db.run("DELETE FROM days WHERE day < date(? / 1000, 'unixepoch')", [oldest])
   db.run("DELETE FROM told WHERE at < ?", [oldest])
+  db.run("DELETE FROM activity WHERE updated < ?", [oldest])
+  db.run("DELETE FROM sights WHERE at < ?", [oldest])
   db.run("DELETE FROM loads WHERE at < ?", [oldest])
   db.run("DELETE FROM learned WHERE expires < ?", [now])
 }
