@@ -6,5 +6,5 @@ import { loaders } from "./lib/plugins.ts"
 
 export default definePlugin("opencode-guardrails", loaders, {
   configDirectory: globalConfigDirectory(),
-  split: async (options, plugin) => (await import("./lib/options.ts")).split(options, plugin),
+  split: async (...args) => (await import("./lib/options.ts")).split(...args),
 })

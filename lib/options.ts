@@ -3,7 +3,10 @@
 import { isRecord, ownValue } from "./base/records.ts"
 import { closest } from "./base/text.ts"
 import { spec as tripwire } from "./budget/config.ts"
+import type { Workplace } from "./config/folders.ts"
 import type { ConfigOrigin, ConfigSpec } from "./config/layers.ts"
+import { type Options, whoseOptions } from "./config/opencode-json.ts"
+import { shown } from "./config/settings.ts"
 import { spec as guard } from "./context/config.ts"
 import type { PluginName } from "./core/contract.ts"
 import { spec as concurrency } from "./slots/config.ts"
@@ -22,21 +25,30 @@ export const keysOf = (plugin: PluginName): string[] =>
   Object.keys((SPECS[plugin].schema as { entries?: object }).entries ?? {})
 const ownerOf = (key: string): PluginName | undefined => TAKE_FLAT_KEYS.find((plugin) => keysOf(plugin).includes(key))
 
-/** One plugin's share of the options, and what is wrong with them as a whole. */
-export function split(
-  options: Record<string, unknown>,
-  plugin: PluginName,
-): Pick<ConfigOrigin, "options" | "problems"> {
-  const problems = Object.entries(options).flatMap(([key, value]) => {
+/** One plugin's share of the options that OpenCode gave, whose they are, and what is wrong with them as a whole. */
+export function split(given: Options, plugin: PluginName, workplace?: Workplace): Partial<ConfigOrigin> {
+  const { projectOptions, userOptions } = workplace ? whoseOptions(given, workplace) : {}
+  return {
+    options: shareOf(given, plugin),
+    projectOptions,
+    userOptions: userOptions && shareOf(userOptions, plugin),
+    problems: [userOptions ?? {}, given].flatMap(problemsWith),
+  }
+}
+
+function shareOf(options: Options, plugin: PluginName): unknown {
+  const flat = Object.fromEntries(Object.entries(options).filter(([key]) => ownerOf(key) === plugin))
+  return merge(isRecord(options[plugin]) ? options[plugin] : {}, flat)
+}
+
+const problemsWith = (options: Options): string[] =>
+  Object.entries(options).flatMap(([key, value]) => {
     const reason = reasonAgainst(key, value)
     return reason ? `plugin options in opencode.json: ignoring "${key}": ${reason}` : []
   })
-  const flat = Object.fromEntries(Object.entries(options).filter(([key]) => ownerOf(key) === plugin))
-  return { options: merge(isRecord(options[plugin]) ? options[plugin] : {}, flat), problems }
-}
 
 function reasonAgainst(key: string, value: unknown): string | undefined {
-  if (ownValue(SPECS, key)) return isRecord(value) ? undefined : `expected an object, got ${JSON.stringify(value)}`
+  if (ownValue(SPECS, key)) return isRecord(value) ? undefined : `expected an object, got ${shown(value)}`
   if (ownerOf(key)) return undefined
   const meant = closest(key, [...PLUGINS, ...PLUGINS.flatMap(keysOf)])
   if (!meant)

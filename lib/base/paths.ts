@@ -1,6 +1,6 @@
-import { existsSync } from "node:fs"
+import { existsSync, lstatSync, realpathSync } from "node:fs"
 import { homedir } from "node:os"
-import { basename, dirname, join, resolve } from "node:path"
+import { basename, dirname, isAbsolute, join, relative, resolve, sep } from "node:path"
 
 /** The folder that holds `plugins/` and `lib/`. */
 export const checkout: string = dirname(dirname(import.meta.dir))
@@ -11,6 +11,9 @@ export const NESTED_CHECKOUT = "guardrails"
 const xdg = (variable: string, ...fallback: string[]): string => process.env[variable] || join(homedir(), ...fallback)
 
 export const globalConfigDirectory = (): string => join(xdg("XDG_CONFIG_HOME", ".config"), "opencode")
+
+/** A config directory that both versions of OpenCode read. */
+export const hostConfigDirectory = (): string => resolve(process.env.OPENCODE_CONFIG_DIR || globalConfigDirectory())
 
 export const stateDirectory = (): string => join(xdg("XDG_STATE_HOME", ".local", "state"), "opencode-guardrails")
 
@@ -29,3 +32,18 @@ export const expandPath = (path: string, directory: string): string =>
     directory,
     path.replace(/^~(?=$|[\\/])/, () => homedir()),
   )
+
+/** The folder and all above it, the innermost first. */
+export const foldersUpFrom = (folder: string): string[] =>
+  dirname(folder) === folder ? [folder] : [folder, ...foldersUpFrom(dirname(folder))]
+
+/** Follows symbolic links, which a repo can hold. A link that leads nowhere yet could lead anywhere. */
+export function isInside(root: string, path: string): boolean {
+  try {
+    if (!existsSync(path)) return !lstatSync(path, { throwIfNoEntry: false }) && isInside(root, dirname(path))
+    const route = relative(realpathSync(root), realpathSync(path))
+    return route.split(sep)[0] !== ".." && !isAbsolute(route)
+  } catch {
+    return false
+  }
+}

@@ -1,14 +1,10 @@
 // Reads the arguments, runs one command and prints its report.
 import { parseArgs } from "node:util"
 import { ownValue } from "../base/records.ts"
+import type { Report } from "../base/report.ts"
 import { closest, messageOf, printable } from "../base/text.ts"
 
-export interface Report {
-  /** What `--json` prints. */
-  data: object
-  lines: string[]
-  failed?: boolean
-}
+export type { Report }
 
 const EXIT = { fine: 0, wrong: 1, usage: 2 }
 

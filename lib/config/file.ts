@@ -1,29 +1,60 @@
 import { readFileSync, statSync } from "node:fs"
+import { withoutPasswords } from "../base/secrets.ts"
 import { messageOf } from "../base/text.ts"
 
 const MAX_BYTES = 1024 * 1024
 
-/** The JSONC value in a file, if there is one, or the reason that it cannot be used. */
-export function readConfigFile(path: string): { value?: unknown; problem?: string } {
+/** A JSONC value, if there is one, or the reason that it cannot be used. */
+export interface Parsed {
+  value?: unknown
+  problem?: string
+}
+
+export function readConfigFile(path: string, prepare: (text: string) => string = String): Parsed {
   try {
     const stats = statSync(path, { throwIfNoEntry: false })
     if (!stats) return {}
     if (!stats.isFile()) return { problem: "is not a regular file" }
     if (stats.size > MAX_BYTES) return { problem: "is larger than 1 MB" }
-    const values = valuesIn(new TextDecoder().decode(readFileSync(path)))
-    return values.length > 1 ? { problem: "holds more than one JSON value" } : { value: values[0] }
+    return parseConfig(prepare(decode(readFileSync(path))))
   } catch (error) {
-    return { problem: `cannot be read as JSON (${messageOf(error)})` }
+    return { problem: `cannot be read (${messageOf(error)})` }
   }
 }
 
-/** Alone, the parser throws on a file with no value, and ignores whatever follows a brace that closes too soon. */
-function valuesIn(text: string): unknown[] {
+/** Windows PowerShell's `>` writes UTF-16. */
+const decode = (bytes: Buffer): string => new TextDecoder(bytes[0] === 0xff ? "utf-16" : "utf-8").decode(bytes)
+
+export function parseConfig(text: string): Parsed {
   try {
-    return Bun.JSONC.parse(`[${text}\n]`) as unknown[]
-  } catch (error) {
-    // This error, if there is one, does not speak of brackets that the user never typed.
+    // Without the brackets the parser throws on an empty file, and ignores what follows a brace that closes too soon.
+    const values = Bun.JSONC.parse(`[${text}\n]`) as unknown[]
+    return values.length > 1 ? { problem: "holds more than one JSON value" } : { value: values[0] }
+  } catch {
+    return { problem: `cannot be read as JSON (${locateError(text)})` }
+  }
+}
+
+/** The parser gives no position, so this looks for the fewest lines that fail as the whole text does. */
+function locateError(text: string): string {
+  const lines = text.trimEnd().split("\n")
+  const errorUpTo = (line: number): string => errorIn(`[${lines.slice(0, line).join("\n")}`)
+  const error = errorUpTo(lines.length)
+  let [sound, faulty] = [0, lines.length]
+  while (faulty - sound > 1 && !/end of file|multi-line comment/.test(error)) {
+    const middle = Math.floor((sound + faulty) / 2)
+    if (errorUpTo(middle) === error) faulty = middle
+    else sound = middle
+  }
+  return `line ${faulty}: ${withoutPasswords(error).slice(0, 120)}`
+}
+
+function errorIn(text: string): string {
+  try {
     Bun.JSONC.parse(text)
-    throw error
+    return "Unexpected ]"
+  } catch (error) {
+    const first = error instanceof AggregateError ? error.errors[0] : error
+    return first.message.replace("JSONC Parse error: ", "").replaceAll('""', '"')
   }
 }

@@ -1,30 +1,91 @@
-// What plugins are not told of OpenCode's own config, read from its files.
-import { join } from "node:path"
-import { globalConfigDirectory } from "../base/paths.ts"
-import { valueAt } from "../base/records.ts"
-import { readConfigFile } from "./file.ts"
-import type { ConfigOrigin } from "./layers.ts"
+// What plugins are not told of OpenCode's own config, read from the same files and variables.
+import { readFileSync } from "node:fs"
+import { homedir } from "node:os"
+import { dirname, join, resolve } from "node:path"
+import { expandPath, foldersUpFrom, globalConfigDirectory } from "../base/paths.ts"
+import { isRecord, valueAt } from "../base/records.ts"
+import { type Parsed, parseConfig, readConfigFile } from "./file.ts"
+import { belongsToProject, type Environment, readsProjectConfig, type Workplace } from "./folders.ts"
 
-type Project = Pick<ConfigOrigin, "worktree" | "directory">
+type HostConfig = Parsed & { ofProject: boolean }
 
-const configsIn = (...folders: string[]): unknown[] =>
-  folders.flatMap((folder) => ["json", "jsonc"].map((type) => readConfigFile(join(folder, `opencode.${type}`)).value))
+export type Options = Record<string, unknown>
 
-const projectConfigs = ({ worktree, directory }: Project): unknown[] =>
-  [worktree, directory].flatMap((folder) =>
-    folder === globalConfigDirectory() ? [] : configsIn(folder, join(folder, ".opencode")),
+/** Keys of options that no other plugin is likely to have. */
+const TELLING_KEYS = ["budgets", "context-guard", "tripwire", "provider-concurrency"]
+
+/** The lowest layer first. It leaves out what an organisation supplies. */
+export function hostConfigs(workplace: Workplace, env: Environment = process.env): HostConfig[] {
+  const read = (path: string, ofProject: boolean): HostConfig => ({
+    ...readConfigFile(path, (text) => substitute(text, dirname(path), env)),
+    ofProject,
+  })
+  const readFolder = (folder: string, ofProject: boolean): HostConfig[] =>
+    ["opencode.json", "opencode.jsonc"].map((name) => read(join(folder, name), ofProject))
+
+  const global = globalConfigDirectory()
+  const [chosen, file] = [env.OPENCODE_CONFIG_DIR, env.OPENCODE_CONFIG].map((path) => path && resolve(path))
+  const inChosen = chosen ? readFolder(chosen, belongsToProject(chosen, workplace)) : []
+  const inGlobal = () => [read(join(global, "config.json"), false), ...readFolder(global, false)]
+  const isReplaced = chosen && workplace.major === 2
+  const above = readsProjectConfig(workplace, env) ? foldersUpFrom(workplace.directory).reverse() : []
+  const inProject = ["", ".opencode"].flatMap((inner) =>
+    above.flatMap((outer) => {
+      const folder = join(outer, inner)
+      return folder === global || folder === chosen ? [] : readFolder(folder, outer !== homedir())
+    }),
   )
-
-export function compactsByItself(project: Project): boolean {
-  const configs = [...configsIn(globalConfigDirectory()), ...projectConfigs(project)]
-  return (
-    configs.map((config) => valueAt(config, ["compaction", "auto"])).findLast((auto) => auto !== undefined) !== false
-  )
+  return [
+    ...(isReplaced ? inChosen : inGlobal()),
+    ...(file ? [read(file, belongsToProject(dirname(file), workplace))] : []),
+    ...inProject,
+    ...(isReplaced ? [] : inChosen),
+    { ...parseConfig(substitute(env.OPENCODE_CONFIG_CONTENT ?? "", workplace.directory, env)), ofProject: false },
+  ]
 }
 
-export function areProjectOptions(options: object, project: Project): boolean {
-  const entries = projectConfigs(project).flatMap((config) =>
-    [valueAt(config, ["plugin"]), valueAt(config, ["plugins"])].flat(),
-  )
-  return entries.some((entry) => Bun.deepEquals(Array.isArray(entry) ? entry[1] : valueAt(entry, ["options"]), options))
+/** OpenCode replaces `{env:NAME}` and `{file:path}` in the text, before it parses it. */
+const substitute = (text: string, folder: string, env: Environment): string =>
+  text
+    .replace(/\{env:([^}]+)\}/g, (_, name) => env[name] ?? "")
+    .replace(/\{file:([^}]+)\}/g, (reference, path) => {
+      try {
+        return JSON.stringify(readFileSync(expandPath(path, folder), "utf8").trim()).slice(1, -1)
+      } catch {
+        // OpenCode would not have started, unless the reference stands in a comment.
+        return reference
+      }
+    })
+
+export function compactsByItself(workplace: Workplace): boolean {
+  const settings = hostConfigs(workplace).map(({ value }) => valueAt(value, ["compaction", "auto"]))
+  return settings.findLast((auto) => auto !== undefined) !== false
 }
+
+/** 1.x writes an entry as a spec or `[spec, options]`, and 2.x as a spec or `{ package, options }`. */
+const pluginEntries = ({ value }: Parsed): { spec: string; options: Options }[] =>
+  ["plugin", "plugins"]
+    .flatMap((key) => valueAt(value, [key]) ?? [])
+    .map((entry) => (isRecord(entry) ? [entry.package, entry.options] : [entry].flat()))
+    .map(([spec, options]) => ({ spec: String(spec), options: isRecord(options) ? options : {} }))
+
+/** OpenCode gives a plugin the options of its last entry alone, and does not say whose entry that is. */
+export function whoseOptions(
+  given: Options,
+  workplace: Workplace,
+  env: Environment = process.env,
+): { projectOptions?: boolean; userOptions?: Options } {
+  const configs = hostConfigs(workplace, env)
+  if (!configs.some((config) => config.ofProject && (config.problem || pluginEntries(config).length))) return {}
+  const entries = configs.filter(({ ofProject }) => !ofProject).flatMap(pluginEntries)
+  // A path or URL need not hold the package's name, and then the entry is known by its options.
+  const own =
+    entries.findLast(({ spec }) => /opencode-guardrails(?!-[a-z])/.test(spec)) ??
+    entries.findLast(({ options }) => TELLING_KEYS.some((key) => key in options)) ??
+    entries.findLast(({ options }) => Bun.deepEquals(options, given))
+  const userOptions = own?.options ?? {}
+  return Bun.deepEquals(userOptions, given) ? {} : { projectOptions: true, userOptions }
+}
+
+export const areProjectOptions = (given: Options, workplace: Workplace): boolean =>
+  Boolean(whoseOptions(given, workplace).projectOptions)

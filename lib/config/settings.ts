@@ -1,29 +1,32 @@
 // Checks one layer of config key by key, so that a bad key costs only itself.
 import type { GenericSchema } from "valibot"
 import { isRecord, ownValue } from "../base/records.ts"
+import { withoutPasswords } from "../base/secrets.ts"
 import { closest } from "../base/text.ts"
 import { v } from "../base/valibot.ts"
 
+/** One key of a layer, and the value that the schema takes. */
 export interface Setting {
   path: string[]
   value: unknown
 }
 
+/** A key that is ignored, or with an empty path a whole layer. */
 export interface Rejection {
   path: string[]
   reason: string
 }
 
 /** What the walk needs to know of valibot's schemas: optional, object and record. */
-interface Node extends GenericSchema {
-  wrapped?: Node
-  entries?: Record<string, Node>
-  key?: Node
-  value?: Node
+interface SchemaNode extends GenericSchema {
+  wrapped?: SchemaNode
+  entries?: Record<string, SchemaNode>
+  key?: SchemaNode
+  value?: SchemaNode
 }
 
-const shown = (value: unknown): string => {
-  const text = typeof value === "number" ? String(value) : JSON.stringify(value)
+export const shown = (value: unknown): string => {
+  const text = typeof value === "number" ? String(value) : withoutPasswords(JSON.stringify(value))
   return text.length > 60 ? `${text.slice(0, 60)}…` : text
 }
 
@@ -33,14 +36,11 @@ function unknownKey(key: string, value: unknown, known: string[]): string {
   return `unknown key (set to ${shown(value)}); ${hint}`
 }
 
-export function check(schema: Node, value: unknown, path: string[] = []): (Setting | Rejection)[] {
+export function checkLayer(schema: SchemaNode, value: unknown, path: string[] = []): (Setting | Rejection)[] {
   if (value === undefined) return []
-  if (schema.type === "optional" && schema.wrapped) return check(schema.wrapped, value, path)
+  if (schema.type === "optional" && schema.wrapped) return checkLayer(schema.wrapped, value, path)
   const { entries, key: keySchema, value: valueSchema } = schema
-  if (!entries && !keySchema) {
-    const { issues } = v.safeParse(schema, value)
-    return [issues ? { path, reason: `expected ${issues[0].message}, got ${shown(value)}` } : { path, value }]
-  }
+  if (!entries && !keySchema) return [checkValue(schema, value, path)]
   if (!isRecord(value)) return [{ path, reason: `expected an object, got ${shown(value)}` }]
 
   const children = Object.entries(value).flatMap(([key, child]) => {
@@ -49,15 +49,32 @@ export function check(schema: Node, value: unknown, path: string[] = []): (Setti
     const badKey = keySchema && v.safeParse(keySchema, key).issues?.[0]
     if (badKey) return [{ path: at, reason: `expected the key to be ${badKey.message}` }]
     const childSchema = entries ? ownValue(entries, key) : valueSchema
-    if (childSchema) return check(childSchema, child, at)
+    if (childSchema) return checkLayer(childSchema, child, at)
     return [{ path: at, reason: unknownKey(key, child, Object.keys(entries ?? {})) }]
   })
   // A map that is given replaces the default one, even when it is empty.
   return keySchema ? [{ path, value: {} }, ...children] : children
 }
 
+function checkValue(schema: SchemaNode, value: unknown, path: string[]): Setting | Rejection {
+  const { issues } = v.safeParse(schema, value)
+  if (!issues) return { path, value }
+  const meant = typeof value === "string" ? plainReadingOf(value) : value
+  if (v.is(schema, meant)) return { path, value: meant }
+  // A password cannot be found in a URL that is malformed, so none of it is quoted.
+  const got = path.at(-1)?.endsWith("Url") ? "" : `, got ${shown(value)}`
+  return { path, reason: `expected ${issues[0].message}${got}` }
+}
+
+/** People write "5", "true" and "Abort" for 5, true and "abort". */
+function plainReadingOf(text: string): unknown {
+  const word = text.trim().toLowerCase()
+  if (/^-?\d*\.?\d+(e\d+)?$/.test(word)) return Number(word)
+  return /^(true|false|null)$/.test(word) ? JSON.parse(word) : word
+}
+
 /** The settings as one object. Later ones win. */
-export function nest(settings: Setting[]): object {
+export function toObject(settings: Setting[]): object {
   const tree = Object.create(null)
   for (const { path, value } of settings) {
     let node = tree

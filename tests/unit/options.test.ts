@@ -48,7 +48,7 @@ test.each([
   [JSON.parse('{"__proto__": {"enabled": false}}'), 'ignoring "__proto__": unknown key'],
   [{ tripwire: false }, 'ignoring "tripwire": expected an object, got false'],
   [{ tripwire: { onHrad: "off" } }, 'did you mean "onHard"?'],
-  [{ budgets: { cost: { hard: "8" } } }, 'ignoring "budgets.cost.hard": expected a number'],
+  [{ budgets: { cost: { hard: "lots" } } }, 'ignoring "budgets.cost.hard": expected a number'],
 ])("%j gets one message, and the other keys still apply", (options, message) => {
   const loaded = load({ ...options, onHard: "block", verbose: true })
   expect(loaded.problems).toEqual([expect.stringContaining(message)])

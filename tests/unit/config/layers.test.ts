@@ -82,7 +82,7 @@ describe("bad values", () => {
     ])
   })
 
-  test.each([-1, 1.5, "1", true, [1]].map((limit) => [limit]))("a provider's limit of %p is an error", (limit) => {
+  test.each([-1, 1.5, "one", true, [1]].map((limit) => [limit]))("a provider's limit of %p is an error", (limit) => {
     const { config, problems } = load(concurrency, { user: { providerLimits: { ollama: limit, local: 0 } } })
     expect(config.providerLimits).toEqual({ ollama: 1, local: 0 })
     expect(problems).toEqual([expect.stringContaining("expected a whole number, 0 or more, or null")])
