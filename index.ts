@@ -1,10 +1,16 @@
-// The package's entry: all three plugins. Whatever needs valibot is imported late, so that its absence can be reported.
+// The package's entry: all three plugins. Whatever needs Bun or valibot is imported late, so that its absence can be
+// reported.
 
-import { globalConfigDirectory } from "./lib/base/paths.ts"
-import { definePlugin } from "./lib/host/plugin.ts"
-import { loaders } from "./lib/plugins.ts"
+const ID = "opencode-guardrails"
 
-export default definePlugin("opencode-guardrails", loaders, {
-  configDirectory: globalConfigDirectory(),
-  split: async (...args) => (await import("./lib/options.ts")).split(...args),
-})
+async function underBun() {
+  const { globalConfigDirectory } = await import("./lib/base/paths.ts")
+  const { definePlugin } = await import("./lib/host/plugin.ts")
+  const { loaders } = await import("./lib/plugins.ts")
+  return definePlugin(ID, loaders, {
+    configDirectory: globalConfigDirectory(),
+    split: async (...args) => (await import("./lib/options.ts")).split(...args),
+  })
+}
+
+export default process.versions.bun ? await underBun() : (await import("./lib/without-bun.ts")).pluginNamed(ID)

@@ -1,3 +1,4 @@
-const { pluginNamed }: typeof import("../lib/plugins.ts") = await import(import.meta.resolve("../lib/plugins.ts"))
+const entry = process.versions.bun ? "../lib/plugins.ts" : "../lib/without-bun.ts"
+const { pluginNamed }: typeof import("../lib/plugins.ts") = await import(import.meta.resolve(entry))
 
 export default pluginNamed("provider-concurrency")
