@@ -1,0 +1,25 @@
+// Serves snapshots to 1.x's terminal UI. Session metadata would be copied by a fork, and would outlive its truth.
+import type { PluginInput } from "@opencode-ai/plugin"
+import { asEvent, type Message, messageIn } from "../../base/ui-channel.ts"
+import { audienceOf, type Publisher, type SnapshotSource } from "../../core/audience.ts"
+import type { Snapshot } from "../../core/snapshot.ts"
+
+export interface EventPublisher extends Publisher {
+  /** Takes each of the host's events, and answers a UI's question. */
+  heard(event: { type: string; properties?: unknown }): Promise<void>
+}
+
+export function publish(client: PluginInput["client"], source: SnapshotSource): EventPublisher {
+  const send = (message: Message<Snapshot>) => client.tui.publish({ body: asEvent(message) })
+  const { answer, watched, stop } = audienceOf(source, () => send({ kind: "changed" }))
+  return {
+    watched,
+    stop,
+    async heard(event) {
+      const message = messageIn(event)
+      if (message?.kind !== "ask") return
+      const { sessionID } = message
+      await send({ kind: "answer", sessionID, snapshot: await answer(sessionID) })
+    },
+  }
+}
