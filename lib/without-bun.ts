@@ -22,7 +22,7 @@ async function server({ client }: PluginInput): Promise<Hooks> {
         text: NOTICE,
         synthetic: true,
         ignored: true,
-        metadata: { opencodeComment: { path: "opencode-guardrails", comment: NOTICE } },
+        metadata: { opencodeComment: { path: "guardrails", comment: NOTICE } },
       })
       // This is for a terminal UI that is attached to Desktop's server.
       client.tui.showToast({ body: { message: NOTICE, variant: "warning" } }).catch(() => undefined)

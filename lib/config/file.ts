@@ -16,14 +16,13 @@ export function readConfigFile(path: string, prepare: (text: string) => string =
     if (!stats) return {}
     if (!stats.isFile()) return { problem: "is not a regular file" }
     if (stats.size > MAX_BYTES) return { problem: "is larger than 1 MB" }
-    return parseConfig(prepare(decode(readFileSync(path))))
+    const text = new TextDecoder().decode(readFileSync(path))
+    // Windows PowerShell's `>` writes UTF-16, whose syntax error would name no cause.
+    return text.includes("\0") ? { problem: "is not saved as UTF-8" } : parseConfig(prepare(text))
   } catch (error) {
     return { problem: `cannot be read (${messageOf(error)})` }
   }
 }
-
-/** Windows PowerShell's `>` writes UTF-16. */
-const decode = (bytes: Buffer): string => new TextDecoder(bytes[0] === 0xff ? "utf-16" : "utf-8").decode(bytes)
 
 export function parseConfig(text: string): Parsed {
   try {

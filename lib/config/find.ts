@@ -28,7 +28,7 @@ export function findFiles<T>(spec: ConfigSpec<T>, origin: ConfigOrigin, env: Env
     if (path) found.used.push({ path, ofProject })
     if (other) found.advice.push(`${path} is used, and ${other} is ignored. Keep one of the two.`)
   }
-  if (!found.used.length && folders.every(({ path }) => path !== origin.configDirectory)) {
+  if (found.used.every(({ ofProject }) => ofProject) && folders.every(({ path }) => path !== origin.configDirectory)) {
     const replaced = pathsIn(origin.configDirectory).filter(existsSync).find(saysSomething)
     if (replaced) found.advice.push(`${replaced} is ignored, as OPENCODE_CONFIG_DIR replaces its folder on 2.x.`)
   }

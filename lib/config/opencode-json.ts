@@ -57,8 +57,8 @@ const substitute = (text: string, folder: string, env: Environment): string =>
       }
     })
 
-export function compactsByItself(workplace: Workplace): boolean {
-  const settings = hostConfigs(workplace).map(({ value }) => valueAt(value, ["compaction", "auto"]))
+export function compactsByItself(workplace: Workplace, env: Environment = process.env): boolean {
+  const settings = hostConfigs(workplace, env).map(({ value }) => valueAt(value, ["compaction", "auto"]))
   return settings.findLast((auto) => auto !== undefined) !== false
 }
 
@@ -77,14 +77,18 @@ export function whoseOptions(
 ): { projectOptions?: boolean; userOptions?: Options } {
   const configs = hostConfigs(workplace, env)
   if (!configs.some((config) => config.ofProject && (config.problem || pluginEntries(config).length))) return {}
+  const userOptions = optionsOfUser(configs, given)
+  return Bun.deepEquals(userOptions, given) ? {} : { projectOptions: true, userOptions }
+}
+
+export function optionsOfUser(configs: HostConfig[], given: Options = {}): Options {
   const entries = configs.filter(({ ofProject }) => !ofProject).flatMap(pluginEntries)
   // A path or URL need not hold the package's name, and then the entry is known by its options.
   const own =
     entries.findLast(({ spec }) => /opencode-guardrails(?!-[a-z])/.test(spec)) ??
     entries.findLast(({ options }) => TELLING_KEYS.some((key) => key in options)) ??
     entries.findLast(({ options }) => Bun.deepEquals(options, given))
-  const userOptions = own?.options ?? {}
-  return Bun.deepEquals(userOptions, given) ? {} : { projectOptions: true, userOptions }
+  return own?.options ?? {}
 }
 
 export const areProjectOptions = (given: Options, workplace: Workplace): boolean =>

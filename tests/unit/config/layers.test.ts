@@ -1,11 +1,14 @@
 import { describe, expect, test } from "bun:test"
-import { mkdirSync, symlinkSync } from "node:fs"
+import { mkdirSync, readFileSync, rmSync, symlinkSync } from "node:fs"
 import { join } from "node:path"
+import { globalConfigDirectory } from "../../../lib/base/paths.ts"
+import { v } from "../../../lib/base/valibot.ts"
 import { spec as tripwire } from "../../../lib/budget/config.ts"
 import { loadConfig } from "../../../lib/config/layers.ts"
+import { teamOption } from "../../../lib/config/team.ts"
 import { spec as guard } from "../../../lib/context/config.ts"
 import { spec as concurrency } from "../../../lib/slots/config.ts"
-import { writeFile } from "../../support/home.ts"
+import { repo, writeFile } from "../../support/home.ts"
 import { scratch } from "../../support/stage.ts"
 
 function load(spec, { options, projectOptions, user, project, env = {}, prepare } = {}) {
@@ -140,7 +143,130 @@ describe.each([
   })
 })
 
+describe("as people save them", () => {
+  const other = (file) => (file.endsWith("c") ? file.slice(0, -1) : `${file}c`)
+
+  test.each([[guard], [tripwire], [concurrency]])("file %# is found under its other spelling", (spec) => {
+    const prepare = (_, own) => writeFile(join(own, other(spec.file)), { enabled: false })
+    expect(load(spec, { prepare })).toMatchObject({ config: { enabled: false }, problems: [], advice: [] })
+  })
+
+  test("so is a project's", () => {
+    const prepare = (project) => writeFile(join(project, ".opencode", "opencode-tripwire.json"), cost({ hard: 7 }))
+    expect(load(tripwire, { prepare }).config.budgets.cost.hard).toBe(7)
+  })
+
+  test("of two spellings, the documented one is used, and the user is told", () => {
+    const prepare = (_, own) => writeFile(join(own, "opencode-tripwire.json"), cost({ warn: 1, hard: 7 }))
+    const { config, advice } = load(tripwire, { user: cost({ hard: 9 }), prepare })
+    expect(config.budgets.cost).toEqual({ warn: 5, hard: 9 })
+    expect(advice).toEqual([expect.stringMatching(/\.jsonc is used, and .*\.json is ignored/)])
+  })
+
+  test("the shipped concurrency file does not hide the user's own", () => {
+    const user = readFileSync(join(repo, concurrency.file), "utf8")
+    const prepare = (_, own) => writeFile(join(own, other(concurrency.file)), { mode: "queue" })
+    expect(load(concurrency, { user, prepare })).toMatchObject({ config: { mode: "queue" }, advice: [] })
+  })
+
+  test("quoted numbers and words in any case mean what they say, and text stays text", () => {
+    const user = { onHard: " Block", ...cost({ warn: "0.5", hard: "5" }), log: { enabled: "True", path: "5" } }
+    expect(load(tripwire, { user })).toMatchObject({
+      config: { onHard: "block", ...cost({ warn: 0.5, hard: 5 }), log: { enabled: true, path: "5" } },
+      problems: [],
+    })
+  })
+
+  test.each(["", " ", "1,000", "0x10", "5 dollars", "Infinity"])("%j is no number", (hard) => {
+    const { config, problems } = load(tripwire, { user: cost({ hard }) })
+    expect([config.budgets.cost.hard, problems.length]).toEqual([12, 1])
+  })
+
+  test.each([
+    ['{\n  "enabled": true\n  "onHard": "off"\n}', 3],
+    ['/* one\n two\n three */\n{\r\n"onHard": off,\r\n"log": {}\r\n}', 5],
+    ['{\n  "log": {"path": "C:\\Users"}\n}\n', 2],
+    ['{\n  "onHard": "off,\n  "log": {}\n}', 2],
+    ['{\n  "log": {}\n  },\n  "onHard": "off"\n}', 4],
+    ['{\n  "log": {\n  "every": 1\n}\n\n', 4],
+  ])("the syntax error in %j is on line %d", (user, line) => {
+    expect(load(tripwire, { user }).problems).toEqual([expect.stringContaining(`(line ${line}: `)])
+  })
+
+  test("UTF-16 is named as the cause", () => {
+    const user = Buffer.from("\uFEFF{}", "utf16le")
+    expect(load(tripwire, { user }).problems).toEqual([expect.stringContaining("not saved as UTF-8")])
+  })
+
+  test.each([
+    { team: { redisUrl: "redis://me:hunter2/x@host" } },
+    { team: { redisUrl: "hunter2@host:6379" } },
+    { team: { redisURL: `redis://:${"hunter2".repeat(20)}@host` } },
+    { team: "rediss://:hunter2@host" },
+    '{"team": {"redisUrl" "redis://:hunter2@host"}}',
+  ])("no message about %j shows the password", (user) => {
+    const { problems } = load({ ...concurrency, schema: v.object({ team: teamOption }), summary: () => "" }, { user })
+    expect(problems).toEqual([expect.not.stringContaining("hunter2")])
+  })
+})
+
+describe("OpenCode's variables", () => {
+  /** Each folder's file sets `cost.hard`, and one key that no other sets. */
+  function loadWith(major, variables, spec = tripwire) {
+    const [chosen, directory, global] = [scratch(), scratch(), globalConfigDirectory()]
+    const files = { steps: global, edits: chosen, tools: join(directory, ".opencode") }
+    Object.entries(files).forEach(([name, folder], index) => {
+      writeFile(join(folder, tripwire.file), { budgets: { cost: { hard: 21 + index }, [name]: { hard: 999 } } })
+    })
+    const origin = { major, configDirectory: global, directory, worktree: directory }
+    const loaded = loadConfig(spec, origin, variables({ chosen, directory }))
+    rmSync(join(global, tripwire.file))
+    const read = Object.keys(files).filter((name) => loaded.config.budgets[name].hard === 999)
+    return { ...loaded, read: read.join(" "), cost: loaded.config.budgets.cost.hard }
+  }
+
+  test("OPENCODE_CONFIG_DIR is the highest folder on 1.x, and replaces the global one on 2.x", () => {
+    const variables = ({ chosen }) => ({ OPENCODE_CONFIG_DIR: chosen })
+    expect(loadWith(1, variables)).toMatchObject({ read: "steps edits tools", cost: 22, advice: [] })
+    expect(loadWith(2, variables)).toMatchObject({ read: "edits tools", cost: 23, advice: [] })
+  })
+
+  test("2.x says so when the replaced folder holds the user's only file", () => {
+    const { read, advice } = loadWith(2, () => ({ OPENCODE_CONFIG_DIR: scratch() }))
+    expect([read, advice]).toEqual(["tools", [expect.stringContaining("OPENCODE_CONFIG_DIR replaces")]])
+  })
+
+  test.each([1, 2])("on %d.x a project's folder stays the project's, though the variable names it", (major) => {
+    for (const name of [".opencode", "config"]) {
+      const variables = ({ directory }) => {
+        writeFile(join(directory, name, tripwire.file), { onHard: "off" })
+        return { OPENCODE_CONFIG_DIR: join(directory, name) }
+      }
+      const { config, problems } = loadWith(major, variables, { ...tripwire, userOnly: ["onHard"] })
+      expect([config.onHard, problems]).toEqual(["abort", [expect.stringContaining("only your own config")]])
+    }
+  })
+
+  test.each([1, 2])("OPENCODE_DISABLE_PROJECT_CONFIG leaves the project's file out on %d.x", (major) => {
+    expect(loadWith(major, () => ({ OPENCODE_DISABLE_PROJECT_CONFIG: "true" })).read).toBe("steps")
+  })
+})
+
 describe("a project's config", () => {
+  test("cannot set a key that is the user's alone, nor one below it", () => {
+    const spec = { ...tripwire, userOnly: ["log", "on"] }
+    const options = { log: { every: 3 }, onHard: "block" }
+    const user = { log: { every: 2 } }
+    const { config, problems } = load(spec, {
+      user,
+      project: { log: { enabled: true } },
+      options,
+      projectOptions: true,
+    })
+    expect(config).toMatchObject({ log: { every: 2, enabled: false }, onHard: "block" })
+    expect(problems).toEqual(Array(2).fill(expect.stringContaining("only your own config can set it")))
+  })
+
   function links(directory, outside) {
     mkdirSync(join(directory, "logs"))
     symlinkSync(outside, join(directory, "out"))
