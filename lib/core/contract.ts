@@ -21,6 +21,8 @@ type MayWait<T> = Promise<T> | T
 export interface Guard {
   /** Set if `shape` makes every request fit, so that the host need not summarise an oversized first prompt. */
   fitsRequests?: boolean
+  /** Set if it may call `host.interrupt`, for which 2.x has to wrap its shell tool. */
+  interrupts?: boolean
   /** The user has sent a prompt to a root session. A subagent's result or the host's own "continue" is none. */
   prompted?(session: Session): void
   shape?(draft: Draft): MayWait<Shaping | undefined>
@@ -29,7 +31,7 @@ export interface Guard {
   /** The request is about to leave, and the wire sees it. */
   watch?(flight: Flight): Watcher | undefined
   /** Every guard hears of each refusal once, from the wire or else from the host. */
-  refused?(request: Request, refusal: Refusal): Remedy | undefined
+  refused?(request: Request, refusal: Refusal): MayWait<Remedy | undefined>
   /** The host's own account of a step or summary, which comes after the step's tools. It gives none for a title. */
   requestEnded?(request: Request, usage: Usage): void
   compacted?(session: Session): void
@@ -57,6 +59,8 @@ export interface Host extends ConfigOrigin {
   state: State
   /** The host's major version. */
   major: 1 | 2
+  /** It is 2.x's background service, whose variables are those of whichever client started it. */
+  isService: boolean
   /** Loads a plugin's config. The user is told what is wrong with it, and the guard is made anew when it changes. */
   configure<T>(spec: ConfigSpec<T>): Loaded<T>
   /** Shows the user a message, which never reaches the model. */

@@ -27,6 +27,8 @@ export interface Usage extends Tokens {
 export interface Model {
   /** `provider/model` */
   name: string
+  /** Its name in requests, which an alias in the config can differ from. */
+  id?: string
   /** Token limits, each 0 when the model states none. */
   context: number
   input: number

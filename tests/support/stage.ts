@@ -21,6 +21,7 @@ export function stageHost(options = {}, overrides = {}) {
     options,
     state: new State(),
     major: 2,
+    isService: false,
     notices,
     toldModel,
     interruptions,

@@ -5,18 +5,37 @@ import type { PluginInput } from "@opencode-ai/plugin"
 import { globalConfigDirectory } from "../../base/paths.ts"
 import { ownValue } from "../../base/records.ts"
 import type { Model } from "../../core/contract.ts"
-import type { Port } from "../hub.ts"
 import { modalityOf } from "../../core/reader.ts"
+import type { HostClient } from "../../core/roster.ts"
+import { firstString } from "../../core/tools.ts"
+import { costBy, type Prices } from "../common/usage.ts"
+import type { UserMessage } from "./notes.ts"
 
 const TOAST_MS = 15_000
 const TOASTS_REPEATED = 3
 
 export const nameOf = (model: { providerID: string; modelID: string }): string => `${model.providerID}/${model.modelID}`
 
+/** Of a prompt, or of a session, which has only the first two. */
+interface Settings {
+  agent?: string
+  model?: { providerID: string; modelID?: string; id?: string; variant?: string }
+  system?: string
+  tools?: Record<string, boolean>
+  format?: unknown
+}
+
+function priceList(cost: Prices & { tiers?: Prices[]; experimentalOver200K?: Prices } = {}): Prices[] {
+  const large = cost.experimentalOver200K ? [{ ...cost.experimentalOver200K, tier: { size: 200_000 } }] : []
+  return [cost, ...(cost.tiers?.length ? cost.tiers : large)]
+}
+
 function once<T>(ask: () => Promise<T>): () => Promise<T> {
   let answer: T | undefined
   return async () => (answer ??= await ask())
 }
+
+export type Client = ReturnType<typeof wrapClient>
 
 export function wrapClient({ client, directory, worktree }: PluginInput) {
   const providers = once(async () => (await client.config.providers()).data?.providers)
@@ -34,7 +53,7 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
     client.tui.showToast({ body: { message, variant: "warning", duration: TOAST_MS } }).catch(() => undefined)
   }
 
-  const port: Port = {
+  const hostClient: HostClient = {
     parentOf: async (id) => (await client.session.get({ path: { id } })).data?.parentID,
     models: async () =>
       ((await providers()) ?? []).flatMap(({ id, models }) => Object.keys(models).map((model) => `${id}/${model}`)),
@@ -44,10 +63,16 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
       unshown.push(text)
       setTimeout(toast, 20).unref()
     },
+    // A request ends with the reason by itself. Only an abort ends a tool, and it shows no reason.
+    abort({ session, calls }, { message }) {
+      if (!calls.size) return
+      hostClient.show(message)
+      client.session.abort({ path: { id: session.id } }).catch(() => undefined)
+    },
   }
 
   return {
-    port,
+    ...hostClient,
 
     userIsWatching(): void {
       watched = true
@@ -56,14 +81,17 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
 
     async model(name: string): Promise<Model> {
       const [providerID, ...id] = name.split("/")
-      const info = ownValue(
-        (await providers())?.find((provider) => provider.id === providerID)?.models ?? {},
-        id.join("/"),
-      )
+      const provider = (await providers())?.find((candidate) => candidate.id === providerID)
+      const info = ownValue(provider?.models ?? {}, id.join("/"))
       const accepted: Record<string, boolean> = info?.capabilities.input ?? {}
       const limit: { context?: number; input?: number; output?: number } = info?.limit ?? {}
       const { context = 0, input = 0, output = 0 } = limit
-      return { name, context, input, output, costOf: () => 0, accepts: (mime) => accepted[modalityOf(mime)] !== false }
+      return {
+        ...{ name, id: info?.api.id, context, input, output },
+        baseURL: firstString(provider?.options.baseURL, info?.api.url),
+        accepts: (mime) => accepted[modalityOf(mime)] !== false,
+        costOf: (tokens) => costBy(priceList(info?.cost), tokens),
+      }
     },
 
     async agentModel(name: string): Promise<string | undefined> {
@@ -81,14 +109,23 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
         }
       }),
 
-    /** Shown in the session and never sent. Posted while the session works, it would cause a model call. */
-    async postNote(id: string, text: string): Promise<void> {
-      // A note without the session's agent and model would reset them.
-      const session = (await client.session.get({ path: { id } })).data
-      const { agent, model } = session as { agent?: string; model?: { providerID: string; id: string } }
-      const parts = [{ type: "text" as const, text, ignored: true }]
-      const body = { noReply: true, agent, model: model && { providerID: model.providerID, modelID: model.id }, parts }
-      await client.session.prompt({ path: { id }, body })
+    /**
+     * Stores a message in the session: an `ignored` one is shown and never sent, a `synthetic` one sent and never shown.
+     * The host takes the agent, model and other settings from the newest message, so this one repeats those of `like`.
+     */
+    async post(
+      id: string,
+      part: { text: string; ignored?: true; synthetic?: true },
+      like?: UserMessage,
+    ): Promise<void> {
+      const { agent, model, system, tools, format } = (like ??
+        (await client.session.get({ path: { id } })).data) as Settings
+      const { providerID = "", modelID = model?.id ?? "", variant } = model ?? {}
+      const settings = { agent, model: model && { providerID, modelID }, variant, system, tools, format }
+      await client.session.prompt({
+        path: { id },
+        body: { ...settings, noReply: true, parts: [{ type: "text", ...part }] },
+      })
     },
 
     /** The session's loop takes this up after the step under way. The answer comes only when the session is idle. */

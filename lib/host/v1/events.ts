@@ -1,81 +1,82 @@
+// Turns the events of 1.x into the pipeline's inputs.
 import type { Hooks } from "@opencode-ai/plugin"
-import type { Session, Shaping } from "../../core/contract.ts"
+import { isUnreported } from "../../core/lifecycle.ts"
+import type { Pipeline } from "../../core/pipeline.ts"
+import type { Tracked } from "../../core/sessions.ts"
 import { firstString } from "../../core/tools.ts"
-import type { Hub } from "../hub.ts"
-import { usageOf } from "../usage.ts"
+import { recordTitle, sessionDeleted } from "../common/activity.ts"
+import { noteAnswered } from "../common/sight.ts"
+import { usageOf } from "../common/usage.ts"
 import type { Part } from "./messages.ts"
 
-type Event = Parameters<NonNullable<Hooks["event"]>>[0]["event"]
+/** The published types lack the events about permissions and questions. */
+type Question =
+  | { type: "permission.asked" | "question.asked"; properties: { sessionID: string; id: string } }
+  | {
+      type: `question.${"replied" | "rejected"}` | "permission.replied"
+      properties: { sessionID: string; requestID: string }
+    }
+type Published = Parameters<NonNullable<Hooks["event"]>>[0]["event"]
+export type Event = Exclude<Published, { type: Question["type"] }> | Question
 
-/** Where one session stands between the hooks of a request. */
-export interface Progress {
-  /** The next transform is for a summary. */
-  summarising?: boolean
-  /** The transform ran, so the next request is a new one. */
-  shaped?: boolean
-  draft?: Shaping
-  /** A request went out and has not ended. */
-  open?: boolean
-  /** The host has begun a reply. */
-  busy?: boolean
-  system?: string
-  /** The model of the newest prompt. */
-  chosenModel?: string
-}
+/** Most events are parts of a reply as it streams, and are not worth a hook's time. */
+export const isOfInterest = ({ type }: { type: string }): boolean =>
+  /^(session\.(deleted|updated|error|compacted|status)|message\.part\.updated|permission\..*|question\..*)$/.test(type)
 
-export const progressOf = (hub: Hub, id: string): Progress => hub.progress<Progress>(id)
-
-export function handleEvent(hub: Hub, event: Event): void {
-  if (event.type === "session.deleted") hub.sessionDeleted(event.properties.info.id)
-  if (event.type === "message.part.updated") {
-    const session = hub.owned(event.properties.part.sessionID)
-    if (session) handlePart(hub, session, event.properties.part)
+export async function handleEvent(pipeline: Pipeline, event: Event): Promise<void> {
+  if (event.type === "session.deleted") return sessionDeleted(pipeline, event.properties.info.id)
+  if (event.type === "session.updated" && pipeline.sessions.owned(event.properties.info.id))
+    recordTitle(event.properties.info)
+  const about = event.type === "message.part.updated" ? event.properties.part : event.properties
+  // A fork repeats the events of the steps that it copies, before any hook has made the session ours.
+  const tracked = pipeline.sessions.owned((about as { sessionID?: string }).sessionID ?? "")
+  if (!tracked) return
+  switch (event.type) {
+    case "message.part.updated":
+      return handlePart(pipeline, tracked, event.properties.part)
+    case "session.status":
+      return event.properties.status.type === "idle" ? pipeline.stopped(tracked) : tracked.advance({ type: "started" })
+    case "session.compacted":
+      return pipeline.compacted(tracked)
+    case "permission.asked":
+    case "question.asked":
+      return pipeline.question(tracked, event.properties.id, true)
+    case "permission.replied":
+    case "question.replied":
+    case "question.rejected":
+      return pipeline.question(tracked, event.properties.requestID, false)
+    case "session.error": {
+      const { error } = event.properties
+      const overflow = (error?.name as string) === "ContextOverflowError"
+      if (!tracked.work || (error?.name !== "APIError" && !overflow)) return
+      const data = error?.data as { message: string; statusCode?: number; responseBody?: string }
+      const refusal = { status: data.statusCode, text: data.responseBody || data.message, overflow }
+      if (refusal.status || overflow) noteAnswered(tracked.work)
+      await pipeline.requests.refused(tracked, tracked.work, refusal)
+    }
   }
-  if (event.type === "session.error") {
-    const { sessionID, error } = event.properties
-    const overflow = (error?.name as string) === "ContextOverflowError"
-    if (!sessionID || (error?.name !== "APIError" && !overflow)) return
-    const data = error?.data as { message: string; statusCode?: number; responseBody?: string }
-    hub.refused(sessionID, { status: data.statusCode, text: data.responseBody || data.message, overflow })
-  }
-  if (event.type !== "session.compacted" && event.type !== "session.status") return
-  const session = hub.owned(event.properties.sessionID)
-  if (!session) return
-  if (event.type === "session.compacted") hub.compacted(session)
-  else if (event.properties.status.type === "idle") endSession(hub, session)
-  else progressOf(hub, session.id).busy = true
 }
 
-export function endSession(hub: Hub, session: Session): void {
-  Object.assign(progressOf(hub, session.id), {
-    summarising: false,
-    shaped: false,
-    open: false,
-    busy: false,
-    draft: undefined,
-  })
-  hub.sessionEnded(session)
-}
-
-function handlePart(hub: Hub, session: Session, part: Part): void {
+function handlePart(pipeline: Pipeline, tracked: Tracked, part: Part): void {
+  const { calls, notices } = pipeline
   if (part.type === "step-finish") {
-    // A fork repeats these events for the steps that it copies, before any hook has made the session ours.
-    progressOf(hub, session.id).open = false
-    hub.expect("chat.params", ["admit"], session)
-    hub.expect("experimental.chat.messages.transform", ["shape"], session)
-    hub.requestEnded(session.id, usageOf(part.cost, part.tokens))
+    notices.expectHook("chat.params", "admit", tracked.session)
+    notices.expectHook("experimental.chat.messages.transform", "shape", tracked.session)
+    noteAnswered(tracked.work)
+    pipeline.requests.reported(tracked, usageOf(part.cost, part.tokens))
   }
   if (part.type !== "tool" || part.state.status === "pending") return
   const { state } = part
   const child = firstString(state.metadata?.sessionId)
-  if (child) hub.childStarted(session, part.callID, child)
+  if (child) calls.childStarted(tracked, part.callID, child)
   if (state.status === "running") return
   if (state.status === "error") {
-    hub.toolEnded(session, part.callID, { result: state.error, background: false })
+    calls.end(tracked, part.callID, { result: state.error, failed: true, background: false })
     return
   }
   // A command that the user types passes no hook, and belongs to no request.
-  if (progressOf(hub, session.id).open) hub.toolRan("tool.execute.before", part.tool, session)
+  if (isUnreported(tracked.life)) calls.ran(tracked, part.tool, "tool.execute.before")
   const result = [state.output, ...(state.attachments ?? []).map((file) => file.url)].join()
-  hub.toolEnded(session, part.callID, { result, background: state.metadata?.background === true })
+  const { exit, background } = state.metadata ?? {}
+  calls.end(tracked, part.callID, { result, failed: Boolean(exit), background: background === true })
 }

@@ -1,182 +1,173 @@
 // The hooks of OpenCode 1.x.
 import type { Hooks, PluginInput } from "@opencode-ai/plugin"
-import type { Draft, RequestKind } from "../../core/contract.ts"
+import { sum } from "../../base/records.ts"
+import { Attempt } from "../../core/attempt.ts"
+import type { RequestKind } from "../../core/contract.ts"
+import { type Pipeline, pipelineFor } from "../../core/pipeline.ts"
+import { sizeOf } from "../../core/requests.ts"
 import { agentIn, callOf, firstString, modelIn } from "../../core/tools.ts"
-import type { Hub } from "../hub.ts"
-import type { Load } from "../plugin.ts"
-import { lastCounted } from "../usage.ts"
-import { nameOf, wrapClient } from "./client.ts"
-import { endSession, handleEvent, progressOf } from "./events.ts"
-import { type Message, readMessages } from "./messages.ts"
+import { loadGuards, type PluginEntry } from "../common/load.ts"
+import { isWatchable, isWireOn } from "../common/sight.ts"
+import { type Client, wrapClient } from "./client.ts"
+import { unretriable, WORD_JOINER } from "./errors.ts"
+import { type Event, handleEvent, isOfInterest } from "./events.ts"
+import { notesOn } from "./notes.ts"
+import { limitOutput } from "./output.ts"
+import { isSummarising, shape, toolsOf } from "./shape.ts"
+import { wrapFetch } from "./wire.ts"
 
-/** Sizes of what the host does not show in time: its own system prompt, a tool's schema, a summary's instructions. */
-const UNSEEN_CHARS = { system: 9600, schema: 400, summary: 10_000 }
-const LEAST_THINKING_TOKENS = 1024
-const WORD_JOINER = "\u2060"
+const HEADER_TIMEOUT_MS = 300_000
+const TITLE = { instructionTokens: 700, charsPerToken: 3 }
+const LAST_STEP = "This is the last step."
 
-/** The host retries an error whose text holds 429, 500, 502, 503, 504 or 524. An invisible character breaks them up. */
-export const unretriable = (text: string): string => text.replace(/4(?=29)|5(?=0[0234]|24)/g, `$&${WORD_JOINER}`)
-
-export async function connect(hub: Hub, input: PluginInput, options: Record<string, unknown> | undefined, load: Load) {
+export async function connect(
+  entry: PluginEntry,
+  input: PluginInput,
+  options?: Record<string, unknown>,
+): Promise<Hooks> {
   const { directory, worktree } = input
+  const pipeline = pipelineFor(directory)
   const client = wrapClient(input)
-  const { port } = client
   const version = process.execArgv.join(" ").match(/--user-agent=opencode\/(\S+)/)?.[1] ?? "1.x"
-  const members = await load({ hub, version, directory, worktree, options, retriesInTurn: false, isService: false })
-  const leave = hub.join(port, members)
-  const tools = hub.keep("tools", () => new Map<string, string>())
-  let compacts = true
+  const guards = await loadGuards(pipeline, entry, {
+    major: 1,
+    version,
+    directory,
+    worktree,
+    options,
+    isService: false,
+  })
+  const leave = await pipeline.roster.join({ id: entry.id, client, guards })
+  if (isWireOn()) wrapFetch()
 
-  function fixed(id: string): ReturnType<Draft["fixed"]> {
-    const { system } = progressOf(hub, id)
-    const texts = [...tools.values(), ...(system ? [system] : client.instructions())]
-    return { texts, unseenChars: tools.size * UNSEEN_CHARS.schema + (system ? 0 : UNSEEN_CHARS.system) }
-  }
-
-  async function shape(messages: Message[]): Promise<void> {
-    const users = messages.flatMap(({ info }) => (info.role === "user" ? [info] : []))
-    // After a compaction, the newest message is not always the last.
-    const newest = users.sort((a, b) => a.time.created - b.time.created).at(-1)
-    if (!newest) return
-    const session = await hub.session(newest.sessionID)
-    const progress = progressOf(hub, session.id)
-    const summarising = progress.summarising === true
-    progress.shaped = true
-    // A summary leaves out the newest turns, and with them any change of model.
-    const summariser = summarising && ((await client.agentModel("compaction")) ?? progress.chosenModel)
-    const model = await client.model(summariser || nameOf(newest.model))
-    const { entries, commit } = readMessages(messages, model, summarising)
-    const counted = lastCounted(
-      messages.flatMap(({ info }) => (info.role === "assistant" && !info.summary ? info : [])),
-    )
-    const draft: Draft = {
-      session,
-      kind: summarising ? "compaction" : "step",
-      model,
-      entries,
-      extendsLast: !summarising,
-      reshapeable: false,
-      counted: async () => counted,
-      fixed: () => (summarising ? { texts: [], unseenChars: UNSEEN_CHARS.summary } : fixed(session.id)),
-    }
-    progress.draft = await hub.shape(draft)
-    commit()
-  }
-
-  const admit: Handler<"chat.params"> = async ({ sessionID, agent, model, message }, output) => {
-    const session = await hub.session(sessionID)
-    const progress = progressOf(hub, sessionID)
-    const aside = agent === "title" || !(progress.busy || progress.shaped)
-    const kind: RequestKind = aside ? "title" : agent === "compaction" ? "compaction" : "step"
-    const retry = !aside && progress.open === true && !progress.shaped
-    if (!aside) {
-      limitOutput(output, progress.draft?.outputRoom)
-      Object.assign(progress, { summarising: false, shaped: false, open: true })
-    }
-    const reason = await hub.admit({
-      session,
-      kind,
-      agent,
-      model: await client.model(`${model.providerID}/${model.id}`),
-      retry,
-    })
-    if (!reason && !aside && !retry && progress.draft?.wantsSummary && compacts) client.compactNext(sessionID, model)
-    if (reason && kind === "compaction") await hub.safely(() => client.dropManualCompaction(sessionID, message.id))
-    return reason
-  }
-
-  const startTool: Handler<"tool.execute.before"> = async ({ tool, sessionID, callID }, output) => {
-    // A throw would wedge a slash command's subtask. Its child is judged at its first request instead.
-    if (callID.startsWith("prt_")) return undefined
-    const call = callOf(await hub.session(sessionID), callID, tool, output.args, directory)
-    const { args } = call
-    if (call.effect !== "delegate") return hub.toolStarting(call)
-    const agent = agentIn(args)
-    // The host ignores a model in the arguments, so it comes last.
-    const model = async () =>
-      (await client.agentModel(agent)) ?? hub.requests.get(sessionID)?.model.name ?? modelIn(args)
-    const delegation = { agent, model, resumes: firstString(args.task_id), background: args.background === true }
-    return hub.toolStarting({ ...call, delegation })
-  }
-
-  const runCommand: Handler<"command.execute.before"> = async ({ command, sessionID, arguments: args }) => {
-    const answer = await hub.command(command, sessionID, args.replaceAll(WORD_JOINER, ""))
-    if (!answer) return undefined
-    client.userIsWatching()
-    const { busy } = progressOf(hub, sessionID)
-    if (busy || Bun.isMainThread) port.show(answer)
-    if (!busy) await hub.safely(() => client.postNote(sessionID, answer))
-    // Only a throw keeps the command from reaching the model.
-    return answer
-  }
-
-  const handlers: { [Name in HookName]?: Handler<Name> } = {
-    event: ({ event }) => handleEvent(hub, event),
-    config(config) {
-      compacts = (config as { compaction?: { auto?: boolean } }).compaction?.auto !== false
-      for (const { command } of hub.guards) {
-        if (!command) continue
-        config.command = {
-          ...config.command,
-          [command.name]: { template: "$ARGUMENTS", description: command.description },
-        }
-      }
-    },
-    async "chat.message"({ sessionID }, { message }) {
-      await hub.prompted(sessionID)
-      progressOf(hub, sessionID).chosenModel = nameOf(message.model)
-      client.userIsWatching()
-    },
-    "tool.definition"({ toolID }, { description }) {
-      tools.set(toolID, description)
-    },
-    "experimental.session.compacting"({ sessionID }) {
-      Object.assign(progressOf(hub, sessionID), { summarising: true, shaped: true })
-    },
-    "experimental.chat.messages.transform": (_, { messages }) => shape(messages),
-    "experimental.chat.system.transform"({ sessionID }, { system }) {
-      const progress = sessionID ? progressOf(hub, sessionID) : {}
-      const text = system.join("\n")
-      // This fires for titles too, and only the text tells.
-      if (progress.shaped && !progress.summarising && !/title generator/.test(text.slice(0, 200)))
-        progress.system = text
-    },
-    "chat.params": admit,
-    "tool.execute.before": startTool,
-    "command.execute.before": runCommand,
-  }
-
-  const hooks = Object.entries(handlers).map(([name, handler]) => [
+  const hooks = Object.entries(handlersFor(pipeline, client, directory)).map(([name, handler]) => [
     name,
     async (...args: unknown[]) => {
-      if (!hub.leads(port)) return
-      const reason = await hub.hook(name, () => (handler as (...args: unknown[]) => unknown)(...args))
-      if (typeof reason === "string") throw new Error(name === "chat.params" ? unretriable(reason) : reason)
+      if (!pipeline.roster.leads(client)) return
+      const reason = await pipeline.hook(name, () => (handler as (...args: unknown[]) => unknown)(...args))
+      if (typeof reason === "string") throw new Error(reason)
     },
   ])
 
   return {
     ...Object.fromEntries(hooks),
-    async dispose() {
-      for (const { session } of hub.requests.values()) if (hub.owned(session.id)) endSession(hub, session)
-      leave()
+    async event({ event }) {
+      if (!pipeline.roster.leads(client) || !isOfInterest(event)) return
+      await pipeline.hook("event", () => handleEvent(pipeline, event as Event))
     },
-  } as Hooks
+    async dispose() {
+      // The host has aborted the directory's sessions, and sends no events about that.
+      for (const tracked of pipeline.sessions.list()) if (tracked.life.phase !== "idle") pipeline.stopped(tracked)
+      pipeline.closing(guards)
+      await leave()
+    },
+  }
 }
 
-/** The SDK adds a thinking budget to the output limit, so the two share the room. */
-export function limitOutput(
-  params: { maxOutputTokens?: number; options: Record<string, unknown> },
-  room: number = Infinity,
-) {
-  const { maxOutputTokens: wanted, options } = params
-  if (!wanted) return
-  const key = options.thinking ? "thinking" : "reasoningConfig"
-  const thinking = options[key] as { budgetTokens?: number } | undefined
-  const asked = thinking?.budgetTokens ?? 0
-  const budget = Math.min(asked, Math.max(Math.floor(room / 2), LEAST_THINKING_TOKENS))
-  if (budget < asked) params.options = { ...options, [key]: { ...thinking, budgetTokens: budget } }
-  params.maxOutputTokens = Math.min(wanted, Math.max(room - budget, Math.floor(room / 2)))
+function handlersFor(pipeline: Pipeline, client: Client, directory: string): { [Name in HookName]?: Handler<Name> } {
+  const { sessions, requests, calls } = pipeline
+  let compacts = true
+
+  const prompted: Handler<"chat.message"> = async ({ sessionID }, { message, parts }) => {
+    const tracked = await sessions.claim(sessionID)
+    notesOn(tracked).prompt = message
+    client.userIsWatching()
+    // A background task's result and our own notes come this way too.
+    if (parts.every((part) => part.type === "text" && (part.synthetic || part.ignored))) return
+    const chars = sum(parts, (part) => (part.type === "text" ? part.text.length : 0))
+    tracked.titleTokens = TITLE.instructionTokens + Math.ceil(chars / TITLE.charsPerToken)
+    pipeline.prompted(tracked)
+    for (const text of tracked.forModel.splice(0)) {
+      parts.push({ id: `${parts.at(-1)?.id}n`, sessionID, messageID: message.id, type: "text", text, synthetic: true })
+    }
+  }
+
+  const admit: Handler<"chat.params"> = async ({ sessionID, agent, model: chosen, provider, message }, output) => {
+    const tracked = await sessions.claim(sessionID)
+    const isAside = agent === "title" || tracked.life.phase === "idle"
+    const kind: RequestKind = isAside ? "title" : agent === "compaction" ? "compaction" : "step"
+    const shaped = isAside ? undefined : tracked.shaped
+    const wantsSummary = shaped?.wantsSummary && tracked.life.phase === "shaped" && compacts
+    limitOutput(output, shaped?.outputRoom)
+    const timeouts = [provider.options?.headerTimeout, provider.options?.timeout].filter(Number.isFinite)
+    notesOn(tracked).wire = { pipeline, patienceMs: Math.min(HEADER_TIMEOUT_MS, ...timeouts) / 4 }
+
+    const model = await client.model(`${chosen.providerID}/${chosen.id}`)
+    const size = sizeOf(tracked, kind, output.maxOutputTokens)
+    const attempt = await requests.admit(tracked, { kind, agent, model, size, watchable: isWatchable(model) })
+    if (!(attempt instanceof Attempt)) {
+      if (kind === "compaction") await pipeline.safely(() => client.dropManualCompaction(sessionID, message.id))
+      const thrown = unretriable(attempt.message)
+      // The command that resumes the session must be there to copy.
+      if (attempt.message.includes(sessionID) && !thrown.includes(sessionID)) client.show(attempt.message)
+      return thrown
+    }
+    if (wantsSummary) client.compactNext(sessionID, chosen)
+    // A note in mid-step makes the host ask once more, which the guard can then deny.
+    if (kind === "step" && tracked.lastStep && !attempt.request.retry) {
+      await client.post(sessionID, { text: LAST_STEP, ignored: true }, message)
+    }
+    return undefined
+  }
+
+  const startTool: Handler<"tool.execute.before"> = async ({ tool, sessionID, callID }, output) => {
+    // A throw would wedge a slash command's subtask. Its child is judged at its first request instead.
+    if (callID.startsWith("prt_")) return undefined
+    const tracked = await sessions.claim(sessionID)
+    const call = callOf(tracked.session, callID, tool, output.args, directory)
+    const { args } = call
+    if (call.effect === "delegate") {
+      const agent = agentIn(args)
+      // The host ignores a model in the arguments, so it comes last.
+      const model = async () => (await client.agentModel(agent)) ?? tracked.work?.request.model.name ?? modelIn(args)
+      call.delegation = { agent, model, resumes: firstString(args.task_id), background: args.background === true }
+    }
+    const denial = await calls.start(tracked, call)
+    // A step follows every call, so a message stored now causes none.
+    const text = tracked.forModel.splice(0).join("\n")
+    if (text) await pipeline.safely(() => client.post(sessionID, { text, synthetic: true }, notesOn(tracked).prompt))
+    return denial?.message
+  }
+
+  const runCommand: Handler<"command.execute.before"> = async ({ command, sessionID, arguments: args }) => {
+    const tracked = await sessions.claim(sessionID)
+    const answer = pipeline.command(tracked, command, args.replaceAll(WORD_JOINER, ""))
+    if (!answer) return undefined
+    client.userIsWatching()
+    const isIdle = tracked.life.phase === "idle"
+    if (!isIdle || Bun.isMainThread) client.show(answer)
+    if (isIdle) await pipeline.safely(() => client.post(sessionID, { text: answer, ignored: true }))
+    // Only a throw keeps the command from reaching the model.
+    return answer
+  }
+
+  return {
+    config(config) {
+      compacts = (config as { compaction?: { auto?: boolean } }).compaction?.auto !== false
+      for (const { name, description } of pipeline.guards.tell(undefined, (guard) => guard.command)) {
+        config.command = { ...config.command, [name]: { template: "$ARGUMENTS", description } }
+      }
+    },
+    "chat.message": prompted,
+    "tool.definition": ({ toolID }, { description }) => void toolsOf(pipeline).set(toolID, description),
+    "experimental.session.compacting": async ({ sessionID }) =>
+      (await sessions.claim(sessionID)).advance({ type: "shaped", kind: "compaction" }),
+    "experimental.chat.messages.transform": (_, { messages }) => shape(pipeline, client, messages),
+    "experimental.chat.system.transform"({ sessionID = "" }, { system }) {
+      const tracked = sessions.owned(sessionID)
+      if (tracked?.life.phase !== "shaped" || isSummarising(tracked)) return
+      const text = system.join("\n")
+      // This fires for titles too, and only the text tells.
+      if (!/title generator/.test(text.slice(0, 200))) notesOn(tracked).system = text
+    },
+    "chat.params": admit,
+    "tool.execute.before": startTool,
+    "shell.env"({ sessionID = "" }, { env }) {
+      const tracked = sessions.owned(sessionID)
+      if (tracked) Object.assign(env, pipeline.shellVariables(tracked))
+    },
+    "command.execute.before": runCommand,
+  }
 }
 
 type HookName = {

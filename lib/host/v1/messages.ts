@@ -1,8 +1,8 @@
 // What 1.x really sends of its stored messages.
 import type { Hooks } from "@opencode-ai/plugin"
 import type { Entry, Model } from "../../core/contract.ts"
-import { pathIn } from "../../core/tools.ts"
 import { fromDataUrl, Reader, setter, toDataUrl } from "../../core/reader.ts"
+import { pathIn } from "../../core/tools.ts"
 
 export type Message = Parameters<NonNullable<Hooks["experimental.chat.messages.transform"]>>[1]["messages"][number]
 export type Part = Message["parts"][number]

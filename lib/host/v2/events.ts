@@ -1,8 +1,13 @@
+// Turns the events of 2.x into the pipeline's inputs.
 import type { Plugin } from "@opencode/plugin"
-import type { Session } from "../../core/contract.ts"
+import { isUnreported } from "../../core/lifecycle.ts"
+import type { Pipeline } from "../../core/pipeline.ts"
+import type { Tracked } from "../../core/sessions.ts"
 import { firstString } from "../../core/tools.ts"
-import type { Hub } from "../hub.ts"
-import { usageOf } from "../usage.ts"
+import { recordTitle, sessionDeleted } from "../common/activity.ts"
+import { noteAnswered } from "../common/sight.ts"
+import { usageOf } from "../common/usage.ts"
+import { notesOn } from "./notes.ts"
 
 const TYPES = [
   "session.step.ended",
@@ -16,6 +21,12 @@ const TYPES = [
   "session.execution.failed",
   "session.execution.interrupted",
   "session.deleted",
+  "session.renamed",
+  "permission.asked",
+  "permission.replied",
+  "form.created",
+  "form.replied",
+  "form.cancelled",
 ] as const
 const REMEMBERED_EVENTS = 1000
 const CATCH_UP_MS = 2000
@@ -23,77 +34,72 @@ const CATCH_UP_MS = 2000
 export const subscribe = (context: Plugin.Context, signal: AbortSignal) =>
   context.event.subscribe({ types: [...TYPES], signal })
 
-type Event = ReturnType<typeof subscribe> extends AsyncIterable<infer Item> ? Item : never
+export type Event = ReturnType<typeof subscribe> extends AsyncIterable<infer Item> ? Item : never
 
-/** Where one session stands between the hooks of a request. */
-export interface Progress {
-  /** A request went out, and the event that ends it has not arrived. */
-  open?: boolean
-  busy?: boolean
-  /** The next request repeats one that failed. */
-  retrying?: boolean
-  /** The guards have seen the provider's answer, and whether they will make the next attempt smaller. */
-  refusal?: "final" | "smaller"
-  wantsSummary?: boolean
-  /** It has been failed once, to say that the guards are off. */
-  warned?: boolean
-  /** The compaction under way sends nothing. */
-  replaying?: boolean
-  /** When the newest request began, in epoch milliseconds. */
-  started?: number
-}
-
-export const progressOf = (hub: Hub, id: string): Progress => hub.progress<Progress>(id)
-
-const listeners = (hub: Hub): Set<() => void> => hub.keep("listeners", () => new Set())
+const listenersOf = (pipeline: Pipeline): Set<() => void> => pipeline.keep("listeners", () => new Set())
 
 /** Events trail the hooks. Waits for them until `done`, and returns false if they do not come. */
-export async function catchUp(hub: Hub, done: () => boolean): Promise<boolean> {
+export async function catchUp(pipeline: Pipeline, done: () => boolean): Promise<boolean> {
   if (done()) return true
   const { promise, resolve } = Promise.withResolvers<boolean>()
   const check = () => done() && resolve(true)
   const timer = setTimeout(resolve, CATCH_UP_MS, false)
-  listeners(hub).add(check)
+  listenersOf(pipeline).add(check)
   const arrived = await promise
-  listeners(hub).delete(check)
+  listenersOf(pipeline).delete(check)
   clearTimeout(timer)
   return arrived
 }
 
-/** Returns the session, if this event left it idle. Every loaded plugin delivers every event, and the first one counts. */
-export function handleEvent(hub: Hub, event: Event): Session | undefined {
-  const seen = hub.keep("events", () => new Set<string>())
+/** The session of a hook, once the host has said what its last request cost. */
+export async function settled(pipeline: Pipeline, id: string): Promise<Tracked> {
+  const tracked = await pipeline.sessions.claim(id)
+  const arrived = await catchUp(pipeline, () => !isUnreported(tracked.life))
+  if (!arrived) pipeline.notices.expectHook("event", "requestEnded", tracked.session)
+  tracked.advance({ type: "started" })
+  return tracked
+}
+
+/** Returns the session, if it is this directory's. In a reload two plugins deliver each event, and the first counts. */
+export function handleEvent(pipeline: Pipeline, event: Event): Tracked | undefined {
+  const seen = pipeline.keep("events", () => new Set<string>())
   if (!TYPES.includes(event.type) || seen.has(event.id)) return undefined
   seen.add(event.id)
   if (seen.size > REMEMBERED_EVENTS) seen.delete(seen.values().next().value as string)
-  if (event.type === "session.deleted") hub.sessionDeleted(event.data.sessionID)
-  const session = hub.owned(event.data.sessionID)
-  if (!session) return undefined
-  translate(hub, session, event)
-  for (const listener of listeners(hub)) listener()
-  return event.type.startsWith("session.execution.") ? session : undefined
+  if (event.type === "session.deleted") sessionDeleted(pipeline, event.data.sessionID)
+  const tracked = pipeline.sessions.owned(
+    event.type === "form.created" ? event.data.form.sessionID : event.data.sessionID,
+  )
+  if (tracked) translate(pipeline, tracked, event)
+  for (const listener of listenersOf(pipeline)) listener()
+  return tracked
 }
 
-function translate(hub: Hub, session: Session, event: Event): void {
-  const progress = progressOf(hub, session.id)
+function translate(pipeline: Pipeline, tracked: Tracked, event: Event): void {
+  const { requests, calls, notices } = pipeline
+  const notes = notesOn(tracked)
   switch (event.type) {
     case "session.step.ended":
-    case "session.step.failed":
+    case "session.step.failed": {
+      if (event.type === "session.step.ended") {
+        notices.expectHook("model.request", "admit", tracked.session)
+        notices.expectHook("context", "shape", tracked.session)
+        noteAnswered(tracked.work)
+      }
+      // A failure with no tokens says nothing of the retry, which may have left already.
+      if (event.data.tokens) requests.reported(tracked, usageOf(event.data.cost ?? 0, event.data.tokens))
+      return
+    }
     case "session.compaction.ended":
     case "session.compaction.failed": {
       const { cost = 0, tokens } = event.data
-      if (event.type === "session.step.ended") {
-        hub.expect("model.request", ["admit"], session)
-        hub.expect("context", ["shape"], session)
+      if (notes.replaying) {
+        notes.replaying = false
+        return
       }
-      if (progress.replaying && event.type.startsWith("session.compaction.")) {
-        progress.replaying = false
-      } else {
-        if (tokens) hub.requestEnded(session.id, usageOf(cost, tokens))
-        if (event.type === "session.compaction.ended") hub.compacted(session)
-      }
-      // The failure of an attempt says nothing of the retry, which may have left already.
-      if (tokens || event.type.startsWith("session.compaction.")) progress.open = false
+      if (tokens) requests.reported(tracked, usageOf(cost, tokens))
+      else tracked.advance({ type: "reported" })
+      if (event.type === "session.compaction.ended") pipeline.compacted(tracked)
       return
     }
     case "session.tool.progress":
@@ -101,19 +107,36 @@ function translate(hub: Hub, session: Session, event: Event): void {
     case "session.tool.failed": {
       const { id, metadata } = event.data
       const child = firstString(metadata?.sessionID)
-      if (child) hub.childStarted(session, id, child)
+      if (child) calls.childStarted(tracked, id, child)
       if (event.type === "session.tool.progress") return
-      const failed = event.type === "session.tool.failed"
-      const result = JSON.stringify(failed ? event.data.error : event.data.content)
-      hub.toolEnded(session, id, { result, background: !failed && metadata?.status === "running" })
+      const threw = event.type === "session.tool.failed"
+      const result = JSON.stringify(threw ? event.data.error : event.data.content)
+      const failed = threw || Boolean(metadata?.exit)
+      calls.end(tracked, id, { result, failed, background: !threw && metadata?.status === "running" })
       return
     }
+    case "permission.asked":
+      pipeline.question(tracked, event.data.id, true)
+      return
+    case "permission.replied":
+      pipeline.question(tracked, event.data.requestID, false)
+      return
+    case "form.created":
+      pipeline.question(tracked, event.data.form.id, true)
+      return
+    case "form.replied":
+    case "form.cancelled":
+      pipeline.question(tracked, event.data.id, false)
+      return
+    case "session.renamed":
+      recordTitle({ id: tracked.session.id, parentID: tracked.session.ancestors[0], title: event.data.title })
+      return
     case "session.deleted":
       return
     default:
       // A prompt that was waiting may have started the session again before this event arrived.
-      if (event.created < (progress.started ?? 0)) return
-      Object.assign(progress, { open: false, busy: false, retrying: false, replaying: false, refusal: undefined })
-      hub.sessionEnded(session, event.type === "session.execution.interrupted" && event.data.reason === "user")
+      if (event.created < (notes.requestedAt ?? 0)) return
+      Object.assign(notes, { replaying: false, answer: undefined })
+      pipeline.stopped(tracked, event.type === "session.execution.interrupted" && event.data.reason === "user")
   }
 }

@@ -1,8 +1,8 @@
 // What 2.x sends. Its messages are shared with the host, so every change goes to a copy.
 
 import type { Attachment, Entry, Model } from "../../core/contract.ts"
-import { pathIn } from "../../core/tools.ts"
 import { fromDataUrl, Reader, setter, toDataUrl } from "../../core/reader.ts"
+import { pathIn } from "../../core/tools.ts"
 
 type Content = { type: "text"; text: string } | { type: "file"; uri: string; mime: string; name?: string }
 

@@ -1,24 +1,44 @@
 // 2.x has no toasts for plugins. A synthetic message is shown instead, and taken out of every request.
 import type { Plugin } from "@opencode/plugin"
 import { remember } from "../../base/records.ts"
-import type { Hub } from "../hub.ts"
-import { progressOf } from "./events.ts"
+import type { Pipeline } from "../../core/pipeline.ts"
+import type { Tracked } from "../../core/sessions.ts"
 import type { Message } from "./messages.ts"
 
 const MARKER = "[A notice for the user, from opencode-guardrails. Ignore it.]"
 const ANY_SESSION = ""
 
-export function noticeBoard(hub: Hub, context: Plugin.Context) {
-  const unshown = hub.keep("notices", () => new Map<string, string[]>())
+export function noticeBoard(pipeline: Pipeline, context: Plugin.Context) {
+  const unshown = pipeline.keep("notices", () => new Map<string, string[]>())
+
+  function add(text: string, root: string = ANY_SESSION): void {
+    remember(unshown, root, () => []).push(text)
+  }
+
+  async function post(root: string): Promise<void> {
+    const tracked = pipeline.sessions.owned(root)
+    // In a working session it would force one more step, unless a call is open, which is followed by one anyway.
+    if (!unshown.size || (tracked && tracked.life.phase !== "idle" && !tracked.calls.size)) return
+    const description = [ANY_SESSION, root].flatMap((key) => unshown.get(key) ?? []).join("\n")
+    for (const key of [ANY_SESSION, root]) unshown.delete(key)
+    if (description) await context.session.synthetic({ sessionID: root, text: MARKER, description, resume: false })
+  }
+
   return {
-    add(text: string, root: string = ANY_SESSION): void {
-      remember(unshown, root, () => []).push(text)
+    add,
+    post,
+
+    show(text: string, root?: string): void {
+      console.warn(text)
+      add(text, root)
+      if (root) setTimeout(() => pipeline.safely(() => post(root)))
     },
-    async post(root: string): Promise<void> {
-      // In a working session it would force one more step, unless a call is open, which is followed by one anyway.
-      if (progressOf(hub, root).busy && !hub.callsOf(root).length) return
-      const description = [ANY_SESSION, root].flatMap((key) => unshown.get(key)?.splice(0) ?? []).join("\n")
-      if (description) await context.session.synthetic({ sessionID: root, text: MARKER, description, resume: false })
+
+    /** Call at a prompt or a tool call, where a step follows anyway. */
+    async postAll({ session, forModel }: Tracked): Promise<void> {
+      await post(session.root)
+      const text = forModel.splice(0).join("\n")
+      if (text) await context.session.synthetic({ sessionID: session.id, text, resume: false })
     },
   }
 }

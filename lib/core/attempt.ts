@@ -1,0 +1,31 @@
+// One request, from the moment that the guards are asked about it until it is over.
+import type { Remedy, Retry } from "./decision.ts"
+import type { Flight } from "./flight.ts"
+import type { Request } from "./request.ts"
+
+export type Asked = Pick<Request, "kind" | "agent" | "model" | "watchable" | "size">
+
+export class Attempt {
+  readonly request: Request
+  /** `admitted` until the wire sees it. It `failed` if no whole answer came. */
+  stage: "asked" | "admitted" | "flying" | "answered" | "failed" = "asked"
+  /** Set while it flies. */
+  flight?: Flight
+  /** What is to be done about its failure, which the guards hear of once. */
+  verdict?: { remedy?: Remedy | Retry }
+  /** The body to send in place of the host's. */
+  body?: string
+  readonly #over = new AbortController()
+
+  constructor(request: Omit<Request, "signal">) {
+    this.request = { ...request, signal: this.#over.signal }
+  }
+
+  get isOver(): boolean {
+    return this.#over.signal.aborted
+  }
+
+  close(): void {
+    this.#over.abort()
+  }
+}

@@ -1,0 +1,26 @@
+// Whether the wire sees a provider's requests, so that guards know what to expect and `doctor` what is missing.
+import { processWide } from "../../base/records.ts"
+import { providerOf } from "../../base/text.ts"
+import type { Attempt } from "../../core/attempt.ts"
+import type { Model } from "../../core/contract.ts"
+import { recordSight, type Sight } from "../../store/reports.ts"
+import { sharedState } from "../../store/state.ts"
+
+const sights = processWide("sights", () => new Map<string, Sight>())
+
+export const isWireOn = (): boolean => !/^(0|false|off|no)$/i.test(process.env.OPENCODE_GUARDRAILS_WIRE?.trim() ?? "")
+
+/** A provider is expected to be seen until one of its requests is not. */
+export const sightOf = ({ name }: Model): Sight => (isWireOn() ? (sights.get(providerOf(name)) ?? "seen") : "off")
+
+export const isWatchable = (model: Model): boolean => sightOf(model) === "seen" || sightOf(model) === "unreadable"
+
+export function noteSight({ name }: Model, sight: Sight): void {
+  sights.set(providerOf(name), sight)
+  recordSight(sharedState(), providerOf(name), sight)
+}
+
+/** The host has had an answer, which the wire should have seen. */
+export function noteAnswered(attempt?: Attempt): void {
+  if (attempt?.stage === "admitted") noteSight(attempt.request.model, isWireOn() ? "missed" : "off")
+}

@@ -1,0 +1,106 @@
+// What the events of the four formats say. An event of any other shape says nothing.
+import type { Content, Format } from "../core/flight.ts"
+import type { Tokens } from "../core/request.ts"
+
+/** Collects what one answer's events say. */
+export interface Sink {
+  content(kind: Content["kind"], text: unknown): void
+  /** A later report replaces an earlier one, field by field. */
+  usage(tokens: Partial<Tokens>, cost?: unknown): void
+  finish(reason: unknown): void
+  /** Nothing of the answer follows. */
+  done(): void
+  error(error: unknown): void
+}
+
+// biome-ignore lint/suspicious/noExplicitAny: JSON from a provider, read with optional chains and checked in the sink
+type Json = any
+
+const PATHS: [Format, RegExp][] = [
+  ["chat", /\/chat\/completions$/],
+  ["responses", /\/responses$/],
+  ["anthropic", /\/messages$|:streamRawPredict$/],
+  ["gemini", /:streamGenerateContent$/],
+]
+
+export const formatOf = (url: string): Format | undefined => PATHS.find(([, path]) => path.test(url))?.[0]
+
+/** OpenAI's two formats count cached tokens within the input. */
+function openAiTokens(input: number, output: number, details: Json): Partial<Tokens> {
+  const [cacheRead, cacheWrite] = [details?.cached_tokens ?? 0, details?.cache_write_tokens ?? 0]
+  return { input: input - cacheRead - cacheWrite, output, cacheRead, cacheWrite }
+}
+
+function chat(event: Json, sink: Sink): void {
+  const { delta, finish_reason, error } = event.choices?.[0] ?? {}
+  if (delta) {
+    sink.content("reasoning", delta.reasoning_content ?? delta.reasoning)
+    sink.content("text", delta.content)
+    for (const call of delta.tool_calls ?? []) {
+      sink.content("call", call.function?.name)
+      sink.content("call", call.function?.arguments)
+    }
+  }
+  const { usage } = event
+  if (usage)
+    sink.usage(openAiTokens(usage.prompt_tokens, usage.completion_tokens, usage.prompt_tokens_details), usage.cost)
+  if (finish_reason) sink.finish(finish_reason)
+  if (event.error ?? error) sink.error(event.error ?? error)
+}
+
+function responses(event: Json, sink: Sink): void {
+  const type: string = event.type ?? ""
+  if (type.endsWith(".delta")) {
+    const isText = type === "response.output_text.delta" || type === "response.refusal.delta"
+    sink.content(isText ? "text" : type.includes("reasoning") ? "reasoning" : "call", event.delta)
+    return
+  }
+  if (type === "response.output_item.added") sink.content("call", event.item?.name)
+  const { usage, status, error, incomplete_details } = event.response ?? {}
+  if (usage) sink.usage(openAiTokens(usage.input_tokens, usage.output_tokens, usage.input_tokens_details), usage.cost)
+  if (type === "response.failed") sink.error(error ?? event)
+  else if (type === "error" || event.error) sink.error({ status: event.status, ...(event.error ?? event) })
+  if (type !== "response.completed" && type !== "response.incomplete" && type !== "response.done") return
+  sink.finish(incomplete_details?.reason ?? status ?? "completed")
+  sink.done()
+}
+
+function anthropic(event: Json, sink: Sink): void {
+  const block = event.delta ?? event.content_block
+  if (block) {
+    sink.content("text", block.text)
+    sink.content("reasoning", block.thinking)
+    sink.content("call", block.partial_json ?? block.name)
+    if (block.stop_reason) sink.finish(block.stop_reason)
+  }
+  const usage = event.usage ?? event.message?.usage
+  if (usage) {
+    const { input_tokens: input, output_tokens: output } = usage
+    sink.usage({
+      input,
+      output,
+      cacheRead: usage.cache_read_input_tokens,
+      cacheWrite: usage.cache_creation_input_tokens,
+    })
+  }
+  if (event.error) sink.error(event.error)
+  if (event.type === "message_stop") sink.done()
+}
+
+function gemini(event: Json, sink: Sink): void {
+  // Google's Code Assist wraps each event.
+  const { candidates, usageMetadata: usage, promptFeedback } = event.response ?? event
+  for (const part of candidates?.[0]?.content?.parts ?? []) {
+    if (part.functionCall) sink.content("call", JSON.stringify(part.functionCall))
+    else sink.content(part.thought ? "reasoning" : "text", part.text)
+  }
+  if (usage?.promptTokenCount !== undefined) {
+    const cacheRead = usage.cachedContentTokenCount ?? 0
+    const output = (usage.candidatesTokenCount ?? 0) + (usage.thoughtsTokenCount ?? 0)
+    sink.usage({ input: usage.promptTokenCount - cacheRead, output, cacheRead })
+  }
+  sink.finish(candidates?.[0]?.finishReason ?? promptFeedback?.blockReason)
+  if (event.error) sink.error(event.error)
+}
+
+export const READERS: Record<Format, (event: Json, sink: Sink) => void> = { chat, responses, anthropic, gemini }

@@ -1,0 +1,107 @@
+// Reads server-sent events as they pass to the host, which gets the same bytes and sets the pace.
+import type { Remedy, Retry } from "../core/decision.ts"
+import type { Answer } from "./answer.ts"
+
+const NEWLINE = 10
+const DATA = "data:"
+/** A longer event passes unread. */
+const MAX_EVENT_BYTES = 32 << 20
+
+/** How the host's stream ends when the guards want a remedy: with this error, or else as if it were empty. */
+export type Divert = (remedy: Remedy | Retry) => Error | undefined
+
+/** Splits bytes into events. It keeps only the line that is not complete yet. */
+class Events {
+  /** The pieces of that line, unless it is too long to keep. */
+  #partial?: Uint8Array[] = []
+  #partialBytes = 0
+  /** The data of an event that is written on several lines. */
+  #unread = ""
+
+  constructor(readonly answer: Answer) {}
+
+  /** Whether that line may turn out to be an event's data. */
+  get inData(): boolean {
+    const start = this.#partial ? Buffer.concat(this.#partial, Math.min(this.#partialBytes, DATA.length)) : ""
+    return start.length > 0 && DATA.startsWith(start.toString())
+  }
+
+  push(chunk: Uint8Array): void {
+    const complete = chunk.lastIndexOf(NEWLINE) + 1
+    if (complete) {
+      const lines = Buffer.from(chunk.buffer, chunk.byteOffset, complete)
+      this.#readLines((this.#partial?.length ? Buffer.concat([...this.#partial, lines]) : lines).toString())
+      this.#partial = []
+      this.#partialBytes = 0
+    }
+    if (complete === chunk.length) return
+    this.#partialBytes += chunk.length - complete
+    if (this.#partialBytes > MAX_EVENT_BYTES) this.#partial = undefined
+    this.#partial?.push(chunk.slice(complete))
+  }
+
+  #readLines(text: string): void {
+    for (let start = 0, end = 0; start < text.length && !this.answer.ended; start = end + 1) {
+      end = text.indexOf("\n", start)
+      if (!text.startsWith(DATA, start)) {
+        if (end - start < 2) this.#unread = ""
+        continue
+      }
+      const data = this.#unread + text.slice(start + DATA.length, end)
+      const isRead = this.answer.read(data)
+      if (!isRead && data.trim() === "[DONE]") this.answer.close("complete")
+      this.#unread = isRead || data.length > 1 << 16 ? "" : data
+    }
+  }
+}
+
+/** Returns the response that the host reads in place of `response`. */
+export function tap(response: Response, answer: Answer, divert: Divert): Response {
+  const readable = answer.route.format && !/\bjson\b/.test(response.headers.get("content-type") ?? "")
+  const source = (response.body ?? new Blob().stream()).getReader()
+  const events = new Events(answer)
+  /** Until content comes, the host gets only whole lines of data, so that an error can still be kept from it. */
+  let held: Uint8Array[] = []
+  const release = (): void => void source.cancel().catch(() => undefined)
+  if (answer.cut.aborted) release()
+  answer.cut.addEventListener("abort", release)
+
+  function passable(chunk: Uint8Array): Uint8Array[] {
+    if (readable && !answer.ended) events.push(chunk)
+    const mayBeError = readable && !answer.ended && !answer.contentChars && events.inData
+    const complete = mayBeError ? chunk.lastIndexOf(NEWLINE) + 1 : chunk.length
+    const passed = complete ? [...held.splice(0), chunk.subarray(0, complete)] : []
+    if (complete < chunk.length) held.push(chunk.subarray(complete))
+    return passed
+  }
+
+  async function pull(host: ReadableStreamDefaultController<Uint8Array>): Promise<void> {
+    for (let passed: Uint8Array[] = []; !passed.length; ) {
+      const { value, done } = await source.read().catch(async (error) => {
+        answer.close(error?.name === "AbortError" ? "cancelled" : "broken")
+        if (!(await answer.remedy)) throw error
+        return { value: undefined, done: true } as const
+      })
+      if (done && readable) events.push(Uint8Array.of(NEWLINE))
+      if (done) answer.close(readable ? "broken" : "complete")
+      passed = done ? held : passable(value)
+      const remedy = answer.ended && (await answer.remedy)
+      if (remedy) {
+        release()
+        const error = divert(remedy)
+        return error ? host.error(error) : host.close()
+      }
+      for (const bytes of passed) host.enqueue(bytes)
+      if (done) return host.close()
+    }
+  }
+
+  function cancel(reason: unknown): Promise<void> {
+    answer.close("cancelled")
+    held = []
+    return source.cancel(reason)
+  }
+
+  const { status, statusText, headers } = response
+  return new Response(new ReadableStream({ pull, cancel }, { highWaterMark: 0 }), { status, statusText, headers })
+}

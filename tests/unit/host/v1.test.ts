@@ -1,0 +1,39 @@
+import { expect, test } from "bun:test"
+import { retriable, unretriable, WORD_JOINER } from "../../../lib/host/v1/errors.ts"
+import { limitOutput } from "../../../lib/host/v1/output.ts"
+
+test("no number in a stop looks to 1.x like a status to retry", () => {
+  for (let number = 0; number < 60_000; number++) expect(unretriable(String(number))).not.toMatch(/429|50[0234]|524/)
+})
+
+test.each([
+  "Rate limit",
+  "rate_limit",
+  "Too Many Requests",
+  "overloaded",
+  "try again in",
+  "try again later",
+  "RESOURCE_EXHAUSTED",
+  "request timed out",
+  "server_error",
+  "at capacity",
+  "ECONNRESET",
+])("a stop that quotes %p does not hold those words, and reads the same", (words) => {
+  const stop = unretriable(`The provider said: ${words}.`)
+  expect(stop).not.toContain(words)
+  expect(stop.replaceAll(WORD_JOINER, "")).toBe(`The provider said: ${words}.`)
+})
+
+test("an error that is to be retried holds words that 1.x retries", () => {
+  expect(retriable("No content")).toContain("stream timed out")
+})
+
+test.each([
+  [100_000, 32_000, 16_000],
+  [40_000, 24_000, 16_000],
+  [10_000, 5000, 5000],
+])("on 1.x, room for %d tokens is shared between output and thinking", (room, maxOutputTokens, budgetTokens) => {
+  const params = { maxOutputTokens: 32_000, options: { thinking: { type: "enabled", budgetTokens: 16_000 } } }
+  limitOutput(params, room)
+  expect(params).toEqual({ maxOutputTokens, options: { thinking: { type: "enabled", budgetTokens } } })
+})
