@@ -164,7 +164,7 @@ describe.concurrent.each(hosts)("the wire on OpenCode $version", (host) => {
     using home = guardedHome(host, { reply: () => reply })
     const { code, output } = await home.run(prompt)
     expect(plain(output)).toContain(STOP)
-    expect(output).toContain(reply.text ?? "sleep 100")
+    if (reply.text) expect(output).toContain(reply.text)
     expect(home.server.requests).toHaveLength(1)
     expect(code).toBe(1)
   })

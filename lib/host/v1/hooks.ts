@@ -13,6 +13,7 @@ import { unretriable, WORD_JOINER } from "./errors.ts"
 import { type Event, handleEvent, isOfInterest } from "./events.ts"
 import { notesOn } from "./notes.ts"
 import { limitOutput } from "./output.ts"
+import type { EventPublisher } from "./publish.ts"
 import { isSummarising, shape, toolsOf } from "./shape.ts"
 import { wrapFetch } from "./wire.ts"
 
@@ -39,6 +40,7 @@ export async function connect(
   })
   const leave = await pipeline.roster.join({ id: entry.id, client, guards })
   if (isWireOn()) wrapFetch()
+  let screen: EventPublisher | undefined
 
   const hooks = Object.entries(handlersFor(pipeline, client, directory)).map(([name, handler]) => [
     name,
@@ -52,13 +54,21 @@ export async function connect(
   return {
     ...Object.fromEntries(hooks),
     async event({ event }) {
-      if (!pipeline.roster.leads(client) || !isOfInterest(event)) return
-      await pipeline.hook("event", () => handleEvent(pipeline, event as Event))
+      if (!pipeline.roster.leads(client)) return
+      if (isOfInterest(event)) await pipeline.hook("event", () => handleEvent(pipeline, event as Event))
+      if (event.type !== "tui.command.execute") return
+      // A terminal UI asks for a snapshot by this event.
+      await pipeline.safely(async () => {
+        const { publish } = await import("./publish.ts")
+        screen ??= publish(input.client, pipeline)
+        await screen.heard(event)
+      })
     },
     async dispose() {
       // The host has aborted the directory's sessions, and sends no events about that.
       for (const tracked of pipeline.sessions.list()) if (tracked.life.phase !== "idle") pipeline.stopped(tracked)
       pipeline.closing(guards)
+      screen?.stop()
       await leave()
     },
   }

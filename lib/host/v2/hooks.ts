@@ -12,6 +12,7 @@ import { isWatchable } from "../common/sight.ts"
 import { type Client, wrapClient } from "./client.ts"
 import { catchUp, handleEvent, settled, subscribe } from "./events.ts"
 import { notesOn } from "./notes.ts"
+import { publish } from "./publish.ts"
 import { shaper } from "./shape.ts"
 import { toolHooks } from "./tools.ts"
 import { wireHooks } from "./wire.ts"
@@ -31,6 +32,8 @@ export async function connect(entry: PluginEntry, context: Plugin.Context): Prom
   const unloaded = new AbortController()
   const attach = async () => {
     listen(pipeline, client, context, unloaded.signal)
+    const screen = await pipeline.safely(() => publish(context, pipeline))
+    unloaded.signal.addEventListener("abort", () => screen?.stop())
     await register(pipeline, client, context, info)
   }
   const leave = await pipeline.roster.join({ id: entry.id, client, guards, attach })
