@@ -36,20 +36,31 @@ export function png(width, height, { seed = 1, noisy = false } = {}) {
   ])
 }
 
-/** With `packed`, its pages stand in a compressed object stream. */
-export function pdf(pages, { packed = false } = {}) {
-  const objects = "<< /Type /Page /Parent 1 0 R >>\n".repeat(pages)
-  const stream = [
-    Buffer.from("<< /Type /ObjStm /Filter /FlateDecode >>\nstream\n"),
-    deflateSync(objects),
-    Buffer.from("\nendstream\n"),
-  ]
-  const body = packed ? stream : [Buffer.from(objects)]
+/** One save of a PDF, less its table of offsets. With `packed`, its objects stand in a compressed stream. */
+export function pdfSave(objects, { packed = false, root = 1 } = {}) {
+  const entries = Object.entries(objects)
+  const trailer = `trailer\n<< /Root ${root} 0 R >>\n%%EOF\n`
+  if (!packed) return Buffer.from(entries.map(([id, body]) => `${id} 0 obj\n${body}\nendobj\n`).join("") + trailer)
+  let [index, bodies] = ["", ""]
+  for (const [id, body] of entries) [index, bodies] = [`${index}${id} ${bodies.length} `, `${bodies}${body}\n`]
+  const data = deflateSync(index + bodies)
+  const head = `/Type /ObjStm /N ${entries.length} /First ${index.length} /Filter /FlateDecode /Length ${data.length}`
   return Buffer.concat([
-    Buffer.from(`%PDF-1.5\n1 0 obj << /Type /Pages /Count ${pages} >>\n`),
-    ...body,
-    Buffer.from("%%EOF"),
+    Buffer.from(`9999 0 obj\n<< ${head} >>\nstream\n`),
+    data,
+    Buffer.from(`\nendstream\nendobj\n${trailer}`),
   ])
+}
+
+/** Object 1 is its catalog, 2 its page tree, and the rest its pages. */
+export function pdf(pages, { packed = false } = {}) {
+  const ids = Array.from({ length: pages }, (_, page) => page + 3)
+  const objects = {
+    1: "<< /Type /Catalog /Pages 2 0 R >>",
+    2: `<< /Type /Pages /Kids [${ids.map((id) => `${id} 0 R`).join(" ")}] /Count ${pages} >>`,
+    ...Object.fromEntries(ids.map((id) => [id, "<< /Type /Page /Parent 2 0 R >>"])),
+  }
+  return Buffer.concat([Buffer.from("%PDF-1.5\n"), pdfSave(objects, { packed })])
 }
 
 export function logLines(chars, seed = 1) {

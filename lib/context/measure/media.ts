@@ -1,13 +1,11 @@
 // What an attachment holds, and smaller copies of an image.
-import { inflateSync } from "node:zlib"
 import type { Attachment } from "../../core/contract.ts"
-import { isClaude } from "../limits/published.ts"
+import { countPages } from "./pdf.ts"
 
 const DECODABLE = /^image\/(png|jpe?g|gif|webp)$/
-const PDF_PAGE_TOKENS = { gemini: 560, others: 2000 }
+const CLAUDE_BEFORE_4_7 = /claude-([a-z]+-)?(3|4(?![.-][7-9]\b))/
 /** Audio and video, at about 32 tokens for each second of 16 KB. */
 const OTHER_BYTES_PER_TOKEN = 500
-const MAX_INFLATED_BYTES = 16 << 20
 
 export interface Facts {
   broken?: boolean
@@ -15,6 +13,7 @@ export interface Facts {
   mime?: string
   width?: number
   height?: number
+  /** Of a PDF, and 0 if they cannot be counted. */
   pages?: number
 }
 
@@ -22,7 +21,7 @@ export async function inspect({ mime, base64 }: Attachment): Promise<Facts> {
   const bytes = Buffer.from(base64, "base64")
   if (!bytes.length) return { broken: true }
   if (mime === "application/pdf")
-    return bytes.subarray(0, 1024).includes("%PDF-") ? { pages: pagesOf(bytes) } : { broken: true }
+    return bytes.subarray(0, 1024).includes("%PDF-") ? { pages: countPages(bytes) } : { broken: true }
   if (!DECODABLE.test(mime)) return {}
   const found = await new Bun.Image(bytes, { maxPixels: 2 ** 31 }).metadata().catch(() => undefined)
   // A header is all that `metadata` reads, and a PNG that was cut short still has one.
@@ -30,30 +29,27 @@ export async function inspect({ mime, base64 }: Attachment): Promise<Facts> {
   return { mime: `image/${found.format}`, width: found.width, height: found.height }
 }
 
-/** Page objects stand in the file itself, or inside its compressed object streams. */
-function pagesOf(bytes: Buffer): number {
-  const count = (text: string): number => text.match(/\/Type\s*\/Page(?![A-Za-z])/g)?.length ?? 0
-  const text = bytes.toString("latin1")
-  let pages = count(text)
-  for (const { index, 0: header } of text.matchAll(/\/ObjStm[\s\S]{0,400}?stream\r?\n/g)) {
-    try {
-      pages += count(
-        inflateSync(bytes.subarray(index + header.length), { maxOutputLength: MAX_INFLATED_BYTES }).toString("latin1"),
-      )
-    } catch {
-      // Encrypted, or packed another way. A refusal will teach the limit.
+/** A PDF whose pages are unknown is priced as one page, so that the provider is the one to judge it. */
+export function mediaTokens(model: string, { width = 0, height = 0, pages }: Facts, bytes: number): number {
+  const is = (pattern: RegExp): boolean => pattern.test(model.toLowerCase())
+  // Bedrock reads only a page's text, unless citations are asked for.
+  if (pages !== undefined) return Math.max(pages, 1) * (is(/^[^/]*bedrock/) ? 333 : is(/gemini/) ? 560 : 2000)
+  if (!width) return Math.ceil(bytes / OTHER_BYTES_PER_TOKEN)
+
+  /** The squares that cover the image, once it is scaled to at most `longest` pixels and `most` squares. */
+  function squares(size: number, longest: number = Infinity, most: number = Infinity): number {
+    const side = Math.max(width, height)
+    for (let scaled = Math.min(side, longest); ; scaled--) {
+      const count = Math.ceil((width * scaled) / side / size) * Math.ceil((height * scaled) / side / size)
+      if (count <= most) return count
     }
   }
-  return Math.max(1, pages)
-}
-
-export function mediaTokens(model: string, { width = 0, height = 0, pages }: Facts, bytes: number): number {
-  const gemini = /gemini/i.test(model)
-  const tiles = (side: number): number => Math.ceil(width / side) * Math.ceil(height / side)
-  if (pages) return pages * PDF_PAGE_TOKENS[gemini ? "gemini" : "others"]
-  if (!width) return Math.ceil(bytes / OTHER_BYTES_PER_TOKEN)
-  if (gemini) return 258 * tiles(768)
-  return isClaude(model) ? Math.min(tiles(28), 4784) : Math.min(Math.max(tiles(32), 255), 2500)
+  if (is(/gemini-[12]\b/)) return 258 * squares(768)
+  if (is(/gemini/)) return 1120
+  if (is(CLAUDE_BEFORE_4_7)) return squares(28, 1568, 1568)
+  if (is(/claude/)) return squares(28, 2576, 4784)
+  if (is(/gpt-(5\.[5-9]|[6-9])/)) return squares(32, 6000, 10_000)
+  return Math.max(squares(32, 2048, 2500), 255)
 }
 
 /** A copy whose longer side is at most `side`. Undefined if the image cannot be decoded. */
