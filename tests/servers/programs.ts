@@ -9,14 +9,15 @@ const PACKAGES = {
   ollama: `ollama=0.24.0${CPU_BUILD}`,
   "llama-server": `llama.cpp=9222${CPU_BUILD}`,
   "valkey-server": "valkey-server=9.1.0",
+  node: "nodejs=24",
 }
 
 const cache = join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "opencode-guardrails", "servers")
 
 /** The path of a program. An install blocks, so that it counts against no test's time. */
-export function program(name) {
+export function program(name, isUsable = (_path) => true) {
   const found = Bun.which(name)
-  if (found) return found
+  if (found && isUsable(found)) return found
   const prefix = join(cache, PACKAGES[name].replace(/[^\w.]+/g, "-").replace(/-$/, ""))
   // An install that was interrupted can leave the program without its libraries.
   const complete = join(prefix, "complete")
