@@ -22,3 +22,10 @@ export function recordFault(state: State, plugin: string, host: string, director
   const values = [fault, plugin, host, directory]
   state.write((db) => db.run("UPDATE loads SET fault = ? WHERE plugin = ? AND host = ? AND directory = ?", values))
 }
+
+/** The latest first. */
+export function recentLoads(state: State): LoadRecord[] {
+  const select = "SELECT * FROM loads ORDER BY at DESC"
+  const rows = state.read((db) => db.query<Omit<LoadRecord, "place"> & { place: string }, []>(select).all())
+  return rows.map((row) => ({ ...row, place: JSON.parse(row.place) }))
+}

@@ -8,6 +8,7 @@ import type { Database } from "bun:sqlite"
 export const SCHEMA_VERSION = 1
 export const KEEP_DAYS = 90
 export const DAY_MS = 86_400_000
+const PRUNED_AT_ONCE = 200
 
 /**
  * Each is numbered by its place, from 1, and is never edited once released. One may add a table or an index, but no
@@ -41,6 +42,11 @@ const MIGRATIONS = [
     loaded INTEGER NOT NULL, PRIMARY KEY (owner, checkout)) WITHOUT ROWID;
   CREATE TABLE activity (session TEXT PRIMARY KEY, title TEXT, owner TEXT, updated INTEGER NOT NULL);
   CREATE TABLE sights (provider TEXT PRIMARY KEY, sight TEXT NOT NULL, at INTEGER NOT NULL) WITHOUT ROWID;`,
+
+  `CREATE TABLE refused (model TEXT, name TEXT, size INTEGER NOT NULL, expires INTEGER NOT NULL,
+    PRIMARY KEY (model, name)) WITHOUT ROWID;
+  CREATE TABLE team_spend (team TEXT, day TEXT, source TEXT, cost REAL NOT NULL, PRIMARY KEY (team, day, source))
+    WITHOUT ROWID;`,
 ]
 
 export const LATEST_MIGRATION = MIGRATIONS.length
@@ -53,7 +59,7 @@ export const tablesOf = (db: Database): string[] =>
     .all()
     .map(({ name }) => name)
 
-export const lastMigration = (db: Database): number =>
+const lastMigration = (db: Database): number =>
   tablesOf(db).includes("migrations") ? Number(db.query("SELECT max(number) FROM migrations").values()[0]?.[0]) : 0
 
 /** Applies the migrations that `db` lacks, each in one transaction. */
@@ -69,15 +75,22 @@ export function migrate(db: Database, migrations: string[] = MIGRATIONS): void {
   while (lastMigration(db) < migrations.length) applyNext.immediate()
 }
 
-export function prune(db: Database, now: number): void {
+/** Removes old rows, but few enough not to hold up the host. Returns whether it should be called again. */
+export function prune(db: Database, now: number): boolean {
   const oldest = now - KEEP_DAYS * DAY_MS
-  db.run("DELETE FROM lines WHERE session IN (SELECT id FROM sessions WHERE updated < ?)", [oldest])
-  db.run("DELETE FROM sessions WHERE updated < ?", [oldest])
-  db.run("DELETE FROM fits WHERE updated < ?", [oldest])
+  const some = (table: string) => `SELECT rowid FROM ${table} WHERE updated < ? LIMIT ${PRUNED_AT_ONCE}`
+  const sessions = `FROM sessions WHERE rowid IN (${some("sessions")})`
+  db.run(`DELETE FROM lines WHERE session IN (SELECT id ${sessions})`, [oldest])
+  const removed =
+    db.run(`DELETE ${sessions}`, [oldest]).changes +
+    db.run(`DELETE FROM fits WHERE rowid IN (${some("fits")})`, [oldest]).changes
   db.run("DELETE FROM days WHERE day < date(? / 1000, 'unixepoch')", [oldest])
+  db.run("DELETE FROM team_spend WHERE day < date(? / 1000, 'unixepoch')", [now - DAY_MS])
   db.run("DELETE FROM told WHERE at < ?", [oldest])
   db.run("DELETE FROM activity WHERE updated < ?", [oldest])
   db.run("DELETE FROM sights WHERE at < ?", [oldest])
   db.run("DELETE FROM loads WHERE at < ?", [oldest])
   db.run("DELETE FROM learned WHERE expires < ?", [now])
+  db.run("DELETE FROM refused WHERE expires < ?", [now])
+  return removed >= PRUNED_AT_ONCE
 }

@@ -1,57 +1,88 @@
-// The one SQLite file that outlives hooks, reloads and processes. When it fails, the guards go on in memory.
-import { Database, SQLiteError } from "bun:sqlite"
-import { existsSync, mkdirSync, renameSync, statSync } from "node:fs"
-import { dirname, join } from "node:path"
+// The one SQLite file that outlives hooks, reloads and processes. Whatever happens to it, the guards go on.
+import type { Database } from "bun:sqlite"
+import { join } from "node:path"
 import { stateDirectory } from "../base/paths.ts"
 import { processWide } from "../base/records.ts"
 import { messageOf } from "../base/text.ts"
-import { migrate, prune, SCHEMA_VERSION, schemaVersion, tablesOf } from "./schema.ts"
+import { Backlog, replay } from "./backlog.ts"
+import { Connection } from "./connection.ts"
+import { findUnwritten, leaveUnwritten, type Work } from "./rescue.ts"
+import { LATEST_MIGRATION, prune } from "./schema.ts"
 
-export { schemaVersion }
+export { failedWith } from "./file.ts"
+export { schemaVersion } from "./schema.ts"
 
-const BUSY_TIMEOUT_MS = 10_000
+const REFRESH_MS = 1000
+const FLUSH_MS = 500
+const PRUNE_PAUSE_MS = 100
 
 export const statePath = (): string => join(stateDirectory(), "state.db")
 
-export const sharedState = (): State => processWide(`state ${statePath()}`, () => new State(statePath()))
-
-export const failedWith = (error: unknown, codes: RegExp): boolean =>
-  error instanceof SQLiteError && codes.test(error.code ?? "")
+/** Another release in this process has a State of its own. */
+export const sharedState = (): State =>
+  processWide(`state ${LATEST_MIGRATION} ${statePath()}`, () => {
+    const state = new State(statePath())
+    setInterval(() => state.refresh(), REFRESH_MS).unref()
+    process.on("exit", () => state.flush())
+    return state
+  })
 
 export class State {
-  /** What went wrong with the file, in words for the user. */
-  readonly problems: string[] = []
-  /** Unset while the state is in memory. */
-  path?: string
-  #db?: Database
-  #inode?: number
+  /** What is wrong with each team's server, in words for the user. */
+  readonly outages = new Map<object, string>()
+  readonly #file: Connection
+  readonly #backlog: Backlog
+  /** The files of unwritten counts that this process has taken in. */
+  readonly #taken = new Set<string>()
+  /** The database of the work that is running, which nested calls join. */
+  #current?: Database
 
-  /** Without a path, the state is in memory from the start. */
-  constructor(path?: string) {
-    this.path = path
-    this.read(() => undefined)
+  /** Without a path, the state is in memory. A `db` that is given is used as it is, and its failures are thrown. */
+  constructor(path?: string, db?: Database) {
+    this.#file = new Connection(path, db)
+    this.#backlog = new Backlog(this.#file)
+    if (!db) this.refresh()
   }
 
-  /** `work` may run again on the replacement of a database that failed. */
-  read<T>(work: (db: Database) => T): T {
-    try {
-      this.#db ??= this.#open()
-    } catch (error) {
-      this.#recover(error)
-      return this.read(work)
-    }
-    try {
-      return work(this.#db)
-    } catch (error) {
-      if (!(error instanceof SQLiteError) || !this.path) throw error
-      this.#recover(error)
-      return this.read(work)
-    }
+  /** Unset if the state is in memory for good. */
+  get path(): string | undefined {
+    return this.#file.path
   }
 
-  /** One transaction, which no other process can interleave with. */
-  write<T>(work: (db: Database) => T): T {
-    return this.read((db) => db.transaction(work).immediate(db))
+  /** What the user should be told. */
+  get problems(): string[] {
+    const problems = [...this.#file.problems, ...this.outages.values()]
+    if (!this.#backlog.isStuck()) return problems
+    const meanwhile = "Limits go on from its last known counts, and new counts are added when it is free."
+    return [...problems, `Another process has locked the state file ${this.path}. ${meanwhile}`]
+  }
+
+  /** `work` must not write. */
+  read<T>(work: Work<T>): T {
+    if (this.#current) return work(this.#current)
+    const joined = this.#joinable(work)
+    const done = this.#backlog.onFile("read", joined)
+    return done ? done.value : joined(this.#backlog.fallBehind())
+  }
+
+  /** One transaction. `work` may run on a copy now and on the file later, so it has no other effect. */
+  write<T>(work: Work<T>): T {
+    if (this.#current) return work(this.#current)
+    const joined = this.#joinable(work)
+    const done = this.#backlog.onFile("write", joined)
+    return done ? done.value : this.#backlog.defer(joined)
+  }
+
+  /** A write whose result must allow for every other process. It waits for the file, unless the lock is stuck. */
+  async writeShared<T>(work: Work<T>): Promise<T> {
+    const joined = this.#joinable(work)
+    const since = performance.now()
+    while (true) {
+      const done = this.#backlog.onFile("write", joined, 0)
+      if (done) return done.value
+      if (this.#backlog.isStuck(since)) return this.#backlog.defer(joined, since)
+      await Bun.sleep(1)
+    }
   }
 
   /** @deprecated Use `recordOnce`. */
@@ -62,88 +93,50 @@ export class State {
   /** Records `key`, and returns whether it is new on this machine. It is new again once its row is pruned. */
   recordOnce(key: string): boolean {
     if (this.read((db) => db.query("SELECT 1 FROM told WHERE key = ?").get(key))) return false
-    return this.write((db) => db.run("INSERT OR IGNORE INTO told VALUES (?, ?)", [key, Date.now()]).changes > 0)
+    return this.write((db) => db.query("INSERT OR IGNORE INTO told VALUES (?, ?)").run(key, Date.now()).changes > 0)
   }
 
   pruneDaily(now: number = Date.now()): void {
-    if (this.recordOnce(`pruned ${new Date(now).toISOString().slice(0, 10)}`)) this.write((db) => prune(db, now))
+    const pruneSome = (): void => {
+      if (this.write((db) => prune(db, now))) setTimeout(pruneSome, PRUNE_PAUSE_MS).unref()
+    }
+    if (this.recordOnce(`pruned ${new Date(now).toISOString().slice(0, 10)}`)) pruneSome()
   }
 
-  #open(): Database {
-    if (!this.path) return inMemory()
-    mkdirSync(dirname(this.path), { recursive: true, mode: 0o700 })
-    const db = new Database(this.path)
+  /** Notices a file that was deleted, and takes in what processes that have ended could not write. */
+  refresh(): void {
+    this.read(() => undefined)
+    for (const { id, work, remove } of this.path ? findUnwritten(this.path) : []) {
+      if (!this.#taken.has(id)) this.write(work)
+      this.#taken.add(id)
+      if (this.path && !this.#backlog.behind) remove()
+    }
+  }
+
+  /** For a process that is about to end: writes the backlog, or leaves it beside a file that is still locked. */
+  flush(): void {
     try {
-      this.#inode = statSync(this.path).ino
-      db.run(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}`)
-      if (schemaVersion(db) > SCHEMA_VERSION) throw new Error("it is from a newer version, and is left untouched")
-      useWriteAheadLog(db)
-      migrate(db)
-      return db
+      this.refresh()
+      if (this.#backlog.onFile("read", () => undefined, FLUSH_MS) || !this.path) return
+      const copy = this.#file.copy()
+      // What others left is still in their files, so it must not be part of this one's.
+      for (const { work } of findUnwritten(this.path)) replay(work, copy)
+      leaveUnwritten(this.path, copy, () => {
+        for (const work of this.#backlog.writes.splice(0)) replay(work, copy)
+      })
     } catch (error) {
-      db.close()
-      throw error
+      console.error(`guardrails: The latest counts could not be saved (${messageOf(error)}).`)
     }
   }
 
-  #recover(error: unknown): void {
-    const { path } = this
-    if (!path) throw error
-    const failed = this.#db
-    this.#db = undefined
-    if (failedWith(error, /CORRUPT|NOTADB/) && !this.problems.length && this.#setAside(path)) return
-    this.path = undefined
-    this.#db = inMemory(failed)
-    this.problems.push(
-      `The state file ${path} cannot be used (${messageOf(error)}). ` +
-        "Limits still apply in this process, but are not shared with others or kept after it ends.",
-    )
-  }
-
-  #setAside(path: string): boolean {
-    const aside = `${path}.corrupt-${Date.now()}`
-    try {
-      // Another process may have replaced the file already.
-      if (statSync(path, { throwIfNoEntry: false })?.ino === this.#inode) {
-        for (const suffix of ["-wal", "-shm", ""]) {
-          if (existsSync(path + suffix)) renameSync(path + suffix, aside + suffix)
-        }
-      }
-    } catch {
-      return false
-    }
-    this.problems.push(`The state file was corrupt and is set aside as ${aside}. Counting starts afresh.`)
-    return true
-  }
-}
-
-/** SQLite does not wait for this lock, which processes that create the file together contend for. */
-function useWriteAheadLog(db: Database): void {
-  const deadline = Date.now() + BUSY_TIMEOUT_MS
-  while (true) {
-    try {
-      db.run("PRAGMA journal_mode = WAL")
-      db.run("PRAGMA synchronous = NORMAL")
-      return
-    } catch (error) {
-      if (!failedWith(error, /BUSY/) || Date.now() > deadline) throw error
-      Bun.sleepSync(5)
-    }
-  }
-}
-
-/** Starts from what can still be read of `failed`, so that a full disk does not reset a budget. */
-function inMemory(failed?: Database): Database {
-  const db = new Database(":memory:")
-  migrate(db)
-  try {
-    for (const table of tablesOf(db)) {
-      for (const row of failed?.query(`SELECT * FROM ${table}`).values() ?? []) {
-        db.query(`INSERT OR REPLACE INTO ${table} VALUES (${row.map(() => "?")})`).run(...row)
+  #joinable<T>(work: Work<T>): Work<T> {
+    return (db) => {
+      this.#current = db
+      try {
+        return work(db)
+      } finally {
+        this.#current = undefined
       }
     }
-  } catch {
-    // The rest is unreadable, and the user is about to be told.
   }
-  return db
 }

@@ -46,10 +46,9 @@ test.each([
   ["is damaged past its header", (bytes) => bytes.fill(0xff, 8192)],
 ])("a file that %s is set aside whole, and a new one is begun", (_, damage) => {
   const path = newPath()
-  const healthy = new State(path)
+  const healthy = new State(newPath())
   stepsAllowed(healthy)
-  healthy.read((db) => db.close())
-  const damaged = damage(readFileSync(path))
+  const damaged = damage(healthy.read((db) => db.serialize()))
   writeFileSync(path, damaged)
   const state = new State(path)
   expect(stepsAllowed(state)).toBe(4)
