@@ -1,13 +1,18 @@
 // This checkout as a git clone, and the files that connect it to a config directory around it.
-import { existsSync, readFileSync, realpathSync, statSync } from "node:fs"
-import { join, relative } from "node:path"
-import { checkout, globalConfigDirectory, NESTED_CHECKOUT } from "../../base/paths.ts"
+import { existsSync, mkdirSync, readFileSync, realpathSync, statSync, writeFileSync } from "node:fs"
+import { basename, dirname, isAbsolute, join, relative, sep } from "node:path"
+import { checkout, globalConfigDirectory, hostConfigDirectory, NESTED_CHECKOUT } from "../../base/paths.ts"
 
 export const CONCURRENCY_FILE = "opencode.concurrency.json"
 
-const real = (path: string): string => (existsSync(path) ? realpathSync(path) : path)
+/** Follows the symbolic links in as much of the path as exists. */
+const real = (path: string): string =>
+  existsSync(path) ? realpathSync(path) : dirname(path) === path ? path : join(real(dirname(path)), basename(path))
 
-export const configDirectory: string = real(globalConfigDirectory())
+const isAround = (directory: string): boolean => [directory, join(directory, NESTED_CHECKOUT)].includes(checkout)
+
+/** OPENCODE_CONFIG_DIR counts, unless the clone is in the usual directory. */
+export const configDirectory: string = [real(globalConfigDirectory())].find(isAround) ?? real(hostConfigDirectory())
 export const isNested: boolean = checkout === join(configDirectory, NESTED_CHECKOUT)
 
 /** Returns the output's lines. */
@@ -23,7 +28,7 @@ export function git(...args: string[]): string[] {
 
 /** Keeps `install` and `uninstall` away from any other checkout, such as one that somebody develops in. */
 export function requireConfigClone(): void {
-  if (isNested || checkout === configDirectory) return
+  if (isAround(configDirectory)) return
   const nested = join(configDirectory, NESTED_CHECKOUT)
   throw new Error(`This is for a clone at ${configDirectory} or ${nested}, and this copy is at ${checkout}.`)
 }
@@ -36,14 +41,20 @@ export interface OwnFile {
   text: string
 }
 
-/** The one-line files through which OpenCode finds a nested clone's plugins. */
-export function shims(): OwnFile[] {
+/** The one-line file through which OpenCode finds a file in a nested clone's plugins/. */
+export function shimFor(file: string): OwnFile {
+  const path = join(configDirectory, file)
   // An import starts from where the file really is, and plugins/ may be a symbolic link.
-  const folder = real(join(configDirectory, "plugins"))
-  return git("ls-files", "plugins").map((file) => ({
-    path: join(configDirectory, file),
-    text: `export { default } from ${JSON.stringify(relative(folder, join(checkout, file)).replace(/^(?!\.\.)/, "./"))}\n`,
-  }))
+  const route = relative(real(dirname(path)), join(checkout, file)).replaceAll(sep, "/")
+  const specifier = route.startsWith("../") || isAbsolute(route) ? route : `./${route}`
+  return { path, text: `export { default } from ${JSON.stringify(specifier)}\n` }
+}
+
+export const shims = (): OwnFile[] => git("ls-files", "plugins").map(shimFor)
+
+export function writeNew({ path, text }: OwnFile): void {
+  mkdirSync(dirname(path), { recursive: true })
+  writeFileSync(path, text, { flag: "wx" })
 }
 
 /** The shipped concurrency file, as it is copied out of a nested clone. */

@@ -1,27 +1,28 @@
-// Connects a nested clone to the config directory around it, and overwrites nothing.
-import { existsSync, lstatSync, mkdirSync, rmSync, writeFileSync } from "node:fs"
-import { dirname, join } from "node:path"
+// Connects a clone to its config directory, and overwrites nothing.
+import { existsSync, lstatSync, rmSync } from "node:fs"
+import { dirname } from "node:path"
 import { checkout } from "../../base/paths.ts"
-import type { Report } from "../main.ts"
+import type { Report } from "../../base/report.ts"
+import { RESTART } from "../../base/restart.ts"
 import * as clone from "./clone.ts"
+import { listUi } from "./ui.ts"
 
 /** A symbolic link that leads nowhere is the user's too. */
 const isTaken = (path: string): boolean => existsSync(dirname(path)) && !!lstatSync(path, { throwIfNoEntry: false })
 
 export function install(): Report {
   clone.requireConfigClone()
-  if (!clone.isNested)
-    return { data: { written: [] }, lines: ["This clone is the config directory, and needs no install."] }
-  const shims = clone.shims()
+  const shims = clone.isNested ? clone.shims() : []
   const missing = shims.filter((shim) => !clone.isAsWritten(shim))
   const inTheWay = missing.flatMap(({ path }) => [path, path.replace(/ts$/, "js")]).filter(isTaken)
   if (inTheWay.length) return refuse(inTheWay, missing.length === shims.length)
 
-  const files = [...missing, clone.concurrencyCopy()].filter(({ path }) => !isTaken(path))
-  mkdirSync(join(clone.configDirectory, "plugins"), { recursive: true })
-  for (const { path, text } of files) writeFileSync(path, text, { flag: "wx" })
-  const written = files.map(({ path }) => path)
-  return { data: { written }, lines: [...written.map((path) => `Wrote ${path}`), "Installed. Restart OpenCode."] }
+  const files = [...missing, ...(clone.isNested ? [clone.concurrencyCopy()] : [])].filter(({ path }) => !isTaken(path))
+  for (const file of files) clone.writeNew(file)
+  const { written: listed, problems } = listUi()
+  const written = [...files.map(({ path }) => path), ...listed]
+  const outcome = written.length ? `Installed. ${RESTART}` : "It is installed, and nothing had to be written."
+  return { data: { written }, lines: [...written.map((path) => `Wrote ${path}`), ...problems, outcome] }
 }
 
 function refuse(inTheWay: string[], firstTry: boolean): Report {

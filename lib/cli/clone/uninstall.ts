@@ -2,13 +2,17 @@
 import { existsSync, lstatSync, readdirSync, rmdirSync, rmSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { checkout, stateDirectory } from "../../base/paths.ts"
-import type { Report } from "../main.ts"
+import type { Report } from "../../base/report.ts"
+import { RESTART } from "../../base/restart.ts"
 import * as clone from "./clone.ts"
+import { unlistUi } from "./ui.ts"
 
 export function uninstall(): Report {
   clone.requireConfigClone()
   const { git } = clone
-  const tracksOwnFiles = [...git("ls-files", "-ci", "-X", ".gitignore"), ...git("ls-files", "opencode.json*")].length
+  // The .gitignore on disk may be the user's edit of an older one, which does not name the files shipped since.
+  const ignored = git("show", "HEAD:.gitignore").map((pattern) => `--exclude=${pattern}`)
+  const tracksOwnFiles = [...git("ls-files", "-ci", ...ignored), ...git("ls-files", "opencode.json*")].length
   if (tracksOwnFiles || clone.hasOwnCommits()) {
     throw new Error(
       `Nothing was removed: the git repository in ${checkout} holds commits, stashes or files of your own.`,
@@ -26,14 +30,16 @@ export function uninstall(): Report {
     rmSync(path, { recursive: true })
     removeIfEmpty(dirname(path))
   }
+  const unlisted = unlistUi()
 
   const candidates = clone.isNested
     ? [...outside.map(({ path }) => path), checkout]
     : edited.map((file) => join(checkout, file))
   const kept = candidates.filter(existsSync)
   const lines = [
+    ...unlisted,
     ...kept.map((path) => `Kept ${path}, which is not as it was shipped`),
-    `Uninstalled. Restart OpenCode. Spending and learned limits stay in ${stateDirectory()}, which can be deleted.`,
+    `Uninstalled. ${RESTART} Spending and learned limits stay in ${stateDirectory()}, which can be deleted.`,
   ]
   return { data: { removed, kept }, lines }
 }

@@ -1,11 +1,12 @@
 // Moves the clone forward. The user's files are never moved or written, so a failure at any point cannot lose them.
 import { writeFileSync } from "node:fs"
-import type { Report } from "../main.ts"
+import type { Report } from "../../base/report.ts"
+import { RESTART } from "../../base/restart.ts"
 import { CONCURRENCY_FILE, concurrencyCopy, git, isAsWritten, isNested } from "./clone.ts"
+import { UI_CONFIG } from "./ui.ts"
 
 /** Shipped files that the user, or OpenCode, is expected to change. */
-const EDITABLE = [CONCURRENCY_FILE, "package.json", ".gitignore"]
-const RESTART = 'Restart OpenCode, and on 2.x its background service: "opencode service restart".'
+const EDITABLE = [CONCURRENCY_FILE, UI_CONFIG, "package.json", ".gitignore"]
 
 export function update(): Report {
   const [from] = git("rev-parse", "--short", "HEAD")

@@ -7,8 +7,15 @@ import { commandHome, filesIn, git, makeUpstream } from "../../support/upstream.
 setDefaultTimeout(60_000)
 
 const CONCURRENCY = "opencode.concurrency.json"
-const OWN_FILES = { "opencode.json": "{}\r\n", "opencode-tripwire.jsonc": "// mine", "plugins/mine.ts": "export {}" }
+const OWN_FILES = {
+  "opencode.json": "{}\r\n",
+  "opencode-tripwire.jsonc": "// mine",
+  "plugins/mine.ts": "export {}",
+  "tui.json": "{}",
+}
 const EDITS = { [CONCURRENCY]: '{"mode": "queue"}\r\n', "package.json": '{"dependencies": {"a": "1"}}' }
+const UI = "./plugins/guardrails-ui/tui.ts"
+const OWN_UI = { "tui.jsonc": '// Mine\r\n{\r\n\t"plugin": ["other"] // too\r\n}' }
 const newer = (text) => `${text}// newer\n`
 
 /** A clone as the config directory or, if `nested`, inside it. `files` are the user's. */
@@ -32,10 +39,11 @@ function cloned({ nested, files = OWN_FILES } = {}) {
 }
 
 describe("install", () => {
-  test("writes three shims and the concurrency file, needs no valibot, and can be repeated", async () => {
+  test("writes the shims, the concurrency file and the UI's entry, needs no valibot, and can be repeated", async () => {
     using home = cloned({ nested: true })
-    expect(home.json(["install"], home).written).toHaveLength(4)
+    expect(home.json(["install"], home).written).toHaveLength(6)
     expect(home.read("plugins/tripwire.ts")).toBe('export { default } from "../guardrails/plugins/tripwire.ts"\n')
+    expect(Bun.JSONC.parse(home.read("tui.jsonc"))).toEqual({ plugin: [UI] })
     expect(existsSync(join(home.config, JSON.parse(home.read(CONCURRENCY)).$schema))).toBe(true)
     expect(existsSync(join(home.from, "node_modules"))).toBe(false)
     expect(home.json(["install"], home)).toEqual({ ok: true, written: [] })
@@ -47,6 +55,7 @@ describe("install", () => {
     symlinkSync(join(home.home, "dotfiles"), join(home.config, "plugins"))
     expect(home.run("install").code).toBe(0)
     expect((await import(join(home.config, "plugins", "tripwire.ts"))).default.id).toBe("tripwire")
+    expect((await import(join(home.config, UI))).default.id).toBe("guardrails-ui")
     expect(home.run("uninstall").code).toBe(0)
     expect([readdirSync(home.config), readdirSync(join(home.home, "dotfiles"))]).toEqual([["plugins"], []])
   })
@@ -60,6 +69,22 @@ describe("install", () => {
     rmSync(join(home.config, file))
     home.clone()
     expect(home.run("install").code).toBe(0)
+  })
+
+  test("a broken tui.jsonc is left alone and named, and the guards are installed", () => {
+    const files = { "tui.jsonc": '{ "theme": ' }
+    using home = cloned({ nested: true, files })
+    expect(home.run("install")).toMatchObject({ code: 0, stdout: expect.stringContaining(`add "${UI}" to its`) })
+    expect(filesIn(home.config)).toMatchObject({ ...files, "plugins/tripwire.ts": expect.any(String) })
+  })
+
+  test("follows OPENCODE_CONFIG_DIR", () => {
+    using home = cloned()
+    const from = join(home.home, "other", "guardrails")
+    git(home.home, "clone", "-q", home.upstream.url, from)
+    const env = { OPENCODE_CONFIG_DIR: join(home.home, "other") }
+    expect(home.json(["install"], { from, env }).written).toContain(join(home.home, "other", "plugins", "tripwire.ts"))
+    expect(home.json(["uninstall"], { from: home.from, env }).ok).toBe(true)
   })
 
   test("a refusal keeps a clone that is in use, or holds a file of the user's", () => {
@@ -89,6 +114,15 @@ describe("update", () => {
       expect(existsSync(join(home.config, "plugins", "tripwire.ts"))).toBe(false)
     }
     expect(home.run("update").stdout).toContain("Already up to date")
+  })
+
+  test("keeps an edited tui.jsonc, and a later uninstall is not misled by an older .gitignore", () => {
+    using home = cloned({ files: OWN_UI })
+    home.write({ ".gitignore": `${home.read(".gitignore")}mine\n` })
+    home.upstream.release({ "tui.jsonc": newer, "new.ts": newer, ".gitignore": (text) => `${text}!/new.ts\n` })
+    expect(home.json(["update"], home).kept).toEqual([".gitignore", "tui.jsonc"])
+    expect(home.run("uninstall").code).toBe(0)
+    expect(filesIn(home.config)).toEqual({ ...OWN_UI, ".gitignore": expect.stringContaining("mine") })
   })
 
   test("a nested clone's concurrency file follows upstream until it is edited", () => {
@@ -138,17 +172,21 @@ describe("update", () => {
 
 describe("uninstall", () => {
   describe.each([false, true])("nested: %p", (nested) => {
-    test.each([[OWN_FILES], [{ ...OWN_FILES, ...EDITS }]])("leaves exactly the user's files (%#)", (files) => {
-      using home = cloned({ nested, files })
-      home.run("install")
-      expect(home.run("uninstall").code).toBe(0)
-      expect(filesIn(home.config)).toEqual(files)
-      expect(readdirSync(home.config).sort()).toEqual(
-        Object.keys(files)
-          .map((file) => file.split("/")[0])
-          .sort(),
-      )
-    })
+    test.each([[OWN_FILES], [{ ...OWN_FILES, ...EDITS, ...OWN_UI }]])(
+      "leaves exactly the user's files (%#)",
+      (files) => {
+        using home = cloned({ nested, files })
+        home.run("install")
+        expect(Bun.JSONC.parse(home.read("tui.jsonc")).plugin).toContain(UI)
+        expect(home.run("uninstall").code).toBe(0)
+        expect(filesIn(home.config)).toEqual(files)
+        expect(readdirSync(home.config).sort()).toEqual(
+          Object.keys(files)
+            .map((file) => file.split("/")[0])
+            .sort(),
+        )
+      },
+    )
   })
 
   test("keeps a shim that the user replaced, and a concurrency file that was there first", () => {
