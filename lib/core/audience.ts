@@ -3,6 +3,8 @@
 import type { Snapshot } from "./snapshot.ts"
 
 const COALESCE_MS = 150
+/** A UI that has not asked again this long after an announcement is gone. */
+const REPLY_MS = 3000
 
 export interface SnapshotSource {
   snapshot(sessionID: string): Promise<Snapshot>
@@ -22,12 +24,14 @@ export function audienceOf(source: SnapshotSource, announce: () => Promise<unkno
   // The sessions that were asked for since the last announcement, and before it.
   let asked = new Set<string>()
   let askedBefore = new Set<string>()
+  let announcedAt = 0
 
   function flush(): void {
     timer = undefined
     awaited = false
     askedBefore = asked
     asked = new Set()
+    announcedAt = Date.now()
     announce().catch(() => undefined)
   }
 
@@ -42,7 +46,8 @@ export function audienceOf(source: SnapshotSource, announce: () => Promise<unkno
       asked.add(sessionID)
       return source.snapshot(sessionID)
     },
-    watched: (rootSessionID: string): boolean => asked.has(rootSessionID) || askedBefore.has(rootSessionID),
+    watched: (rootSessionID: string): boolean =>
+      asked.has(rootSessionID) || (askedBefore.has(rootSessionID) && Date.now() - announcedAt < REPLY_MS),
     stop(): void {
       clearTimeout(timer)
       unsubscribe()

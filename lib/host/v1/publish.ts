@@ -18,8 +18,7 @@ export function publish(client: PluginInput["client"], source: SnapshotSource): 
     async heard(event) {
       const message = messageIn(event)
       if (message?.kind !== "ask") return
-      const { sessionID } = message
-      await send({ kind: "answer", sessionID, snapshot: await answer(sessionID) })
+      await send({ kind: "answer", id: message.id, snapshot: await answer(message.sessionID) })
     },
   }
 }

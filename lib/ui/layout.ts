@@ -1,0 +1,97 @@
+// What the footer, the sidebar and the dialog say. Each is a pure function of a snapshot.
+import { bar, plural, printable } from "../base/text.ts"
+import type { BudgetView, GaugeView, SlotView, Snapshot, StopView } from "../core/snapshot.ts"
+
+export type Tone = GaugeView["tier"] | "text" | "muted" | "accent"
+
+export interface Span {
+  text: string
+  tone: Tone
+  bold?: boolean
+}
+
+export type Line = Span[]
+
+export interface Choice {
+  title: string
+  /** The arguments of each `/budget` to run before the task goes on. */
+  commands: string[]
+}
+
+const span = (text: string, tone: Tone = "muted"): Span => ({ text: printable(text), tone })
+const heading = (text: string, tone: Tone): Span => ({ ...span(text, tone), bold: true })
+const dollars = (amount: number): string => `$${amount.toFixed(2)}`
+const share = ({ used, hard }: GaugeView): number => used / hard
+const isCost = ({ name }: GaugeView): boolean => name === "cost"
+const isInUse = (gauge: GaugeView): boolean => gauge.hard > 0 && (gauge.used > 0 || isCost(gauge))
+
+/** A figure within its limits stays as quiet as the host's own. */
+const toneOf = ({ tier }: GaugeView): Tone => (tier === "ok" ? "muted" : tier)
+
+export function footer({ budget, waiting }: Snapshot): Line {
+  const gauges = budget?.gauges ?? []
+  const cost = gauges.find(isCost)
+  const [nearest] = gauges.filter((gauge) => isInUse(gauge) && !isCost(gauge)).sort((a, b) => share(b) - share(a))
+  const parts = [
+    cost && span(cost.reading, toneOf(cost)),
+    nearest && span(`${nearest.name} ${nearest.reading}`, toneOf(nearest)),
+    budget?.stop ? span("■ stopped", "hard") : waiting && span("◌ waiting", "accent"),
+  ]
+  return parts.flatMap((part) => (part ? [span(" · "), part] : [])).slice(1)
+}
+
+export function sidebar({ budget, slots = [], waiting, cuts }: Snapshot): Line[] {
+  const lines = [
+    ...(budget ? budgetLines(budget) : []),
+    ...slots.map(slotLine),
+    ...(waiting ? [[span(`◌ ${waiting}`, "accent")]] : []),
+    ...(cuts ? [[span("Cut: ", "text"), span(cuts)]] : []),
+  ]
+  return lines.length
+    ? [[heading("Guardrails", "text"), ...(budget?.stop ? [span(" ■ stopped", "hard")] : [])], ...lines]
+    : []
+}
+
+function budgetLines({ gauges, subagents, subagentCost, todayCost }: BudgetView): Line[] {
+  const shown = gauges.filter(isInUse)
+  const nameWidth = Math.max(...shown.map(({ name }) => name.length))
+  return [
+    ...shown.map((gauge) => gaugeLine(gauge, nameWidth)),
+    ...(subagents ? [[span(`${dollars(subagentCost)} by ${plural(subagents, "subagent")}`)]] : []),
+    [span(`${dollars(todayCost)} today, in all sessions`)],
+  ]
+}
+
+function gaugeLine(gauge: GaugeView, nameWidth: number): Line {
+  const cells = bar(gauge.used, gauge.hard)
+  return [
+    span(cells.replaceAll("░", ""), gauge.tier),
+    span(cells.replaceAll("█", "")),
+    span(` ${gauge.name.padEnd(nameWidth)} ${gauge.reading}`, toneOf(gauge)),
+  ]
+}
+
+const slotLine = ({ name, counts, held, queued }: SlotView): Line => [
+  span(`${name}: `, "text"),
+  span(`${plural(held, counts.slice(0, -1))} running${queued ? `, ${queued} queued` : ""}`),
+]
+
+/** The first is what Enter does, and the last changes nothing. */
+export function choicesAt({ grants }: StopView): Choice[] {
+  const amounts = grants.map((grant) => grant.replace(/^(?:cost )?\+\$?/, "cost +$$")).join(", ")
+  return [
+    ...(grants.length ? [{ title: `Grant ${amounts} and go on`, commands: grants }] : []),
+    { title: "Reset this session's budgets and go on", commands: ["reset"] },
+    { title: "Stay stopped", commands: [] },
+  ]
+}
+
+export const stopTitle: Line = [heading("■ Stopped by tripwire", "hard")]
+
+export const stopKeys: Line = [span("↑↓ choose · enter confirm · esc close")]
+
+export const reportLine = ({ report }: StopView): Line => [span(report, "text")]
+
+export const choiceLine = ({ title }: Choice, selected: boolean): Line => [
+  selected ? heading(`› ${title}`, "accent") : span(`  ${title}`, "text"),
+]

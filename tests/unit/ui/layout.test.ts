@@ -1,0 +1,64 @@
+import { describe, expect, test } from "bun:test"
+import { choicesAt, footer, reportLine, sidebar } from "../../../lib/ui/layout.ts"
+
+const gauge = (name, used, hard, tier = "ok") => ({ name, used, warn: 0, hard, tier, reading: `${used}/${hard}` })
+const cost = { ...gauge("cost", 1, 12), reading: "$1.00/$12" }
+const budget = (gauges, more) => ({ gauges, ownCost: 1, subagentCost: 0, todayCost: 7.5, subagents: 0, ...more })
+const textOf = (line) => line.map(({ text }) => text).join("")
+const stop = { id: "1", report: "Stopped.", grants: ["steps +60", "+5"] }
+
+describe("the footer", () => {
+  test("shows the spend and the budget nearest its limit, each by its tier", () => {
+    const gauges = [gauge("steps", 50, 120), cost, gauge("edits", 30, 50, "warn"), gauge("tokens", 9000, 0)]
+    expect(footer({ budget: budget(gauges) })).toEqual([
+      { text: "$1.00/$12", tone: "muted" },
+      { text: " · ", tone: "muted" },
+      { text: "edits 30/50", tone: "warn" },
+    ])
+  })
+
+  test.each([
+    [{}, ""],
+    [{ waiting: "for a slot" }, "◌ waiting"],
+    [{ budget: budget([cost, gauge("steps", 0, 120)]) }, "$1.00/$12"],
+    [{ budget: budget([cost]), waiting: "for a slot" }, "$1.00/$12 · ◌ waiting"],
+    [{ budget: budget([cost], { stop }), waiting: "for a slot" }, "$1.00/$12 · ■ stopped"],
+  ])("%j reads %p", (snapshot, text) => expect(textOf(footer(snapshot))).toBe(text))
+})
+
+describe("the sidebar", () => {
+  test("shows the budgets in use, the shares, slots, a wait and cuts", () => {
+    const gauges = [cost, gauge("steps", 130, 120, "hard"), gauge("edits", 0, 50), gauge("tokens", 9000, 0)]
+    const lines = sidebar({
+      budget: budget(gauges, { subagents: 2, subagentCost: 0.4 }),
+      slots: [{ name: "ollama", counts: "subagents", held: 1, queued: 2 }],
+      waiting: "for ollama",
+      cuts: "2 images",
+    })
+    expect(lines.map(textOf)).toEqual([
+      "Guardrails",
+      "░░░░░░░░░░ cost  $1.00/$12",
+      "██████████ steps 130/120",
+      "$0.40 by 2 subagents",
+      "$7.50 today, in all sessions",
+      "ollama: 1 subagent running, 2 queued",
+      "◌ for ollama",
+      "Cut: 2 images",
+    ])
+    expect(lines[2][0].tone).toBe("hard")
+  })
+
+  test("is empty with nothing to show", () => expect(sidebar({ slots: [] })).toEqual([]))
+})
+
+test("a stop offers its grants first, and no grant if it has none", () => {
+  expect(choicesAt(stop)[0]).toEqual({ title: "Grant steps +60, cost +$5 and go on", commands: stop.grants })
+  expect(choicesAt({ ...stop, grants: [] }).map(({ commands }) => commands)).toEqual([["reset"], []])
+})
+
+test("no control character from a name, a path or an error is drawn", () => {
+  const text = "a\u001b]0;title\u0007\r\u202eb"
+  const slots = [{ name: text, counts: "requests", held: 1, queued: 0 }]
+  const lines = [...sidebar({ slots, waiting: text, cuts: text }), reportLine({ report: text })].slice(1).map(textOf)
+  expect(lines).toEqual(Array(4).fill(expect.stringContaining("a\uFFFD]0;title\uFFFD\uFFFD\uFFFDb")))
+})
