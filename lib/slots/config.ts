@@ -2,17 +2,24 @@ import type { InferOutput } from "valibot"
 import { v } from "../base/valibot.ts"
 import { flag, modelName, name, oneOf, option, whole, wholeOrNull } from "../config/fields.ts"
 import type { ConfigSpec } from "../config/layers.ts"
+import { teamOption, teamVariables } from "../config/team.ts"
 
 const PROVIDER = 'a provider, with no "/"'
 const provider = v.pipe(v.string(PROVIDER), v.regex(/^[^/]+$/, PROVIDER))
 const agent = name("an agent's name")
 const limit = wholeOrNull(0)
 
+const requestLimit = v.object({
+  inFlight: option(wholeOrNull(1), null, "Requests at once."),
+  perMinute: option(wholeOrNull(1), null, "Requests in any minute."),
+  tokensPerMinute: option(wholeOrNull(1), null, "Input and output tokens in any minute."),
+})
+
 const schema = v.object({
   enabled: option(flag, true, "Set to false to turn provider-concurrency off."),
   debug: option(flag, false, "Report missing and stale leases with console.warn."),
-  mode: option(oneOf("reject", "queue"), "reject", "When a provider is full: fail the call at once, or wait."),
-  scope: option(oneOf("machine", "process"), "machine", "Share slots among all OpenCode processes, or not."),
+  mode: option(oneOf("reject", "queue"), "reject", "When a provider is full: fail a task at once, or wait."),
+  scope: option(oneOf("machine", "process", "team"), "machine", "Who shares the limits and pauses."),
   providerLimits: option(
     v.record(provider, limit),
     { openrouter: null, ollama: 1 },
@@ -24,10 +31,16 @@ const schema = v.object({
     "Subagents at once, by provider/model, as well as its provider's.",
   ),
   defaultLimit: option(limit, null, "The limit of each provider that providerLimits does not name."),
+  requestLimits: option(
+    v.record(name('a provider, or "provider/model"'), requestLimit),
+    {},
+    "Limits on every model request, by provider or provider/model. A request waits, and is never rejected.",
+  ),
   agentProviderOverrides: option(v.record(agent, provider), {}, "The provider to count an agent against."),
   agentModelOverrides: option(v.record(agent, modelName), {}, "The provider/model to count an agent against."),
   queueTimeoutMs: option(wholeOrNull(0), null, "The longest wait before a queued call fails. null waits on."),
   staleLeaseMs: option(whole(0), 600_000, "How long a process may be silent before its slots are taken. 0 is never."),
+  team: teamOption,
 })
 
 export type Config = InferOutput<typeof schema>
@@ -35,9 +48,18 @@ export type Config = InferOutput<typeof schema>
 export const spec: ConfigSpec<Config> = {
   schema,
   file: "opencode.concurrency.json",
-  summary({ enabled, providerLimits, modelLimits, defaultLimit, mode }) {
+  userOnly: ["team"],
+  variables: teamVariables,
+  advise: ({ scope, team }) =>
+    scope === "team" && !team.redisUrl
+      ? ['"scope" is "team", but OPENCODE_GUARDRAILS_REDIS_URL is not set, so the limits apply to this machine alone.']
+      : [],
+  summary({ enabled, providerLimits, modelLimits, defaultLimit, requestLimits, mode }) {
     const limits = Object.entries({ ...providerLimits, ...modelLimits, others: defaultLimit })
     const listed = limits.map(([target, count]) => `${target} ${count ?? "unlimited"}`)
-    return enabled ? [...listed, `mode ${mode}`].join(", ") : "none, as provider-concurrency is off"
+    const paced = Object.entries(requestLimits).flatMap(([target, figures]) =>
+      Object.entries(figures).flatMap(([measure, max]) => (max ? `${target} ${measure} ${max}` : [])),
+    )
+    return enabled ? [...listed, `mode ${mode}`, ...paced].join(", ") : "none, as provider-concurrency is off"
   },
 }

@@ -1,166 +1,220 @@
-// This process's places in the queue that the state file holds for the whole machine.
-import type { Database } from "bun:sqlite"
-import { isAlive, showLife } from "../store/liveness.ts"
-import type { State } from "../store/state.ts"
-import { grantable, type Lease, type Standing, standingOf } from "./queue.ts"
-import type { Target } from "./target.ts"
+// This process's slots in the queue that a store shares. It publishes them, and grants those that have room.
+import type { Lease, LeaseStore, LeaseView, Mark } from "../store/leases.ts"
+import { countsMinute, type Obstacle, obstaclesOf, rulesOf, sentMark } from "./queue.ts"
 
 const POLL_MS = 50
-const LIVENESS_POLLS = 10
-const BEAT_MS = { least: 50, most: 5000 }
+const RENEW_MS = 1000
+/** A suspended waiter holds up the queue for this long. It keeps its ticket, so to lapse costs it nothing. */
+const WAITER_TTL_MS = 3 * RENEW_MS
+/** After a sleep or a loss of the store, other processes get this long to publish what they hold. */
+const RECOVERY_MS = 2 * RENEW_MS
+/** A lease is last in the queue until this process has seen who is there. */
+const NO_TICKET = 2 ** 52
+/** A provider counts a request when it arrives, which is taken to be within this time. */
+export const TRANSIT_MS = 2000
+export const MINUTE_MS = 60_000
 
-export interface Row extends Lease {
-  owner: string
-  pid: number
-  since: number
-  expires: number | null
+export type Wanted = Pick<Lease, "counts" | "provider" | "model" | "limits"> & {
+  tokens?: number
+  ticket?: number
+  /** How long this process may be silent before others take the slot. Unset is for ever. */
+  staleMs?: number
 }
 
-/** A lease of this process, held or waited for. */
-export interface Place extends Lease {
-  /** Those that wait for it, told whether it was granted. */
-  waiters: Set<(granted: boolean) => void>
+export interface Slot {
+  id: string
+  pool: Pool
+  lease: Lease
+  released: boolean
+  /** Another process may have taken it while this one was silent. */
+  doubtful?: boolean
+  /** What it waits for, once that is known. */
+  obstacle?: Obstacle
 }
-
-export const readLeases = (db: Database): Row[] =>
-  db
-    .query<Omit<Row, "ticket"> & { ticket: number | null }, []>("SELECT * FROM leases")
-    .all()
-    .map((row) => ({ ...row, ticket: row.ticket ?? row.id, held: Boolean(row.held) }))
 
 export class Pool {
-  /** How long this process may be silent before others take its slots. 0 is never. */
-  staleMs = 0
   /** Hears of leases that were missing, or were taken back. */
   report?: (text: string) => void
-  readonly #state: State
-  /** New after each spell with no places, when others may have taken the old one for dead. */
-  #owner = crypto.randomUUID()
-  readonly #places = new Set<Place>()
-  #endLife?: () => void
-  #beat?: Timer
-  #poll?: Timer
-  #version?: unknown
+  readonly #store: LeaseStore
+  readonly #slots = new Set<Slot>()
+  readonly #unpublished = new Map<string, Mark>()
+  readonly #listeners = new Set<(fault?: unknown) => void>()
+  /** The store's last answer, which is dropped when there are no slots to keep it fresh. */
+  #view?: LeaseView
+  #published = { json: "[]", count: 0, at: 0 }
+  #recoveringUntil = 0
+  #syncing?: Promise<void>
+  #outdated = false
+  #timer?: Timer
 
-  constructor(state: State) {
-    this.#state = state
+  constructor(store: LeaseStore) {
+    this.#store = store
   }
 
-  /** Joins the queue, at the back unless there is a `ticket`. The place is `held` at once if there is room. */
-  join(target: Target, ticket?: number): Place {
-    const { path } = this.#state
-    if (path) this.#endLife ??= showLife(path, this.#owner)
-    const id = this.#state.read((db) => this.#insert(db, target, ticket))
-    const place: Place = { ...target, id, ticket: ticket ?? id, held: false, waiters: new Set() }
-    this.#places.add(place)
-    this.#settle(this.#lapsed())
-    return place
+  /** Joins the queue, at the back unless there is a ticket. */
+  enqueue({ ticket = NO_TICKET, staleMs, ...wanted }: Wanted): Slot {
+    const ttlMs = staleMs ? staleMs + 2 * RENEW_MS : null
+    const lease = { ...wanted, ticket, held: false, pid: process.pid, since: Date.now(), ttlMs }
+    const slot = { id: crypto.randomUUID(), pool: this, lease, released: false }
+    this.#slots.add(slot)
+    this.sync()
+    return slot
   }
 
   /** Frees the slot, or gives up the wait. */
-  leave(place: Place): void {
-    if (!this.#places.delete(place)) return
-    place.held = false
-    for (const tell of place.waiters) tell(false)
-    this.#settle()
+  release(slot: Slot): void {
+    if (!this.#slots.delete(slot)) return
+    slot.released = true
+    slot.lease.held = false
+    this.sync()
   }
 
-  /** Resolves to whether the place is held: false if it was left, or the time ran out. */
-  wait(place: Place, timeoutMs: number | null = null): Promise<boolean> {
-    // Its slot may have been taken while this process was suspended.
-    if (place.held && this.#changed()) this.#settle()
-    if (place.held || !this.#places.has(place)) return Promise.resolve(place.held)
-    const { promise, resolve } = Promise.withResolvers<boolean>()
-    // A longer delay would overflow the timer and fire at once.
-    const timer = timeoutMs === null ? undefined : setTimeout(resolve, Math.min(timeoutMs, 2 ** 31 - 1), false)
-    place.waiters.add(resolve)
-    return promise.finally(() => {
-      clearTimeout(timer)
-      place.waiters.delete(resolve)
-    })
+  mark(mark: Mark): void {
+    this.#unpublished.set(mark.id, mark)
+    this.sync()
   }
 
-  standing(place: Place): Standing {
-    return standingOf(place, this.#state.read(readLeases))
-  }
-
-  #expiry(): number | null {
-    return this.staleMs ? Date.now() + this.staleMs + this.#beatMs() : null
-  }
-
-  #beatMs(): number {
-    return Math.min(Math.max(this.staleMs / 4, BEAT_MS.least), BEAT_MS.most)
-  }
-
-  #insert(db: Database, { provider, model, providerLimit, modelLimit }: Target, ticket?: number): number {
-    const insert = db.query("INSERT INTO leases VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, 0, ?, ?)")
-    const values = [ticket ?? null, this.#owner, process.pid, provider, model, providerLimit, modelLimit]
-    return Number(insert.run(...values, Date.now(), this.#expiry()).lastInsertRowid)
-  }
-
-  /** Whether another process has written to the state file since the last call. */
-  #changed(): boolean {
-    const before = this.#version
-    this.#version = this.#state.read((db) => db.query("PRAGMA data_version").values()[0]?.[0])
-    return this.#version !== before
-  }
-
-  /** The other processes that have died or fallen silent. Without a shared file, none can be heard from. */
-  #lapsed(): string[] {
-    const select = "SELECT owner, max(expires) AS expires FROM leases WHERE owner != ? GROUP BY owner"
-    const others = this.#state.read((db) => db.query<Pick<Row, "owner" | "expires">, [string]>(select).all(this.#owner))
-    const { path } = this.#state
-    return others
-      .filter(({ owner, expires }) => !path || !isAlive(path, owner) || (expires ?? Infinity) < Date.now())
-      .map(({ owner }) => owner)
-  }
-
-  /** Makes the table agree with this process's places, grants what can be granted, and wakes those it concerns. */
-  #settle(lapsed: string[] = []): void {
-    const held = this.#state.write((db) => {
-      const ids = new Set([...this.#places].map((place) => place.id))
-      for (const { id, owner, provider, pid } of readLeases(db)) {
-        if (owner === this.#owner ? ids.delete(id) : !lapsed.includes(owner)) continue
-        db.query("DELETE FROM leases WHERE id = ?").run(id)
-        if (owner !== this.#owner) this.report?.(`Took back a stale lease on ${provider} from process ${pid}.`)
-      }
-      for (const place of [...this.#places].filter(({ id }) => ids.has(id))) {
-        this.report?.(`A lease on ${place.provider} was missing, and is queued again.`)
-        place.id = this.#insert(db, place, place.ticket)
-      }
-      const leases = readLeases(db)
-      const granted = grantable(leases)
-      for (const { id } of granted) db.query("UPDATE leases SET held = 1 WHERE id = ?").run(id)
-      return new Set([...leases.filter((lease) => lease.held), ...granted].map((lease) => lease.id))
-    })
-    for (const place of this.#places) {
-      place.held = held.has(place.id)
-      if (place.held) for (const tell of place.waiters) tell(true)
+  /** Resolves to whether the slot is held: false if it was released, or the signal aborted. */
+  async wait(slot: Slot, signal: AbortSignal, stillWaiting?: () => void): Promise<boolean> {
+    if (slot.lease.held && performance.now() - this.#published.at > 2 * RENEW_MS) await this.sync()
+    if (slot.doubtful) {
+      slot.doubtful = slot.lease.held = false
+      this.sync()
     }
-    this.#schedule()
+    const { promise, resolve, reject } = Promise.withResolvers<void>()
+    const giveUp = () => resolve()
+    const check = (fault?: unknown) => {
+      if (fault) reject(fault)
+      else if (slot.lease.held || slot.released || signal.aborted) resolve()
+      else stillWaiting?.()
+    }
+    this.#listeners.add(check)
+    signal.addEventListener("abort", giveUp)
+    check()
+    await promise.finally(() => {
+      this.#listeners.delete(check)
+      signal.removeEventListener("abort", giveUp)
+    })
+    return slot.lease.held && !signal.aborted
   }
 
-  /** However many wait, one timer looks for news and one gives signs of life. Neither runs without need. */
+  /** Every process's leases, as last seen. */
+  leases(slots: Slot[] = [...this.#slots]): Lease[] {
+    return [...(this.#view?.others ?? []), ...slots.map(({ lease }) => lease)]
+  }
+
+  marks(): Mark[] {
+    const seen = this.#view?.marks.filter(({ id }) => !this.#unpublished.has(id)) ?? []
+    return [...seen, ...this.#unpublished.values()].filter(({ ttlMs }) => ttlMs > 0)
+  }
+
+  /** Resolves once each slot is held or knows its obstacle. Changes that are made together are published together. */
+  sync(): Promise<void> {
+    this.#outdated = true
+    this.#syncing ??= Promise.resolve().then(async () => {
+      while (this.#outdated) {
+        this.#outdated = false
+        const fault = await this.#exchange().catch((error: unknown) => error)
+        for (const check of this.#listeners) check(fault)
+      }
+      this.#syncing = undefined
+      this.#schedule()
+    })
+    return this.#syncing
+  }
+
+  /** One round trip, which claims the slots that seem to have room and learns whether they did. */
+  async #exchange(): Promise<void> {
+    const slots = [...this.#slots]
+    // A claim that fails looks like a holder for a moment, which could get a task rejected. So a task looks first.
+    const claims = this.#judge(slots).filter(({ lease }) => lease.counts === "requests" || lease.ticket !== NO_TICKET)
+    const shared = new Set(slots.filter((slot) => this.#isShared(slot)))
+    const leases = [...shared].map((slot) =>
+      slot.lease.held || claims.includes(slot)
+        ? { ...slot.lease, held: true }
+        : { ...slot.lease, ttlMs: WAITER_TTL_MS },
+    )
+    const counted = claims.filter(({ lease }) => countsMinute(lease))
+    const sent = counted.map(({ id, lease }) => sentMark(id, lease, MINUTE_MS + TRANSIT_MS))
+    const view = await this.#send(
+      leases,
+      sent,
+      slots.some(({ lease }) => !lease.held),
+    )
+    if (!view) return
+
+    this.#view = { ...view, marks: view.marks.filter(({ id }) => !sent.some((mark) => mark.id === id)) }
+    const live = slots.filter(({ released }) => !released)
+    const numbered = this.#giveTickets(live)
+    const ready = this.#judge(live)
+    for (const slot of ready) slot.lease.held = (claims.includes(slot) && shared.has(slot)) || !this.#isShared(slot)
+    for (const [index, mark] of sent.entries()) {
+      if (counted[index]?.lease.held) this.#view.marks.push(mark)
+      else this.mark({ ...mark, ttlMs: 0 })
+    }
+    // A claim that failed must be withdrawn, one that can now be made must be made, and a waiter's ticket be shown.
+    if ([...claims, ...ready, ...numbered].some(({ lease }) => !lease.held)) this.#outdated = true
+  }
+
+  /** Publishes if there is news or a renewal is due. Otherwise it reads, but only for a waiter. */
+  async #send(leases: Lease[], sent: Mark[], waiting: boolean): Promise<LeaseView | undefined> {
+    const [json, at, before] = [JSON.stringify(leases), performance.now(), this.#published]
+    const marks = [...this.#unpublished.values(), ...sent]
+    const publishes = marks.length || json !== before.json || (leases.length && at - before.at > RENEW_MS - POLL_MS)
+    if (!publishes && !waiting) return undefined
+    this.#unpublished.clear()
+    const view = await (publishes ? this.#store.publish(leases, marks) : this.#store.read())
+    if (publishes) this.#published = { json, count: leases.length, at }
+    for (const { provider, pid } of view.lapsed ?? []) {
+      this.report?.(`Took back a stale lease on ${provider} from process ${pid}.`)
+    }
+    if (view.kept < before.count) this.#recover()
+    return view
+  }
+
+  /** Leases of this process were gone from the store, so those of others may be too. */
+  #recover(): void {
+    this.report?.("A lease was missing, and is queued again.")
+    this.#recoveringUntil = performance.now() + RECOVERY_MS
+    this.#published = { json: "", count: 0, at: 0 }
+    this.#outdated = true
+    for (const slot of this.#slots) slot.doubtful = slot.lease.held
+  }
+
+  #giveTickets(slots: Slot[]): Slot[] {
+    const fresh = slots.filter(({ lease }) => lease.ticket === NO_TICKET)
+    let last = Math.max(0, ...this.leases(slots).map(({ ticket }) => (ticket === NO_TICKET ? 0 : ticket)))
+    for (const { lease } of fresh) lease.ticket = ++last
+    return fresh
+  }
+
+  /** Notes what each waiter waits for, and returns those that can start. */
+  #judge(slots: Slot[]): Slot[] {
+    const obstacles = obstaclesOf(this.leases(slots), this.marks())
+    const recovering = this.#view?.recovering || performance.now() < this.#recoveringUntil
+    for (const slot of slots) slot.obstacle = obstacles.get(slot.lease)
+    return slots.filter((slot) => !slot.lease.held && !slot.obstacle && !(recovering && this.#isShared(slot)))
+  }
+
+  /** A request with no limit, to a provider that has not refused, is never published. */
+  #isShared({ lease }: Slot): boolean {
+    return lease.limits.length > 0 || rulesOf(lease, this.marks()).length > 0
+  }
+
+  /** However many wait, one timer looks for news and renews. It does not run without need. */
   #schedule(): void {
-    if ([...this.#places].every((place) => place.held)) {
-      clearInterval(this.#poll)
-      this.#poll = undefined
-    } else {
-      let polls = 0
-      this.#poll ??= setInterval(() => {
-        const lapsed = ++polls % LIVENESS_POLLS ? [] : this.#lapsed()
-        if (this.#changed() || lapsed.length) this.#settle(lapsed)
-      }, POLL_MS)
-    }
-    if (!this.#places.size) {
-      clearInterval(this.#beat)
-      this.#endLife?.()
-      this.#beat = this.#endLife = undefined
-      this.#owner = crypto.randomUUID()
-    } else if (this.staleMs) {
-      const renew = (db: Database) =>
-        db.run("UPDATE leases SET expires = ? WHERE owner = ?", [this.#expiry(), this.#owner])
-      this.#beat ??= setInterval(() => this.#state.read(renew), this.#beatMs()).unref()
-    }
+    clearTimeout(this.#timer)
+    if (!this.#slots.size) this.#view = undefined
+    if ([...this.#slots].some(({ lease }) => !lease.held)) this.#timer = setTimeout(() => this.sync(), POLL_MS)
+    else if (this.#published.count) this.#timer = setTimeout(() => this.sync(), RENEW_MS).unref()
   }
 }
+
+/** @deprecated Use `machineLeases`. */
+export const readLeases = (db: import("bun:sqlite").Database) =>
+  db
+    .query<Lease & { owner: string; expires: number | null }, []>(
+      "SELECT *, coalesce(ticket, id) AS ticket FROM leases",
+    )
+    .all()
+    .map((row) => ({ ...row, held: Boolean(row.held) }))

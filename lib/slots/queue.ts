@@ -1,57 +1,99 @@
-// Who gets a slot next.
-import type { Target } from "./target.ts"
+// Who gets a slot next, and what the others wait for.
+import { remember, sum } from "../base/records.ts"
+import type { SlotView } from "../core/contract.ts"
+import type { Lease, Limit, Mark } from "../store/leases.ts"
 
-export interface Lease extends Target {
-  id: number
-  /** The place in the queue. A subagent's children share its ticket, so work that has begun finishes first. */
-  ticket: number
-  held: boolean
+/** A configured limit, or one that the provider has set by refusing. */
+type Rule = Omit<Limit, "measure"> & { measure: Limit["measure"] | "pause" | "width" }
+
+export interface Obstacle extends Rule {
+  /** Those that hold a slot under the rule, and the number that wait before this one. */
+  holders: Lease[]
+  ahead: number
+  /** The time that a pause has left. */
+  pauseMs?: number
 }
 
 export const inOrder = <T extends Lease>(leases: T[]): T[] =>
-  leases.toSorted((a, b) => a.ticket - b.ticket || a.id - b.id)
+  leases.toSorted((a, b) => a.ticket - b.ticket || a.since - b.since || a.pid - b.pid)
 
-/** Which of `lease`'s limits the holders leave no room under. */
-export function fullFor(lease: Target, holders: Lease[]): "provider" | "model" | undefined {
-  const sharing = holders.filter((holder) => holder.provider === lease.provider)
-  if (sharing.length >= (lease.providerLimit ?? Infinity)) return "provider"
-  const sameModel = sharing.filter((holder) => holder.model === lease.model)
-  return sameModel.length >= (lease.modelLimit ?? Infinity) ? "model" : undefined
+const isUnder = (name: string, { provider, model }: Lease | Mark): boolean => name === provider || name === model
+
+export function rulesOf({ counts, provider, limits }: Lease, marks: Mark[]): Rule[] {
+  if (counts === "subagents") return limits
+  const imposed = marks.flatMap(({ kind, provider: name, amount }): Rule[] =>
+    kind === "sent" || name !== provider ? [] : [{ name, measure: kind, max: Math.floor(amount) }],
+  )
+  // A pause has a max of 0, so it comes first and is the obstacle that the user hears of.
+  return [...imposed.sort((a, b) => a.max - b.max), ...limits]
 }
 
-/** The waiters that can start now. One may pass another only if that one waits for a different model or provider. */
-export function grantable(leases: Lease[]): Lease[] {
-  const holders = leases.filter((lease) => lease.held)
-  const fullProviders = new Set<string>()
-  return inOrder(leases).filter((lease) => {
-    if (lease.held || fullProviders.has(lease.provider)) return false
-    const full = fullFor(lease, holders)
-    if (full === "provider") fullProviders.add(lease.provider)
-    if (!full) holders.push(lease)
-    return !full
-  })
+export const countsMinute = ({ limits }: Lease): boolean => limits.some(({ measure }) => /Minute$/.test(measure))
+
+export const sentMark = (id: string, { provider, model, tokens = 0 }: Lease, ttlMs: number): Mark => ({
+  id,
+  kind: "sent",
+  provider,
+  model,
+  amount: tokens,
+  ttlMs,
+})
+
+function leavesRoom({ name, measure, max }: Rule, { tokens = 0 }: Lease, holders: Lease[], marks: Mark[]): boolean {
+  if (measure !== "perMinute" && measure !== "tokensPerMinute") return holders.length < max
+  const sent = marks.filter((mark) => mark.kind === "sent" && isUnder(name, mark))
+  if (measure === "perMinute") return sent.length < max
+  // No wait would make room for a request that is larger than the whole minute.
+  return tokens > max || sum(sent, (mark) => mark.amount) + tokens <= max
 }
 
-export interface Standing {
-  /** The provider or model that is full. */
-  name: string
-  limit: number
-  running: number
-  /** Those that wait before it. */
-  ahead: number
-}
+/**
+ * What each waiter waits for. One that is not in the result can start now.
+ * A waiter passes an earlier one only if that one waits for another model or provider, so none starves.
+ */
+export function obstaclesOf(leases: Lease[], published: Mark[]): Map<Lease, Obstacle> {
+  const holders = leases.filter(({ held }) => held)
+  const marks = [...published]
+  const imposed = published.filter(({ kind }) => kind !== "sent")
+  /** The obstacle of the latest waiter in each line. */
+  const lines = new Map<string, Obstacle>()
+  const obstacles = new Map<Lease, Obstacle>()
 
-export function standingOf(lease: Lease, leases: Lease[]): Standing {
-  const field =
-    fullFor(
-      lease,
-      leases.filter(({ held }) => held),
-    ) ?? "provider"
-  const rivals = inOrder(leases).filter((other) => other[field] === lease[field])
-  return {
-    name: lease[field] ?? lease.provider,
-    limit: lease[`${field}Limit`] ?? 0,
-    running: rivals.filter(({ held }) => held).length,
-    ahead: rivals.filter(({ held }) => !held).findIndex(({ id }) => id === lease.id),
+  function obstacleOf(lease: Lease): Obstacle | undefined {
+    const rules = rulesOf(lease, imposed)
+    const lineOf = (name: string | null) => `${lease.counts} ${name}`
+    const last = rules.length && (lines.get(lineOf(lease.provider)) ?? lines.get(lineOf(lease.model)))
+    if (last) return { ...last, ahead: last.ahead + 1 }
+    for (const rule of rules) {
+      const rivals = holders.filter((holder) => holder.counts === lease.counts && isUnder(rule.name, holder))
+      if (leavesRoom(rule, lease, rivals, marks)) continue
+      const pauses = imposed.filter((mark) => mark.kind === "pause" && mark.provider === rule.name)
+      const pauseMs = rule.measure === "pause" ? Math.max(...pauses.map(({ ttlMs }) => ttlMs)) : undefined
+      return { ...rule, holders: rivals, ahead: 0, pauseMs }
+    }
+    return undefined
   }
+
+  for (const lease of inOrder(leases.filter(({ held }) => !held))) {
+    const obstacle = obstacleOf(lease)
+    if (obstacle) {
+      obstacles.set(lease, obstacle)
+      lines.set(`${lease.counts} ${obstacle.name}`, obstacle)
+    } else {
+      holders.push(lease)
+      if (countsMinute(lease)) marks.push(sentMark("", lease, 0))
+    }
+  }
+  return obstacles
+}
+
+/** The slots that are held and queued under each limit. A request with no limit shows only while it waits. */
+export function slotViews(leases: Lease[]): SlotView[] {
+  const views = new Map<string, SlotView>()
+  for (const { counts, provider, limits, held } of leases) {
+    for (const name of new Set(limits.length || held ? limits.map((limit) => limit.name) : [provider])) {
+      remember(views, `${counts} ${name}`, () => ({ name, counts, held: 0, queued: 0 }))[held ? "held" : "queued"]++
+    }
+  }
+  return [...views.values()]
 }

@@ -51,6 +51,8 @@ export interface LeaseView {
   kept: number
   /** Every live mark, those just published included. */
   marks: Mark[]
+  /** The leases that this call took back from processes that had died or fallen silent, if the store can tell. */
+  lapsed?: Lease[]
   /** The store has just lost its records, and holders may not have published theirs again. Nothing is granted. */
   recovering?: boolean
 }

@@ -16,8 +16,13 @@ function lock(path: string): () => void {
     throw error
   }
   return () => {
-    rmSync(path, { force: true })
+    // Windows cannot delete a file that is open, here or in a process that is testing the lock.
     db.close()
+    try {
+      rmSync(path, { force: true })
+    } catch {
+      // The process that has it open deletes it.
+    }
   }
 }
 
@@ -30,6 +35,9 @@ export function showLife(statePath: string, owner: string): () => void {
     return () => undefined
   }
 }
+
+/** False once the lock file has been deleted, when others take its owner for dead. */
+export const showsLife = (statePath: string, owner: string): boolean => existsSync(lockPath(statePath, owner))
 
 /** Also removes the lock file of an owner that has died. */
 export function isAlive(statePath: string, owner: string): boolean {

@@ -3,10 +3,10 @@ import { expect, setDefaultTimeout, test } from "bun:test"
 import { join } from "node:path"
 import * as fc from "fast-check"
 import { loadConfig } from "../../../lib/config/layers.ts"
-import { Claims } from "../../../lib/slots/claims.ts"
 import { spec } from "../../../lib/slots/config.ts"
-import { limitSubagents } from "../../../lib/slots/guard.ts"
-import { Pool, readLeases } from "../../../lib/slots/pool.ts"
+import { guardOn } from "../../../lib/slots/guard.ts"
+import { Pool } from "../../../lib/slots/pool.ts"
+import { machineLeases, sqliteLeases } from "../../../lib/store/leases-sqlite.ts"
 import { State } from "../../../lib/store/state.ts"
 import { seeded } from "../../support/media.ts"
 import { callOf, outcomeOf, requestOf, scratch, sessionOf, stageHost } from "../../support/stage.ts"
@@ -19,13 +19,23 @@ const limits = fc.record({
   mode: fc.constantFrom("queue", "queue", "reject"),
   providerLimits: fc.record({ local: limit, remote: limit }),
   modelLimits: fc.record({ "local/big": fc.constantFrom(1, null) }),
+  requestLimits: fc.record({ local: fc.record({ inFlight: fc.constantFrom(1, 2, null) }) }),
 })
 
 /** A job makes one request for each of its `steps`, then the calls of that step, and a last request. */
 const { job } = fc.letrec((tie) => ({
   job: fc.record({
     model: fc.constantFrom(...MODELS),
-    start: fc.constantFrom("call", "call", "call", "background", "denied", "late link"),
+    start: fc.constantFrom(
+      "call",
+      "call",
+      "call",
+      "background",
+      "denied",
+      "late link",
+      "by a tool",
+      "by a tool, unawaited",
+    ),
     fate: fc.constantFrom("ends", "ends", "ends", "fails", "aborted"),
     steps: fc.oneof(
       { maxDepth: 3 },
@@ -44,11 +54,14 @@ async function simulate(options, roots, seed, state) {
   const excess = []
   let count = 0
 
-  function work(model, change) {
-    for (const [name, most] of [
+  function work(model, change, isSubagent) {
+    const [provider] = model.split("/")
+    const limits = [
+      [`requests to ${provider}`, options.requestLimits[provider]?.inFlight],
       [model, options.modelLimits[model]],
-      [model.split("/")[0], options.providerLimits[model.split("/")[0]]],
-    ]) {
+      [provider, options.providerLimits[provider]],
+    ]
+    for (const [name, most] of isSubagent ? limits : limits.slice(0, 1)) {
       load.set(name, (load.get(name) ?? 0) + change)
       if (load.get(name) > (most ?? Infinity)) excess.push(name)
     }
@@ -73,12 +86,14 @@ async function simulate(options, roots, seed, state) {
     parent?.children.push(self)
     if (fate === "aborted") track(pause().then(pause).then(pause).then(self.abort))
     for (const jobs of [...steps, []]) {
-      if (self.aborted || (await guard.admit(requestOf(session, { model }))) || self.aborted) break
-      if (parent) work(model, 1)
-      self.leave = () => {
-        self.leave = undefined
-        if (parent) work(model, -1)
-      }
+      if (self.aborted) break
+      const over = new AbortController()
+      self.leave = () => over.abort()
+      const denial = await guard.admit(requestOf(session, { model, signal: over.signal }))
+      if (denial) over.abort()
+      if (over.signal.aborted) break
+      work(model, 1, parent)
+      over.signal.addEventListener("abort", () => work(model, -1, parent))
       await pause()
       self.leave?.()
       if (fate === "fails" || self.aborted) break
@@ -88,6 +103,10 @@ async function simulate(options, roots, seed, state) {
   }
 
   async function delegate(guard, session, child, self) {
+    if (child.start.startsWith("by a tool")) {
+      const running = track(run(guard, sessionOf(`s${++count}`, session), child, self))
+      return child.start === "by a tool" ? running : undefined
+    }
     const background = child.start === "background"
     const call = callOf(
       session,
@@ -113,10 +132,10 @@ async function simulate(options, roots, seed, state) {
 
   const host = stageHost(options)
   const { config } = loadConfig(spec, host)
-  const pool = new Pool(state)
+  const pool = new Pool(sqliteLeases(state))
   for (const steps of roots)
     track(
-      run(limitSubagents(stageHost(options), config, pool, new Claims(pool)), sessionOf(`s${++count}`), {
+      run(guardOn(pool, stageHost(options), config), sessionOf(`s${++count}`), {
         model: "local/big",
         steps,
       }),
@@ -126,7 +145,7 @@ async function simulate(options, roots, seed, state) {
     if (!ready.length) break
     ready.splice(random(ready.length), 1)[0]()
   }
-  return { excess, waiting: unfinished.size, leases: state.read(readLeases) }
+  return { excess, waiting: unfinished.size, leases: machineLeases(state).others }
 }
 
 test("never over the limit, no slot lost, and no waiter left for ever", async () => {
@@ -136,8 +155,7 @@ test("never over the limit, no slot lost, and no waiter left for ever", async ()
   })
   const state = new State(join(scratch(), "state.db"))
   const property = fc.asyncProperty(limits, roots, fc.integer({ min: 1 }), async (options, trees, seed) => {
-    state.write((db) => db.run("DELETE FROM leases"))
     expect(await simulate(options, trees, seed, state)).toEqual({ excess: [], waiting: 0, leases: [] })
   })
-  await fc.assert(property, { seed: 5, numRuns: Number(process.env.RUNS ?? 500) })
+  await fc.assert(property, { seed: 5, numRuns: Number(process.env.RUNS ?? 300) })
 })

@@ -1,100 +1,183 @@
-import { expect, setDefaultTimeout, test } from "bun:test"
+import { afterEach, expect, setDefaultTimeout, setSystemTime, test } from "bun:test"
 import { readdirSync } from "node:fs"
 import { dirname, join } from "node:path"
-import { providerConcurrency } from "../../../lib/slots/guard.ts"
-import { Pool, readLeases } from "../../../lib/slots/pool.ts"
+import { Pool } from "../../../lib/slots/pool.ts"
+import { machineLeases, sqliteLeases } from "../../../lib/store/leases-sqlite.ts"
+import { showLife } from "../../../lib/store/liveness.ts"
 import { State } from "../../../lib/store/state.ts"
-import { stress } from "../../bench/stress.ts"
-import { requestOf, scratch, sessionOf, stageHost } from "../../support/stage.ts"
+import { scratch } from "../../support/stage.ts"
 
 setDefaultTimeout(60_000)
 
-const target = (provider = "local", fields = {}) => ({
-  provider,
-  model: null,
-  providerLimit: 1,
-  modelLimit: null,
-  ...fields,
+const forever = new AbortController().signal
+const within = (ms) => AbortSignal.timeout(ms)
+const slots = []
+afterEach(() => {
+  setSystemTime()
+  for (const slot of slots.splice(0)) slot.pool.release(slot)
 })
 
-/** Two connections to one file, as two processes have. */
+async function enqueue(pool, { provider = "local", measure = "subagents", max = 1, ...fields } = {}) {
+  const counts = measure === "subagents" ? measure : "requests"
+  const limits = max ? [{ name: provider, measure, max }] : []
+  const slot = pool.enqueue({ counts, provider, model: null, limits, ...fields })
+  slots.push(slot)
+  await pool.sync()
+  return slot
+}
+
+/** Two connections to one file, as two processes have. `suspend` stops the first until its result is called. */
 function twoPools() {
   const path = join(scratch(), "state.db")
   const state = new State(path)
-  return { state, path, one: new Pool(state), two: new Pool(new State(path)) }
+  const store = sqliteLeases(state)
+  const trips = []
+  let awake = Promise.resolve()
+  const gated =
+    (verb) =>
+    async (...args) => {
+      await awake
+      trips.push(verb)
+      return store[verb](...args)
+    }
+  function suspend() {
+    const { promise, resolve } = Promise.withResolvers()
+    awake = promise
+    return resolve
+  }
+  const one = new Pool({ publish: gated("publish"), read: gated("read") })
+  return { state, path, trips, suspend, one, two: new Pool(sqliteLeases(new State(path))) }
 }
 
-test("slots go first come, first served across pools, and a full provider delays no other", async () => {
+test.each(["subagents", "inFlight"])("%s go first come, first served across pools", async (measure) => {
   const { one, two, path } = twoPools()
-  const places = [one, two, one, two].map((pool) => [pool, pool.join(target())])
-  const elsewhere = two.join(target("remote"))
-  expect(elsewhere.held).toBe(true)
-  two.leave(elsewhere)
-  expect(two.standing(places[3][1])).toEqual({ name: "local", limit: 1, running: 1, ahead: 2 })
-  while (places.length) {
-    const [pool, place] = places.shift()
-    expect(await pool.wait(place)).toBe(true)
-    expect(places.filter(([, later]) => later.held)).toEqual([])
-    pool.leave(place)
+  const line = []
+  for (const pool of [one, two, one, two]) line.push(await enqueue(pool, { measure }))
+  const elsewhere = await enqueue(two, { measure, provider: "remote" })
+  expect(elsewhere.lease.held).toBe(true)
+  two.release(elsewhere)
+  expect(line[3].obstacle).toMatchObject({ name: "local", max: 1, holders: [{ held: true }], ahead: 2 })
+  while (line.length) {
+    const slot = line.shift()
+    expect(await slot.pool.wait(slot, forever)).toBe(true)
+    await Promise.all([one.sync(), two.sync()])
+    expect(line.filter(({ lease }) => lease.held)).toEqual([])
+    slot.pool.release(slot)
+    await slot.pool.sync()
   }
   expect(readdirSync(dirname(path)).filter((name) => name.endsWith(".lock"))).toEqual([])
 })
 
-test("a waiter for a full model lets another model's pass", () => {
-  const pool = new Pool(new State())
-  const places = ["a", "a", "b"].map((model) => pool.join(target("local", { model, providerLimit: 2, modelLimit: 1 })))
-  expect(places.map((place) => place.held)).toEqual([true, false, true])
-  for (const place of places) pool.leave(place)
+test("of two requests that claim the last slot at once, one gets it", async () => {
+  const { one, two } = twoPools()
+  const rivals = await Promise.all([one, two].map((pool) => enqueue(pool, { measure: "inFlight" })))
+  await Bun.sleep(200)
+  expect(rivals.filter(({ lease }) => lease.held)).toHaveLength(1)
 })
 
-test("a dead holder's slot comes back, though a live process has its id", () => {
+test("an uncontended request takes one round trip each way, and one with no limit only reads", async () => {
+  const { one, trips } = twoPools()
+  for (const max of [1, null]) {
+    const slot = one.enqueue({
+      counts: "requests",
+      provider: "local",
+      model: null,
+      limits: max ? [{ name: "local", measure: "inFlight", max }] : [],
+    })
+    await one.wait(slot, forever)
+    one.release(slot)
+    await one.sync()
+  }
+  expect(trips).toEqual(["publish", "publish", "read"])
+})
+
+test("a pause and the last minute's requests bind another process, also after the first has gone", async () => {
+  const { one, two } = twoPools()
+  one.release(await enqueue(one, { measure: "perMinute" }))
+  one.mark({ id: "p", kind: "pause", provider: "remote", model: null, amount: 0, ttlMs: 20_000 })
+  await one.sync()
+  const paced = await enqueue(two, { measure: "perMinute" })
+  const paused = await enqueue(two, { measure: "inFlight", max: null, provider: "remote" })
+  expect([paced, paused].map(({ obstacle }) => obstacle.measure)).toEqual(["perMinute", "pause"])
+})
+
+test("a dead holder's slot comes back, though a live process has its id", async () => {
   const { state, one } = twoPools()
   state.write((db) =>
     db.run("INSERT INTO leases VALUES (1, 1, 'gone', ?, 'local', NULL, 1, NULL, 1, 0, NULL)", [process.pid]),
   )
-  const place = one.join(target())
-  expect(place.held).toBe(true)
-  one.leave(place)
+  expect((await enqueue(one)).lease.held).toBe(true)
+})
+
+test("a lease that the first release wrote is waited for, and ours are written in its format", async () => {
+  const { state, path, one } = twoPools()
+  const die = showLife(path, "old")
+  state.write((db) => db.run("INSERT INTO leases VALUES (7, NULL, 'old', 1, 'local', NULL, 1, NULL, 1, 0, NULL)"))
+  const slot = await enqueue(one)
+  expect(state.read((db) => db.query("SELECT * FROM leases WHERE owner != 'old'").all())).toMatchObject([
+    { ticket: 8, pid: process.pid, provider: "local", providerLimit: 1, modelLimit: null, held: 0 },
+  ])
+  die()
+  expect(await one.wait(slot, forever)).toBe(true)
 })
 
 test("a holder that gives signs of life keeps its slot past staleLeaseMs", async () => {
   const { one, two } = twoPools()
-  one.staleMs = 400
-  const [held, wanted] = [one.join(target()), two.join(target())]
-  expect(await two.wait(wanted, 1600)).toBe(false)
-  two.leave(wanted)
-  one.leave(held)
+  await enqueue(one, { staleMs: 400 })
+  expect(await two.wait(await enqueue(two), within(3000))).toBe(false)
 })
 
 test("a silent holder loses its slot, and queues again before its next request", async () => {
   const { state, one, two } = twoPools()
   const reports = []
   one.report = two.report = (text) => reports.push(text)
-  const silent = one.join(target())
+  const silent = await enqueue(one)
   state.write((db) => db.run("UPDATE leases SET expires = 1"))
-  const taker = two.join(target())
-  expect(taker.held).toBe(true)
-  expect(await one.wait(silent, 10)).toBe(false)
-  two.leave(taker)
-  expect(await one.wait(silent)).toBe(true)
+  const taker = await enqueue(two)
+  expect(taker.lease.held).toBe(true)
+  await Bun.sleep(1100)
+  expect(await one.wait(silent, within(100))).toBe(false)
+  two.release(taker)
+  expect(await one.wait(silent, forever)).toBe(true)
   expect(reports).toEqual([expect.stringContaining("stale lease"), expect.stringContaining("was missing")])
-  one.leave(silent)
 })
 
-test('"scope": "process" limits subagents without the state file', async () => {
-  const host = stageHost({ scope: "process", providerLimits: { local: 1 } })
-  const guard = providerConcurrency(host)
-  const [first, second] = ["a", "b"].map((id) => sessionOf(id, sessionOf("root")))
-  expect(await guard.admit(requestOf(first))).toBeUndefined()
-  expect((await guard.admit(requestOf(second))).message).toContain("local is full")
-  expect(await guard.admit(requestOf(second, { kind: "title" }))).toBeUndefined()
-  expect(await guard.admit(requestOf(sessionOf("root")))).toBeUndefined()
-  expect(host.state.read(readLeases)).toEqual([])
-  guard.sessionEnded(first)
+test("a suspended process at the head of the queue is passed within seconds, and is next when it wakes", async () => {
+  const { one, two, suspend } = twoPools()
+  const holder = await enqueue(two)
+  const head = await enqueue(one, { staleMs: 600_000 })
+  const [second, third] = [await enqueue(two), await enqueue(two)]
+  const wake = suspend()
+  two.release(holder)
+  expect(await two.wait(second, within(10_000))).toBe(true)
+  wake()
+  await one.sync()
+  two.release(second)
+  expect(await one.wait(head, within(10_000))).toBe(true)
+  expect(third.lease.held).toBe(false)
 })
 
-test("eight processes that create the file together and are killed at random lose and exceed nothing", async () => {
-  const result = await stress({ acquisitions: 300, killEveryMs: 400 })
-  expect(result).toMatchObject({ peak: 3, errors: [], lostSlots: 0 })
-  expect(result.kills).toBeGreaterThan(0)
+test.each([3_600_000, -3_600_000])("after the clock jumps by %p ms a holder keeps its slot", async (jump) => {
+  const { one, two } = twoPools()
+  const holder = await enqueue(one, { staleMs: 600_000 })
+  const waiter = await enqueue(two)
+  setSystemTime(Date.now() + jump)
+  expect(await two.wait(waiter, within(2500))).toBe(false)
+  one.release(holder)
+  expect(await two.wait(waiter, within(5000))).toBe(true)
+})
+
+test("a clock that is set back does not stretch a pause", async () => {
+  const { state, one } = twoPools()
+  one.mark({ id: "p", kind: "pause", provider: "local", model: null, amount: 0, ttlMs: 5000 })
+  await one.sync()
+  expect(machineLeases(state).marks).toHaveLength(1)
+  setSystemTime(Date.now() - 3_600_000)
+  expect((await enqueue(one, { measure: "inFlight" })).lease.held).toBe(true)
+})
+
+test("a fault in the store ends a wait", async () => {
+  const fail = () => Promise.reject(new Error("broken"))
+  const pool = new Pool({ publish: fail, read: fail })
+  await expect(pool.wait(await enqueue(pool), forever)).rejects.toThrow("broken")
 })

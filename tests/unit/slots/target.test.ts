@@ -2,7 +2,7 @@ import { expect, test } from "bun:test"
 import { loadConfig } from "../../../lib/config/layers.ts"
 import { checkNames } from "../../../lib/core/names.ts"
 import { spec } from "../../../lib/slots/config.ts"
-import { limitedNames, targetOf } from "../../../lib/slots/target.ts"
+import { limitedNames, limitsOf, subagentTarget } from "../../../lib/slots/target.ts"
 import { stageHost } from "../../support/stage.ts"
 
 const configOf = (options) => loadConfig(spec, stageHost(options)).config
@@ -22,13 +22,25 @@ test.each([
   ["one", undefined, "by-provider/m", "by-provider", "by-provider/m"],
   ["constructor", undefined, "given/m", "given", "given/m"],
 ])("agent %p, asking for %p and given %p, loads %p", (agent, requested, given, provider, model) => {
-  expect(targetOf(config, agent, requested, given)).toEqual({ provider, model, providerLimit: 2, modelLimit: null })
+  expect(subagentTarget(config, agent, requested, given)).toEqual({ counts: "subagents", provider, model })
 })
 
 test("a call with no provider or no limit is not throttled", () => {
-  expect(targetOf(config, "plain")).toBeUndefined()
-  expect(targetOf(config, "plain", undefined, "free/fast")).toBeUndefined()
-  expect(targetOf(config, "plain", undefined, "free/slow")).toMatchObject({ providerLimit: null, modelLimit: 1 })
+  const limitsFor = (model) => limitsOf(config, subagentTarget(config, "plain", undefined, model))
+  expect(subagentTarget(config, "plain")).toBeUndefined()
+  expect(limitsFor("free/fast")).toEqual([])
+  expect(limitsFor("free/slow")).toEqual([{ name: "free/slow", measure: "subagents", max: 1 }])
+  expect(limitsFor("unnamed/m")).toEqual([{ name: "unnamed", measure: "subagents", max: 2 }])
+})
+
+test("a request has its provider's limits and its model's, whose name may hold dots and slashes", () => {
+  const requestLimits = { groq: { inFlight: 2 }, "groq/meta/llama-3.3": { perMinute: 30 }, "groq/x": { inFlight: 1 } }
+  const target = { counts: "requests", provider: "groq", model: "groq/meta/llama-3.3" }
+  expect(limitsOf(configOf({ requestLimits }), target)).toEqual([
+    { name: "groq", measure: "inFlight", max: 2 },
+    { name: "groq/meta/llama-3.3", measure: "perMinute", max: 30 },
+  ])
+  expect(limitsOf(configOf({}), { ...target, provider: "ollama" })).toEqual([])
 })
 
 test("a limit on a misspelt name is reported once, and the shipped ones are not", async () => {
@@ -36,6 +48,7 @@ test("a limit on a misspelt name is reported once, and the shipped ones are not"
   const options = {
     providerLimits: { ollama: 1, openrouter: null, local: 1, locla: 1, other: 1 },
     modelLimits: { "local/bgi": 1 },
+    requestLimits: { remot: { inFlight: 1 } },
   }
   const check = checkNames(host, spec.file, limitedNames(configOf(options)))
   await check()
@@ -44,5 +57,6 @@ test("a limit on a misspelt name is reported once, and the shipped ones are not"
     expect.stringContaining('Did you mean "local"?'),
     expect.stringContaining("The providers are local, remote."),
     expect.stringContaining('Did you mean "local/big"?'),
+    expect.stringContaining('Did you mean "remote"?'),
   ])
 })

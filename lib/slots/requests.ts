@@ -1,0 +1,119 @@
+// Paces every model request, and backs off when a provider refuses one.
+import { providerOf } from "../base/text.ts"
+import type { Ending, Guard, Host, Request } from "../core/contract.ts"
+import type { Limit, Mark } from "../store/leases.ts"
+import { backoffAfter, widened } from "./backoff.ts"
+import type { Config } from "./config.ts"
+import { MINUTE_MS, type Pool, type Slot, TRANSIT_MS } from "./pool.ts"
+import { countsMinute, sentMark } from "./queue.ts"
+import { limitsOf, type Target } from "./target.ts"
+import type { Waits } from "./waits.ts"
+
+/** A server finishes the answer for a suspended process too, so its slot is not kept for long. */
+const STALE_MS = 10_000
+const NAMES = { step: "A request", compaction: "A summary", title: "A title" }
+
+interface Paced {
+  slot: Slot
+  /** The latest time at which the provider can have counted it, once that is known. */
+  arrivedBy?: number
+  ending?: Ending
+}
+
+/** The latest refused request of a session. Its next try keeps its position in the queue. */
+interface Refused {
+  strikes: number
+  ticket?: number
+}
+
+export function paceRequests(host: Host, config: Config, pool: Pool, waits: Waits) {
+  const open = host.keep("requests", () => new Map<Request, Paced>())
+  const refused = host.keep("refused", () => new Map<string, Refused>())
+
+  // The config may have changed while requests fly or wait.
+  for (const { slot } of open.values()) {
+    slot.lease.limits = limitsOf(config, slot.lease)
+    slot.pool.sync()
+  }
+
+  function release(request: Request, { slot, arrivedBy = Infinity, ending }: Paced): void {
+    const { lease, pool } = slot
+    if (lease.held && countsMinute(lease)) {
+      const ttlMs = MINUTE_MS + Math.min(arrivedBy - performance.now(), 0)
+      pool.mark(sentMark(slot.id, { ...lease, tokens: tokensUsed(ending) ?? lease.tokens }, ttlMs))
+    }
+    const width = pool.marks().find(({ kind, provider }) => kind === "width" && provider === lease.provider)
+    if (width && lease.held && (!ending || ending.how === "complete")) {
+      const amount = widened(width.amount)
+      pool.mark({ ...width, amount: amount ?? 0, ttlMs: amount ? Math.max(width.ttlMs, MINUTE_MS) : 0 })
+    }
+    open.delete(request)
+    pool.release(slot)
+  }
+
+  return {
+    async admit(request) {
+      const { session, kind, model, retry, signal } = request
+      if (signal.aborted) return undefined
+      if (kind !== "title" && !retry) refused.delete(session.id)
+      const target: Target = { counts: "requests", provider: providerOf(model.name), model: model.name }
+      const limits = limitsOf(config, target)
+      const ticket = kind === "title" ? undefined : refused.get(session.id)?.ticket
+      const slot = pool.enqueue({ ...target, limits, ticket, tokens: tokensFor(request, limits), staleMs: STALE_MS })
+      const paced = { slot }
+      open.set(request, paced)
+      signal.addEventListener("abort", () => release(request, paced))
+      await waits.until(host, slot, { session, what: NAMES[kind], quiet: kind === "title" }, signal)
+      return undefined
+    },
+
+    watch({ request }) {
+      const paced = open.get(request)
+      if (!paced) return undefined
+      const arrivesBy = performance.now() + TRANSIT_MS
+      return {
+        responded() {
+          paced.arrivedBy = Math.min(arrivesBy, performance.now())
+        },
+        ended(ending) {
+          paced.ending = ending
+        },
+      }
+    },
+
+    refused(request, refusal) {
+      const { session, kind, model } = request
+      const provider = providerOf(model.name)
+      const own = open.get(request)?.slot.lease
+      const flying = pool
+        .leases()
+        .filter((lease) => lease.held && lease.counts === "requests" && lease.provider === provider && lease !== own)
+      const backoff = backoffAfter(refusal, flying.length, refused.get(session.id)?.strikes ?? 0)
+      if (!backoff) return undefined
+      const { pauseMs, width, strikes, resend } = backoff
+      const mark: Mark = { id: crypto.randomUUID(), kind: "pause", provider, model: null, amount: 0, ttlMs: pauseMs }
+      pool.mark(mark)
+      pool.mark({ ...mark, id: `width ${provider}`, kind: "width", amount: width, ttlMs: pauseMs + MINUTE_MS })
+      // A title is not worth holding up the work for, again and again.
+      if (kind === "title") return undefined
+      refused.set(session.id, { strikes, ticket: own?.ticket })
+      return resend ? { action: "resend" } : undefined
+    },
+
+    sessionEnded: ({ id }) => void refused.delete(id),
+  } satisfies Guard
+}
+
+/** Providers want room for all the output that a request asks for. Where that could never be, only its input counts. */
+function tokensFor(request: Request, limits: Limit[]): number | undefined {
+  const most = Math.min(...limits.filter(({ measure }) => measure === "tokensPerMinute").map(({ max }) => max))
+  if (most === Infinity) return undefined
+  const { inputTokens, outputTokens } = request.size()
+  return inputTokens + (inputTokens + outputTokens > most ? 0 : outputTokens)
+}
+
+function tokensUsed(ending?: Ending): number | undefined {
+  const { usage, status = 0 } = ending ?? {}
+  if (usage) return usage.input + usage.output + usage.cacheRead + usage.cacheWrite
+  return status >= 400 ? 0 : undefined
+}

@@ -1,0 +1,60 @@
+// Waits for slots, where the user can see them.
+import { remember } from "../base/records.ts"
+import type { Host, Session } from "../core/contract.ts"
+import type { Slot } from "./pool.ts"
+import { queued } from "./wording.ts"
+
+/** A request that waits less than this is not worth a notice. */
+const BRIEF_MS = 2000
+
+export interface Wait {
+  session: Session
+  /** The subject of a sentence, such as `A request`. */
+  what: string
+  /** The user gets no notice of it, though the snapshot shows it. */
+  quiet?: boolean
+}
+
+export class Waits {
+  readonly #open = new Map<Slot, Wait>()
+  /** The limits that each session was told of. A paced session meets the same one at every step. */
+  readonly #noticed = new Map<string, Set<string>>()
+
+  /** Resolves to whether the slot is held. */
+  async until(host: Host, slot: Slot, wait: Wait, signal: AbortSignal): Promise<boolean> {
+    const { session, what, quiet } = wait
+    const began = performance.now()
+    let shown: string | undefined
+    const show = () => {
+      const { obstacle } = slot
+      if (!obstacle) return
+      const text = queued(what, obstacle)
+      if (text !== shown) host.changed(session)
+      shown = text
+      if (quiet || performance.now() - began < BRIEF_MS) return
+      const noticed = remember(this.#noticed, session.id, () => new Set())
+      const limit = `${obstacle.name} ${obstacle.measure}`
+      if (!noticed.has(limit)) host.notify(text, session)
+      noticed.add(limit)
+    }
+    this.#open.set(slot, wait)
+    try {
+      return await slot.pool.wait(slot, signal, show)
+    } finally {
+      this.#open.delete(slot)
+      if (shown) host.changed(session)
+    }
+  }
+
+  /** What waits in the session or its subagents. */
+  describe(id: string): string | undefined {
+    const [first, ...rest] = [...this.#open].flatMap(([{ obstacle }, { session, what }]) =>
+      obstacle && (session.id === id || session.ancestors.includes(id)) ? queued(what, obstacle) : [],
+    )
+    return rest.length ? `${first} ${rest.length} more waiting.` : first
+  }
+
+  forget(id: string): void {
+    this.#noticed.delete(id)
+  }
+}
