@@ -1,7 +1,10 @@
 // Connects the limits on subagents and on requests to the host.
 import { processWide } from "../base/records.ts"
+import { digest } from "../base/text.ts"
+import type { TeamConfig } from "../config/team.ts"
 import type { CreateGuard, Guard, Host } from "../core/contract.ts"
 import { checkNames } from "../core/names.ts"
+import type { LeaseStore } from "../store/leases.ts"
 import { sqliteLeases } from "../store/leases-sqlite.ts"
 import { State } from "../store/state.ts"
 import { type Config, spec } from "./config.ts"
@@ -14,10 +17,23 @@ import { Waits } from "./waits.ts"
 
 export const providerConcurrency: CreateGuard = (host) => {
   const { config } = host.configure(spec)
-  const store = () => sqliteLeases(config.scope === "process" ? new State() : host.state)
-  const pool = processWide(`slots of ${config.scope}`, () => new Pool(store()))
+  const team = config.scope === "team" && config.team.redisUrl ? config.team : undefined
+  const sharers = team ? digest(JSON.stringify(team)) : config.scope === "process" ? "process" : "machine"
+  const pool = processWide(`slots of ${sharers}`, () => {
+    const local = sqliteLeases(sharers === "process" ? new State() : host.state)
+    return new Pool(team ? onTeamServer(team, host.state, local) : local)
+  })
   pool.report = config.debug ? (text) => console.warn(`provider-concurrency: ${text}`) : undefined
   return guardOn(pool, host, config)
+}
+
+/** The Redis code loads only here, and a guard is made without waiting. */
+function onTeamServer(team: TeamConfig, state: State, local: LeaseStore): LeaseStore {
+  const store = import("../store/redis/leases.ts").then(({ teamLeases }) => teamLeases(team, state, local))
+  return {
+    publish: async (leases, marks) => (await store).publish(leases, marks),
+    read: async () => (await store).read(),
+  }
 }
 
 export function guardOn(pool: Pool, host: Host, config: Config): Guard {

@@ -41,7 +41,7 @@ export function sqliteLeases(state: State): LeaseStore {
       const [before, now] = [life, Date.now()]
       const lasts = before && (!state.path || showsLife(state.path, before.owner))
       const after = leases.length ? (lasts ? before : newLife()) : undefined
-      const rows = await state.write((db) => {
+      const rows = await state.writeShared((db) => {
         writeMarks(db, marks, now)
         const found = readRows(db)
         for (const table of Object.values(TABLES)) {

@@ -2,7 +2,7 @@
 // a lock is never reused, and means the same inside a container. SQLite is the portable way to take one.
 import { Database } from "bun:sqlite"
 import { existsSync, rmSync } from "node:fs"
-import { failedWith } from "./state.ts"
+import { failedWith } from "./file.ts"
 
 const lockPath = (statePath: string, owner: string): string => `${statePath}.${encodeURIComponent(owner)}.lock`
 
