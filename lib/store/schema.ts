@@ -47,6 +47,8 @@ const MIGRATIONS = [
     PRIMARY KEY (model, name)) WITHOUT ROWID;
   CREATE TABLE team_spend (team TEXT, day TEXT, source TEXT, cost REAL NOT NULL, PRIMARY KEY (team, day, source))
     WITHOUT ROWID;`,
+
+  `CREATE TABLE rescued_spend (source TEXT, day TEXT, cost REAL NOT NULL, PRIMARY KEY (day, source)) WITHOUT ROWID;`,
 ]
 
 export const LATEST_MIGRATION = MIGRATIONS.length
@@ -85,6 +87,7 @@ export function prune(db: Database, now: number): boolean {
     db.run(`DELETE ${sessions}`, [oldest]).changes +
     db.run(`DELETE FROM fits WHERE rowid IN (${some("fits")})`, [oldest]).changes
   db.run("DELETE FROM days WHERE day < date(? / 1000, 'unixepoch')", [oldest])
+  db.run("DELETE FROM rescued_spend WHERE day < date(? / 1000, 'unixepoch')", [oldest])
   db.run("DELETE FROM team_spend WHERE day < date(? / 1000, 'unixepoch')", [now - DAY_MS])
   db.run("DELETE FROM told WHERE at < ?", [oldest])
   db.run("DELETE FROM activity WHERE updated < ?", [oldest])
