@@ -41,7 +41,10 @@ const ownSpend = (db: Database): [day: string, cost: number][] =>
 function addSpend(db: Database, shares: Share[]): void {
   const self = birthOf(db)
   for (const [source, day, cost] of shares) {
-    if (source !== self && db.query("INSERT OR IGNORE INTO rescued_spend VALUES (?, ?, ?)").run(source, day, cost).changes)
+    if (
+      source !== self &&
+      db.query("INSERT OR IGNORE INTO rescued_spend VALUES (?, ?, ?)").run(source, day, cost).changes
+    )
       db.query("INSERT INTO days VALUES (?1, ?2) ON CONFLICT DO UPDATE SET cost = cost + ?2").run(day, cost)
   }
 }

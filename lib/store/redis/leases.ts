@@ -70,6 +70,7 @@ export function teamLeases(team: TeamConfig, state: State, local: LeaseStore): L
   function merged(shared: LeaseView | undefined, here: LeaseView): LeaseView {
     if (!shared) return here
     return {
+      ...here,
       others: union(shared.others, here.others, ({ pid, since, held }) => `${pid} ${since} ${held}`),
       marks: union(shared.marks, here.marks, ({ id }) => id),
       kept: shared.kept,

@@ -37,7 +37,8 @@ test("totals, stops, grants, learned limits, cuts and budget lines outlive the u
       const draft = draftOf(root, entriesOf(["user", "many words ".repeat(30_000)], ...later), { context: 64_000 })
       await budget.shape(draft)
       await context.shape(draft)
-      return draft.entries[0].pieces
+      const [{ pieces, carrier, appendTo }] = draft.entries
+      return { cut: pieces[0].replacement, line: carrier?.rider ?? appendTo?.suffix }
     }
     if (first) {
       budget.command.run(root, "+2")
@@ -52,39 +53,50 @@ test("totals, stops, grants, learned limits, cuts and budget lines outlive the u
     return {
       stop: stop?.message ?? stop,
       report: budget.command.run(root, ""),
-      pieces: await shape(["assistant", "Done."], ["user", "Go on."]),
-      fresh: fresh.entries[0].pieces,
+      ...(await shape(["assistant", "Done."], ["user", "Go on."])),
+      learnedCut: fresh.entries[0].pieces[0].replacement,
     }
   }
   const stateHome = scratch()
   const before = await under("released", stateHome, session, true)
   const after = await under("today", stateHome, session, false)
-  console.log(JSON.stringify([before, after], (_, v) => (typeof v === "string" && v.length > 900 ? `${v.length}` : v), 1))
+  for (const { stop, report, line, learnedCut } of [before, after]) {
+    expect(stop).toContain("cost $3.00/$3")
+    expect(report).toContain("This session $2.00")
+    expect(line).toContain("cost $0.00/$3")
+    expect(learnedCut).toContain("many words")
+  }
+  expect(after.cut.length).toBeLessThan(100_000)
+  expect(after.cut).toBe(before.cut)
 }, 60_000)
 
 test.each([
   ["released", "today"],
   ["today", "released"],
-])("on a file begun by the %s code, it and the %s code count side by side and lose nothing", async (first, second) => {
-  async function spend({ guard, sessionOf, requestOf, usageOf }, name, steps, startAt) {
-    const budget = guard("tripwire", { budgets: { cost: { hard: 9999 }, steps: { hard: 9999 } } })
-    const root = sessionOf("root")
-    await Bun.sleep(startAt - Date.now())
-    for (let step = 0; step < steps; step++) {
-      const request = requestOf(sessionOf(name, root))
-      await budget.admit(request)
-      budget.requestEnded(request, usageOf())
-      await Bun.sleep(1)
+])(
+  "on a file begun by the %s code, it and the %s code count side by side and lose nothing",
+  async (first, second) => {
+    async function spend({ guard, sessionOf, requestOf, usageOf }, name, steps, startAt) {
+      const budget = guard("tripwire", { budgets: { cost: { hard: 9999 }, steps: { hard: 9999 } } })
+      const root = sessionOf("root")
+      await Bun.sleep(startAt - Date.now())
+      for (let step = 0; step < steps; step++) {
+        const request = requestOf(sessionOf(name, root))
+        await budget.admit(request)
+        budget.requestEnded(request, usageOf())
+        await Bun.sleep(1)
+      }
+      return budget.command.run(root, "")
     }
-    return budget.command.run(root, "")
-  }
-  const stateHome = scratch()
-  await under(first, stateHome, spend, "first", 1, 0)
-  const startAt = Date.now() + 1000
-  const releases = [first, second, first, second]
-  await Promise.all(releases.map((release, index) => under(release, stateHome, spend, `child${index}`, 200, startAt)))
-  expect(spendIn(join(stateHome, "opencode-guardrails", "state.db"))).toBe(801)
-  for (const release of [first, second]) {
-    expect(await under(release, stateHome, spend, "", 0, 0)).toContain("5 subagents $801.00")
-  }
-}, 60_000)
+    const stateHome = scratch()
+    await under(first, stateHome, spend, "first", 1, 0)
+    const startAt = Date.now() + 1000
+    const releases = [first, second, first, second]
+    await Promise.all(releases.map((release, index) => under(release, stateHome, spend, `child${index}`, 200, startAt)))
+    expect(spendIn(join(stateHome, "opencode-guardrails", "state.db"))).toBe(801)
+    for (const release of [first, second]) {
+      expect(await under(release, stateHome, spend, "", 0, 0)).toContain("5 subagents $801.00")
+    }
+  },
+  60_000,
+)
