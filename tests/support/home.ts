@@ -10,6 +10,20 @@ const RUN_TIMEOUT_MS = 90_000
 const OFFLINE = ["AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "FREE_MODELS"]
 const INHERITED = /^(PATH|SSL_|NODE_EXTRA_CA_CERTS|npm_config_registry|https?_proxy|no_proxy)/i
 
+/** A test's host is mostly starting up, where optimising code and collecting garbage early cost more than they save. */
+const SHORT_LIVED = {
+  BUN_JSC_useFTLJIT: "0",
+  BUN_JSC_useConcurrentJIT: "0",
+  BUN_JSC_thresholdForJITAfterWarmUp: "2500",
+  BUN_JSC_thresholdForOptimizeAfterWarmUp: "100000",
+  BUN_JSC_thresholdForOptimizeAfterLongWarmUp: "100000",
+  BUN_JSC_thresholdForOptimizeSoon: "100000",
+  BUN_JSC_gcMaxHeapSize: String(2 ** 28),
+  BUN_GC_TIMER_DISABLE: "1",
+  BUN_JSC_numberOfGCMarkers: "1",
+  BUN_RUNTIME_TRANSPILER_CACHE_PATH: join(repo, "tests", "node_modules", ".cache", "transpiled"),
+}
+
 export function writeFile(path, content) {
   mkdirSync(dirname(path), { recursive: true })
   writeFileSync(path, typeof content === "string" || content instanceof Uint8Array ? content : JSON.stringify(content))
@@ -39,9 +53,11 @@ export async function until(condition, timeoutMs = 60_000) {
 }
 
 /**
- * `install`: "started" (default; a clone after its first start), "fresh" (a clone with no node_modules) or "none".
+ * `install`: "started" (default; a clone after its first start), "fresh" (a clone with no node_modules), "bare"
+ * (no clone, after the host's first start) or "none".
  * `guard`, `tripwire`, `concurrency`: the config files. host-config.ts has the options for the host's own.
- * `stock`: keep the host's catalogue of public models and its last JIT tier, which slow a short run. A fresh clone does.
+ * `stock`: keep the host's catalogue of public models and its engine's settings, which slow a short run.
+ * A fresh clone does.
  * `server`: another home's model server. Without it the options also go to a new one.
  * Declare the home with `using`, which removes it.
  */
@@ -57,8 +73,8 @@ export function makeHome(host, options = {}) {
   mkdirSync(project)
   Bun.spawnSync(["git", "init", "-q"], { cwd: project })
   if (existsSync(join(homedir(), ".npmrc"))) cpSync(join(homedir(), ".npmrc"), join(home, ".npmrc"))
-  if (install !== "none") copyCheckout(config)
-  if (install === "started") markInstalled(config)
+  if (install === "started" || install === "fresh") copyCheckout(config)
+  if (install === "started" || install === "bare") markInstalled(config)
   writeFile(join(config, "opencode.json"), opencode)
   writeFile(join(home, "no-models.json"), {})
   if (options.guard) writeFile(join(config, "opencode-context-guard.jsonc"), options.guard)
@@ -69,20 +85,20 @@ export function makeHome(host, options = {}) {
     ...Object.fromEntries(Object.entries(process.env).filter(([name]) => INHERITED.test(name))),
     ...Object.fromEntries(OFFLINE.map((name) => [`OPENCODE_DISABLE_${name}`, "1"])),
     OPENCODE_EXPERIMENTAL_BACKGROUND_SUBAGENTS: "true",
-    ...(!stock && { OPENCODE_MODELS_PATH: join(home, "no-models.json"), BUN_JSC_useFTLJIT: "0" }),
+    ...(!stock && { OPENCODE_MODELS_PATH: join(home, "no-models.json"), ...SHORT_LIVED }),
     HOME: home,
     PWD: project,
     ...options.env,
   }
 
-  function spawn(command, { stdin, cwd = project, env: extra } = {}) {
+  function spawn(command, { stdin, cwd = project, env: extra, timeout = RUN_TIMEOUT_MS } = {}) {
     const child = Bun.spawn(command, {
       cwd,
       env: { ...env, PWD: cwd, ...extra },
       stdin: stdin === undefined ? "ignore" : Buffer.from(stdin),
       stdout: "pipe",
       stderr: "pipe",
-      timeout: RUN_TIMEOUT_MS,
+      timeout,
       killSignal: "SIGKILL",
     })
     children.push(child)

@@ -14,11 +14,11 @@ for (const name of ["STATE", "DATA", "CONFIG"]) process.env[`XDG_${name}_HOME`] 
 for (const name of Object.keys(process.env)) if (name.startsWith("OPENCODE_")) delete process.env[name]
 afterAll(() => rmSync(scratch, { recursive: true, force: true }))
 
-// A host keeps a core busy, and bunfig.toml cannot lower Bun's 20 tests at once.
-let idleCores = Math.min(availableParallelism(), 4)
+// A host keeps a core busy, and bunfig.toml cannot lower Bun's 20 tests at once. One more test fills the others' waits.
+let freeTurns = Math.min(availableParallelism(), 4) + 1
 const waiting = []
-beforeEach(() => (idleCores-- > 0 ? undefined : new Promise((resolve) => waiting.push(resolve))), 1_200_000)
+beforeEach(() => (freeTurns-- > 0 ? undefined : new Promise((resolve) => waiting.push(resolve))), 1_200_000)
 afterEach(() => {
-  idleCores++
+  freeTurns++
   waiting.shift()?.()
 })

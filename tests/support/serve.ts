@@ -1,4 +1,5 @@
 // A host that stays up, driven through its HTTP API as the terminal UI drives it.
+import { until } from "./home.ts"
 
 const PASSWORD = "test"
 
@@ -30,6 +31,8 @@ const routes = {
       await call("POST", `/session/${id}/revert`, { messageID: first.info.id })
     },
     remove: (id) => call("DELETE", `/session/${id}`),
+    permissions: () => call("GET", "/permission"),
+    answer: ({ id }, reply) => call("POST", `/permission/${id}/reply`, { reply }),
     // The host answers before it has disposed of the instance.
     async reload() {
       const events = await send("GET", "/global/event")
@@ -64,6 +67,8 @@ const routes = {
         await at(id, "revert/commit")
       },
       remove: (id) => call("DELETE", `/api/session/${id}`),
+      permissions: () => call("GET", "/api/permission/request"),
+      answer: ({ id, sessionID }, decision) => at(sessionID, `permission/${id}/reply`, { decision }),
       reload: () => call("POST", "/api/location/reload"),
     }
   },
@@ -72,7 +77,7 @@ const routes = {
 /** Returns the API for the home's project. `api.in(directory)` is the same server's API for another. */
 export async function serve(home, { on = home.host } = {}) {
   const env = { OPENCODE_SERVER_PASSWORD: PASSWORD }
-  const child = home.spawn([on.binary, "serve", "--hostname", "127.0.0.1", "--port", "0"], { env })
+  const child = home.spawn([on.binary, "serve", "--hostname", "127.0.0.1", "--port", "0"], { env, timeout: 0 })
   const [url] = (await readUntil(child.stdout, /http:\S+\n/)).match(/http:\S+/)
 
   /** `name` is "provider/model", or a model of the home's default provider. */
@@ -103,6 +108,12 @@ export async function serve(home, { on = home.host } = {}) {
       ...api,
       create: async ({ untitled = false } = {}) => (await api.create(untitled ? undefined : "t")).id,
       fork: async (id) => (await api.fork(id)).id,
+      /** Waits until the session asks for a permission. Give that to `answer`, with "once", "always" or "reject". */
+      async asked(id) {
+        const pending = async () => (await api.permissions()).find(({ sessionID }) => sessionID === id)
+        await until(pending)
+        return pending()
+      },
       /** Everything stored in the session, as JSON. */
       transcript: async (id) => JSON.stringify(await api.messages(id)),
     }
