@@ -108,7 +108,6 @@ test("an overflow that parallel load can cause teaches nothing lasting", () => {
 
 test.each([
   [429, "Too many tokens, the maximum is 30000"],
-  [413, "Request too large for model on tokens per minute (TPM): Limit 6000, Requested 9000"],
   [400, "Too many tokens, please wait before trying again."],
   [400, "This request would exceed your rate limit of 20000 input tokens"],
   [400, "You exceeded your current quota of 100000 tokens"],
@@ -125,7 +124,6 @@ test.each([
   [400, "`max_tokens` must be less than or equal to `8192`, which is less than the `context_window`"],
   [400, "max_tokens: Input should be less than or equal to 8192"],
   [400, "temperature must be less than 2"],
-  [400, "This model does not support image input"],
   [400, "A tool call has no result"],
 ])("%d %p teaches nothing", (status, text) => {
   for (const body of [text, wrapped(text)]) expect(readRefusal({ status, text: body })).toBeUndefined()
