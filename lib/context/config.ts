@@ -2,9 +2,10 @@ import type { InferOutput } from "valibot"
 import { v } from "../base/valibot.ts"
 import { flag, name, number, option, unset, whole } from "../config/fields.ts"
 import type { ConfigSpec } from "../config/layers.ts"
+import { CUT_TO_RATIO } from "./limits/limits.ts"
 
-/** These three mean more when the user sets them, so the schema gives them no default. */
-export const UNSET = { targetRatio: 0.75, minString: 8000, keepString: 2500 }
+/** These mean more when the user sets them, so the schema gives them no default. */
+export const UNSET = { minString: 8000, keepString: 2500 }
 
 const RATIO = "a number above 0, up to 1"
 const ratio = v.pipe(v.number(RATIO), v.gtValue(0, RATIO), v.maxValue(1, RATIO))
@@ -16,6 +17,9 @@ const limits = v.object({
   maxImageBytes: unset(whole(1), "The size of one image, as base64."),
   maxImagePixels: unset(whole(1), "The longer side of one image."),
   maxPdfPages: unset(whole(0), "PDF pages in one request."),
+  maxDocuments: unset(whole(0), "PDFs in one request."),
+  maxDocumentBytes: unset(whole(1), "The size of one PDF, as base64."),
+  maxRecordings: unset(whole(0), "Audio and video files in one request."),
 })
 
 const schema = v.object({
@@ -23,7 +27,7 @@ const schema = v.object({
   targetRatio: unset(
     ratio,
     "Share of the window that no request may pass, which can keep compaction from starting. " +
-      `Unset, only an oversized request is cut, to ${UNSET.targetRatio}.`,
+      `Unset, only an oversized request is cut, to ${CUT_TO_RATIO}.`,
   ),
   contextLimit: option(whole(1), 1_000_000, "The window to assume when the model states none."),
   contextLimitOverride: unset(whole(1), "The window to use for every model."),

@@ -1,29 +1,39 @@
-// Connects the fitting of requests to the host.
-
-import { jsonLines } from "../base/log.ts"
-import { expandPath } from "../base/paths.ts"
+// context-guard's hooks. Each asks a policy what to do, records that, and tells the user.
 import { remember } from "../base/records.ts"
-import { messageOf, printable } from "../base/text.ts"
-import type { CreateGuard, Draft, Guard, Host, Piece, Session } from "../core/contract.ts"
+import type { CreateGuard, Draft, Guard, Host, Refusal, Remedy, Request } from "../core/contract.ts"
 import { deny } from "../core/decision.ts"
 import { checkNames } from "../core/names.ts"
-import { forgetSession, store } from "../store/fits.ts"
+import * as store from "../store/fits.ts"
+import { fixedTokensIn, readBody, thinkingBudgetIn } from "./body.ts"
 import { type Config, spec } from "./config.ts"
-import { deleteCopies, fileFor, historyFile, saveHistory, savePiece, sweep } from "./copies.ts"
-import { learnFromRefusal, learnFromStep } from "./learning.ts"
-import { describeCuts, firstCutText, refusedText, unfitText } from "./notices.ts"
-import { readRefusal } from "./refusal.ts"
-import { applyTo, outputRoomOf, planDraft, type Shaped } from "./shape.ts"
+import { deleteCopies, sweep } from "./copies.ts"
+import { truncates } from "./doubt.ts"
+import { afterAnswer, afterTurn, withBodyFixed } from "./evidence.ts"
+import { createFitter, type Fitted } from "./fitter.ts"
+import { forgetServed } from "./limits/server.ts"
+import { nextTry } from "./trials.ts"
+import { firstCutText, refusedText, truncatedText, unfitText } from "./wording.ts"
 
-const MAX_ATTEMPTS = 6
+/** A title needs little, so a refused one is cut to what any server takes. */
+const TITLE_TRIALS: store.SessionFit["trials"] = {
+  contextLimit: { value: 4096, cause: "load" },
+  maxImages: { value: 0, cause: "load" },
+  maxDocuments: { value: 0, cause: "load" },
+}
 
 /** What is kept in memory while a session works. */
 interface Turn {
-  last?: Shaped
-  /** Refusals in a row. */
-  refusals: number
+  last?: Fitted
+  /** What the wire showed of that request. */
+  seen?: { bodyChars: number; thinkingBudget?: number }
+  /** The first of the refusals that are being hidden from the host, and the session's cuts at that time. */
+  first?: { refusal: Refusal; cuts: Pick<store.SessionFit, "plan" | "planKey" | "cuts"> }
+  /** The last request was refused, so whatever usage the host reports for it proves nothing. */
+  refused?: boolean
+  /** Smaller requests have failed too, so refusals are left to the host until one is answered. */
+  gaveUp?: boolean
   /** Why no request can fit, once the provider has confirmed it. */
-  hopeless?: string
+  unfit?: string
 }
 
 export const contextGuard: CreateGuard = (host) => {
@@ -33,110 +43,183 @@ export const contextGuard: CreateGuard = (host) => {
 
 function fitRequests(host: Host, config: Config): Guard {
   const { state } = host
-  const turns = host.keep("turns", () => new Map<string, Turn>())
-  const turnOf = ({ id }: Session): Turn => remember(turns, id, () => ({ refusals: 0 }))
-  const writeLog = config.logFile && jsonLines(expandPath(config.logFile, host.directory), host.notifyOnce)
+  const turns = host.keep("context turns", () => new Map<string, Turn>())
+  const fitter = createFitter(host, config)
   const checkLimitNames = checkNames(host, spec.file, Object.keys(config.limits))
+  const memoryOf = ({ session, model }: Draft | Request) => store.readFit(state, session.id, model.name)
+  const save = ({ session, model }: Draft, memory: store.SessionFit) =>
+    store.saveFit(state, session.id, model.name, memory)
+  const tellOnce = (key: string, { session }: Draft, text: () => string) =>
+    state.recordOnce(key) && host.notify(text(), session)
+  const tellUnfit = (last: Fitted, fixedTokens?: number) =>
+    tellOnce(`unfit ${last.draft.session.root} ${last.draft.model.name}`, last.draft, () =>
+      unfitText(last, fixedTokens),
+    )
 
-  function diagnose(event: string, { session, kind, model }: Draft, fields: object): void {
-    const line = { event, sessionID: session.id, kind, model: model.name, ...fields }
-    if (writeLog) writeLog(line)
-    if (config.verbose) console.error(printable(`context-guard: ${JSON.stringify(line)}`))
+  async function shape(draft: Draft, turn: Turn): Promise<Fitted> {
+    const memory = memoryOf(draft)
+    // The model may have been loaded with another window since the last prompt.
+    if (!turn.last) forgetServed(draft.model)
+    const fitted = await fitter.fit(
+      draft,
+      memory,
+      draft.kind === "step" ? draft.reshapeable : Boolean(turn.seen),
+      turn.last,
+    )
+    const { plan, planKey, cuts, over, output, waived, job } = fitted
+    turn.last = fitted
+    const outputHeldFor = output.held ? planKey : undefined
+    // Cuts that failed to make it fit are not worth holding on to.
+    const next = { ...memory, plan, planKey: over ? undefined : planKey, cuts: cuts || memory.cuts, outputHeldFor }
+    if (draft.kind === "step" && !Bun.deepEquals(next, memory)) save(draft, next)
+    // Cuts that are on trial may be dropped again, so the user hears of them once they are answered.
+    if (memory.refusals) return fitted
+    const { fixed, ceiling } = job.rooms.tokens
+    if (over || (truncates(fitted.known) && waived.length && fixed >= ceiling)) tellUnfit(fitted)
+    else if (cuts) tellOnce(`cut ${draft.session.root}`, draft, () => firstCutText(fitted))
+    return fitted
   }
 
-  function withFiles(work: () => void): void {
-    try {
-      work()
-    } catch (error) {
-      const [cause] = messageOf(error).split(",")
-      host.notifyOnce(`Copies of what is cut cannot be kept (${cause}). Requests are still cut to fit.`)
+  async function refitTitle(request: Request, body: string): Promise<Remedy | undefined> {
+    const { draft, commit } = readBody(request, body)
+    const { cuts, output } = await fitter.fit(draft, { ...memoryOf(draft), trials: TITLE_TRIALS }, false)
+    return cuts ? { action: "resend", body: commit(output.outputRoom) } : undefined
+  }
+
+  async function recover(request: Request, refusal: Refusal, turn: Turn, last: Fitted): Promise<Remedy | undefined> {
+    const { draft } = last
+    const { remedies = [], status } = refusal
+    const complaint = (await import("./refusal.ts")).readRefusal(refusal)
+    const earlier = memoryOf(draft)
+    const memory =
+      complaint && refusal.body && draft.extendsLast
+        ? withBodyFixed(earlier, last, fixedTokensIn(refusal.body))
+        : earlier
+    const largestPassed = (name: string, size: number) => store.largestPassed(state, draft.model.name, name, size)
+    const next = nextTry(complaint, {
+      shaped: last,
+      memory,
+      refusal,
+      hopefulOutput: last.output.hopeful === true,
+      largestPassed,
+    })
+    if (complaint) {
+      fitter.diagnose("refusal", draft, { status, ...complaint, ...next })
+      forgetServed(draft.model)
     }
-  }
-
-  /** Saves what the last request had not cut already. */
-  function saveCuts({ draft, items }: Shaped, last?: Shaped, history?: string): void {
-    for (const { piece, amount, form } of items) {
-      if (amount !== undefined && !form.media && last?.plan.amounts[piece.key] !== amount)
-        savePiece(draft.session.id, piece)
+    if (next.action === "ignore") {
+      if (next.unexplained) save(draft, { ...memory, unexplainedRefusals: (memory.unexplainedRefusals ?? 0) + 1 })
+      return undefined
     }
-    if (history) saveHistory(history, draft.entries)
+    if (next.action === "give-up" || next.action === "unfit") {
+      const { first } = turn
+      save(draft, { ...memory, ...first?.cuts, trials: {}, refusals: undefined })
+      Object.assign(turn, { first: undefined, gaveUp: true })
+      if (next.action === "give-up")
+        return first && { action: "surface", status: first.refusal.status, text: first.refusal.text }
+      turn.unfit = unfitText(last, memory.fixedTokens)
+      return deny("cannot-fit", turn.unfit)
+    }
+
+    const trials = next.action === "smaller" ? { ...memory.trials, [next.name]: next.trial } : memory.trials
+    const plan = next.action === "without-thinking" ? { ...memory.plan, withoutThinking: next.entries } : memory.plan
+    save(draft, { ...memory, trials, plan, refusals: (memory.refusals ?? 0) + 1 })
+    // The host retries a server's error by itself, after a pause that lets the trouble pass.
+    if (next.action === "repeat" && (status ?? 0) >= 500) return undefined
+    const action = next.action === "repeat" || draft.kind !== "step" ? "resend" : "reshape"
+    if (!remedies.includes(action)) {
+      if (next.action === "smaller" && !memory.refusals)
+        host.notify(refusedText(draft.model.name, next.name, next.trial), draft.session)
+      return undefined
+    }
+    turn.first ??= { refusal, cuts: { plan: memory.plan, planKey: memory.planKey, cuts: memory.cuts } }
+    if (next.action === "repeat" || action === "reshape") return { action }
+    // Each try starts from the first body, so that no note about a cut is cut in its turn.
+    const { draft: again, commit } = readBody(request, turn.first.refusal.body ?? "")
+    return { action, body: commit((await shape(again, turn)).output.outputRoom) }
   }
 
-  withFiles(sweep)
+  void fitter.withFiles(sweep)
 
   return {
     fitsRequests: true,
 
     async shape(draft) {
-      const { session, kind, model } = draft
-      const turn: Turn = kind === "title" ? { refusals: 0 } : turnOf(session)
-      const saving = config.saveCuts && kind !== "title"
-      const copyOf = saving ? (piece: Piece) => fileFor(session.id, piece) : undefined
-      const shaped = await planDraft(draft, { config, state, meter: turn.last?.job.meter, fileFor: copyOf })
-      const { plan, memory, terms, before, after, over, crowded, job } = shaped
-      const history = saving && plan.omitted.length ? historyFile(session.id, plan.omitted) : undefined
-      applyTo(shaped, history)
-      const cuts = describeCuts(shaped)
-      const tokens = { before: Math.round(before.tokens), after: Math.round(after.tokens) }
-      diagnose("request", draft, {
-        window: job.limits.contextLimit,
-        tokens,
-        bytes: Math.round(after.bytes),
-        cuts,
-        over,
-      })
-      const outputRoom = outputRoomOf(shaped)
-      if (kind === "title") return { outputRoom }
-
-      if (saving && cuts) withFiles(() => saveCuts(shaped, turn.last, history))
-      turn.last = shaped
+      if (draft.kind === "title") return (await fitter.fit(draft, memoryOf(draft), false)).output
+      const { output, crowded, over } = await shape(
+        draft,
+        remember(turns, draft.session.id, () => ({})),
+      )
+      await checkLimitNames(draft.session)
       // The host goes by the usage reported and the window configured, and may never see how full the session is.
-      const wantsSummary = kind === "step" && crowded && !over && !config.targetRatio
-      if (kind === "step" && (terms !== memory.terms || !Bun.deepEquals(plan, memory.plan))) {
-        // Cuts that failed to make it fit are not worth holding on to.
-        store(state, session.id, model.name, {
-          ...memory,
-          plan,
-          terms: over ? undefined : terms,
-          cuts: cuts || memory.cuts,
-        })
-      }
-      if (over && state.firstTime(`unfit ${session.root} ${model.name}`)) host.notify(unfitText(shaped), session)
-      else if (cuts && !over && state.firstTime(`cut ${session.root}`)) host.notify(firstCutText(shaped), session)
-      await checkLimitNames(session)
-      return { outputRoom, wantsSummary }
+      return { ...output, wantsSummary: draft.kind === "step" && crowded && !over && !config.targetRatio }
     },
 
     admit({ session, kind }) {
-      const hopeless = kind !== "title" && turns.get(session.id)?.hopeless
-      return hopeless ? deny("cannot-fit", hopeless) : undefined
+      const turn = kind === "title" ? undefined : turns.get(session.id)
+      if (turn) turn.refused = false
+      return turn?.unfit ? deny("cannot-fit", turn.unfit) : undefined
     },
 
-    refused({ session }, refusal) {
-      const turn = turnOf(session)
+    watch({ request, body }) {
+      const turn = request.kind === "step" ? turns.get(request.session.id) : undefined
+      if (!turn?.last || !body) return undefined
       const { last } = turn
-      const complaint = readRefusal(refusal)
-      if (!complaint || !last || ++turn.refusals > MAX_ATTEMPTS) return undefined
-      const lesson = learnFromRefusal(state, last, complaint, last.draft.reshapeable)
-      diagnose("refusal", last.draft, { status: refusal.status, ...complaint, ...lesson })
-      if (!lesson) return undefined
-      if (last.over) turn.hopeless = unfitText(last)
-      else if (turn.refusals === 1)
-        host.notify(refusedText(last.subject.model, lesson, last.draft.reshapeable), session)
-      return { action: "reshape" }
+      turn.seen = { bodyChars: body.length, thinkingBudget: thinkingBudgetIn(body) }
+      // Such a server never refuses, so only the body shows that tools which the host hid have filled its window.
+      if (truncates(last.known) && !last.known.memory.calibration) {
+        const memory = withBodyFixed(memoryOf(request), last, fixedTokensIn(body))
+        if (memory.fixedTokens !== last.known.memory.fixedTokens) save(last.draft, memory)
+        if ((memory.fixedTokens ?? 0) >= last.job.rooms.tokens.ceiling) tellUnfit(last, memory.fixedTokens)
+      }
+      return undefined
     },
 
-    requestEnded({ session }, usage) {
-      const turn = turnOf(session)
-      turn.refusals = 0
-      if (turn.last?.draft.kind === "step") learnFromStep(state, turn.last, usage)
+    async refused(request, refusal) {
+      if (request.kind === "title") {
+        const complaint = refusal.body && (await import("./refusal.ts")).readRefusal(refusal)
+        return complaint ? refitTitle(request, refusal.body as string) : undefined
+      }
+      const turn = turns.get(request.session.id)
+      if (turn?.last?.draft.kind !== request.kind) return undefined
+      turn.refused = true
+      return turn.gaveUp ? undefined : recover(request, refusal, turn, turn.last)
     },
 
-    sessionEnded: (session) => turns.delete(session.id),
+    requestEnded({ session, kind, model }, usage) {
+      const turn = turns.get(session.id)
+      if (turn?.last?.draft.kind !== kind || turn.refused) return
+      const { last } = turn
+      Object.assign(turn, { first: undefined, gaveUp: false })
+      const { memory, proven, windowDisproved, truncated } = afterAnswer(
+        { shaped: last, usage, outputRoom: last.output.outputRoom, ...turn.seen },
+        memoryOf(last.draft),
+      )
+      save(last.draft, memory)
+      if (windowDisproved) store.forgetLearned(state, model.name, "contextLimit")
+      for (const { limit, hours } of proven) store.learn(state, model.name, fitter.limitsHash(model), limit, hours)
+      if (truncated) forgetServed(model)
+      const { keptTokens } = memory
+      if (truncated && keptTokens)
+        tellOnce(`truncated ${session.root} ${model.name}`, last.draft, () => truncatedText(model.name, keptTokens))
+      const learned = [...proven.map(({ limit }) => limit), ...last.known.learned]
+      if (last.cuts && last.known.memory.refusals)
+        tellOnce(`cut ${session.root}`, last.draft, () => firstCutText(last, learned))
+    },
+
+    snapshot: ({ id }) => ({ cuts: store.latestCuts(state, id) }),
+
+    sessionEnded({ id }) {
+      const { last, first, refused } = turns.get(id) ?? {}
+      turns.delete(id)
+      if (!last || !(first || Object.keys(last.known.memory.trials).length)) return
+      save(last.draft, { ...afterTurn(memoryOf(last.draft), Boolean(first)), ...(refused && first?.cuts) })
+    },
 
     sessionDeleted(id) {
-      forgetSession(state, id)
-      withFiles(() => deleteCopies(id))
+      turns.delete(id)
+      store.forgetSession(state, id)
+      void fitter.withFiles(() => deleteCopies(id))
     },
   }
 }

@@ -1,130 +1,162 @@
-// Fits one draft: gathers the job from config and memory, and writes the result into the draft.
-
+// Fits one draft to what is known of its model and session, and writes the result into the draft.
 import { sum } from "../base/records.ts"
 import { digest } from "../base/text.ts"
 import type { Draft, Piece } from "../core/contract.ts"
-import { learnedLimits, type Memory, recall, type Subject } from "../store/fits.ts"
-import type { State } from "../store/state.ts"
+import { type LearnedLimit, noPlan, type SessionFit } from "../store/fits.ts"
 import { type Config, UNSET } from "./config.ts"
-import { type Fit, fit, type Job, noPlan } from "./fit/fit.ts"
-import { byteRoom, type Limits, limitsFor, tokenRoom } from "./limits/limits.ts"
+import { waivedLimits } from "./doubt.ts"
+import { type Fit, fit, type Job } from "./fit/fit.ts"
+import { bindsThinking, staleThinking } from "./fit/thinking.ts"
+import { byteRoom, hashable, limitsFor, tokenRoom } from "./limits/limits.ts"
+import type { Limits } from "./limits/names.ts"
+import type { Served } from "./limits/server.ts"
 import { calibrate, weigh } from "./measure/calibration.ts"
 import { Meter, type MeterSettings } from "./measure/meter.ts"
 import { keptForHead, omissionNote } from "./measure/placeholders.ts"
 
 const LAST_RESORT = { minString: 600, keepString: 200 }
 const UNSEEN_CHARS_PER_TOKEN = 4
-const LEAST_OUTPUT_TOKENS = 256
 /** The most bytes that one character can take in JSON inside JSON. */
 const WORST_BYTES_PER_CHAR = 7
 /** Usage that another session recorded may be of a request that was cut. This much of the estimate shows it was not. */
 const LEAST_INHERITED = 0.7
 
-export interface Shaped extends Fit {
-  draft: Draft
-  job: Job
-  subject: Subject
-  learned: Partial<Limits>
-  memory: Memory
-  terms: string
-  /** The uncorrected estimate of the instructions and tools. */
-  fixed: number
-}
-
-export interface Setting {
+export interface Knowledge {
   config: Config
-  state: State
+  memory: SessionFit
+  learned: LearnedLimit[]
+  served?: Served
+  /** If the provider refused the request, a smaller one could follow in the same turn. */
+  recoverable: boolean
   /** That of the session's last request, whose measurements can be used again. */
   meter?: Meter
   fileFor?: MeterSettings["fileFor"]
 }
 
-export async function planDraft(draft: Draft, setting: Setting): Promise<Shaped> {
-  const { config, state } = setting
-  const { session, entries, model, kind, extendsLast } = draft
-  const memory = recall(state, session.id, model.name)
-  const subject = { model: model.name, basis: digest(JSON.stringify(limitsFor(config, model))) }
-  const learned = learnedLimits(state, subject)
-  const trials = Object.fromEntries(Object.entries(memory.trials).map(([name, { value }]) => [name, value]))
-  const pieces = entries.flatMap((entry) => entry.pieces)
-  const images = sum(pieces, (piece) => Number(piece.kind === "media" && piece.mime.startsWith("image/")))
-  const limits = limitsFor(config, model, images, [learned, trials])
+export interface Shaped extends Fit {
+  draft: Draft
+  known: Knowledge
+  job: Job
+  planKey: string
+  /** The uncorrected estimate of the instructions and tools. */
+  fixed: number
+}
 
-  const meter = meterFor(pieces, model.name, limits, setting)
+const valuesOf = (limits: [string, { value: number }][]): Partial<Limits> =>
+  Object.fromEntries(limits.map(([name, { value }]) => [name, value]))
+
+export async function planDraft(draft: Draft, known: Knowledge): Promise<Shaped> {
+  const { config, memory, learned, served } = known
+  const { entries, model, kind, extendsLast } = draft
+  const { images, worstBytes } = survey(draft)
+  const limits = limitsFor(config, model, images, [
+    { contextLimit: served?.window ?? (memory.keptTokens || undefined) },
+    valuesOf(learned.map((limit) => [limit.name, limit])),
+    valuesOf(Object.entries(memory.trials)),
+  ])
+  const meter = meterFor(model.name, worstBytes > limits.maxBodyBytes / 2, known)
   const { texts, unseenChars } = draft.fixed()
   const forms = texts.map((text, index) => meter.text({ kind: "text", key: `fixed ${index}`, text, sealed: true }))
   const fixed = sum(forms, (form) => form.tokens) + unseenChars / (config.charsPerToken ?? UNSEEN_CHARS_PER_TOKEN)
   const bytes = byteRoom(limits.maxBodyBytes, sum(forms, (form) => form.bytes) + unseenChars)
   // After a compaction, a revert or a change of limits, the old cuts may no longer be needed.
-  const terms = digest(JSON.stringify([limits, config, entries[0]?.id]))
+  const planKey = digest(JSON.stringify([hashable(limits), config, entries[0]?.id]))
   const floorAt = (defaults: typeof LAST_RESORT) => ({
     minString: config.minString ?? defaults.minString,
     keep: keptForHead(config.keepString ?? defaults.keepString),
   })
 
-  async function fitBy({ calibration, through, plan }: Memory): Promise<Shaped> {
+  async function fitBy({ calibration, lastAcceptedId, plan, fixedTokens = 0 }: SessionFit): Promise<Shaped> {
     const weights = config.charsPerToken ? { fixed, accepted: 1, fresh: 1 } : weigh(calibration, fixed, extendsLast)
-    const accepted = entries.findLastIndex((entry) => entry.id === through) + 1
+    const accepted = entries.findLastIndex((entry) => entry.id === lastAcceptedId) + 1
     // A summary is the last chance for turns that were left out, which is worth more than the provider's cache.
     const reusable = kind === "step" || (extendsLast && !plan.omitted.length)
-    const holds = reusable && terms === memory.terms && (accepted > 0 || !through)
+    const holds = reusable && planKey === memory.planKey && (accepted > 0 || !lastAcceptedId)
+    const tokens = tokenRoom(
+      config,
+      limits.contextLimit,
+      model,
+      kind,
+      Math.max(weights.fixed, extendsLast ? fixedTokens : 0),
+    )
     const job: Job = {
       entries,
       plan: holds ? plan : noPlan(),
       meter,
       limits,
-      rooms: { tokens: tokenRoom(config, limits.contextLimit, model, kind, weights.fixed), bytes },
+      rooms: { tokens, bytes },
       // A summary is asked of older history, most of which the provider has counted.
-      accepted: accepted || (kind === "compaction" && through ? entries.length : 0),
+      accepted: accepted || (kind === "compaction" && lastAcceptedId ? entries.length : 0),
       settled: holds && accepted > 0,
       weights,
       floors: { usual: floorAt(UNSET), last: floorAt(LAST_RESORT) },
+      waive: (sizes, items) => waivedLimits(draft, known, job, sizes, items),
     }
-    return { ...(await fit(job)), draft, job, subject, learned, memory, terms, fixed }
+    return withoutStaleThinking({ ...(await fit(job)), draft, known, job, planKey, fixed })
   }
 
   const shaped = await fitBy(memory)
-  if (memory.through || !extendsLast || shaped.before.tokens <= shaped.job.rooms.tokens.ceiling) return shaped
+  const fitsAsItIs = shaped.before.tokens <= shaped.job.rooms.tokens.ceiling || shaped.waived.includes("contextLimit")
+  if (memory.lastAcceptedId || !extendsLast || fitsAsItIs) return shaped
+  const inherited = await inheritedCount(draft, meter, fixed)
+  return inherited ? fitBy({ ...memory, ...inherited }) : shaped
+}
 
-  // A fork, a change of model or a new install has no correction of its own yet, and would cut history that fits.
+/** A fork, a change of model or a new install has no correction of its own yet, and would cut history that fits. */
+async function inheritedCount(draft: Draft, meter: Meter, fixed: number): Promise<Partial<SessionFit> | undefined> {
   const counted = await draft.counted()
-  const answered = entries.slice(
-    0,
-    Math.max(
-      0,
-      entries.findIndex((entry) => entry.id === counted?.answer),
-    ),
-  )
+  const answer = draft.entries.findIndex((entry) => entry.id === counted?.answer)
+  if (!counted || answer < 1) return undefined
+  const answered = draft.entries.slice(0, answer)
   let history = 0
   for (const piece of answered.flatMap((entry) => entry.pieces)) {
     history += (piece.kind === "text" ? meter.text(piece) : await meter.media(piece)).tokens
   }
-  if (!counted || !history || counted.tokens < (fixed + history) * LEAST_INHERITED) return shaped
-  return fitBy({
-    ...memory,
-    through: answered.at(-1)?.id,
-    calibration: calibrate(undefined, fixed, history, counted.tokens),
-  })
+  if (!history || counted.tokens < (fixed + history) * LEAST_INHERITED) return undefined
+  return { lastAcceptedId: answered.at(-1)?.id, calibration: calibrate(undefined, fixed, history, counted.tokens) }
 }
 
-function meterFor(pieces: Piece[], model: string, limits: Limits, { config, meter, fileFor }: Setting): Meter {
-  const worstBytes = sum(pieces, (piece) =>
-    piece.kind === "text" ? piece.text.length * WORST_BYTES_PER_CHAR : piece.base64.length,
-  )
-  const exactBytes = worstBytes > limits.maxBodyBytes / 2
+function survey({ entries }: Draft): { images: number; worstBytes: number } {
+  let [images, worstBytes] = [0, 0]
+  for (const { pieces } of entries) {
+    for (const piece of pieces) {
+      worstBytes += piece.kind === "text" ? piece.text.length * WORST_BYTES_PER_CHAR : piece.base64.length
+      if (piece.kind === "media" && piece.mime.startsWith("image/")) images++
+    }
+  }
+  return { images, worstBytes }
+}
+
+function meterFor(model: string, exactBytes: boolean, { config, meter, fileFor }: Knowledge): Meter {
   if (meter?.settings.exactBytes === exactBytes && meter.settings.model === model) return meter
   return new Meter({ model, charsPerToken: config.charsPerToken, exactBytes, fileFor })
+}
+
+function withoutStaleThinking(shaped: Shaped): Shaped {
+  const { draft, known, plan, items } = shaped
+  const { entries, model } = draft
+  if (!entries.some((entry) => entry.signed) || !bindsThinking(`${model.name} ${model.id}`)) return shaped
+  const withoutThinking = staleThinking(entries, known.memory.plan, plan)
+  if (!withoutThinking.length) return shaped
+  const stale = new Set(withoutThinking)
+  const isStale = (id: string, piece: Piece) => piece.kind === "text" && piece.reasoning && stale.has(id)
+  return {
+    ...shaped,
+    plan: { ...plan, withoutThinking },
+    items: items.filter(({ entry, piece }) => !isStale(entry.id, piece)),
+  }
 }
 
 /** `historyFile` names the copy of the entries that are left out. */
 export function applyTo({ draft, plan, items }: Shaped, historyFile?: string): void {
   for (const { piece, form } of items) if (form.replacement !== undefined) piece.replacement = form.replacement
-  const omitted = new Set(plan.omitted)
-  for (const entry of draft.entries) entry.omitted = omitted.has(entry.id)
-  const count = sum(draft.entries, (entry) => Number(entry.omitted))
+  const [omitted, withoutThinking] = [new Set(plan.omitted), new Set(plan.withoutThinking)]
+  let count = 0
+  for (const entry of omitted.size || withoutThinking.size ? draft.entries : []) {
+    entry.omitted = omitted.has(entry.id)
+    entry.withoutThinking = withoutThinking.has(entry.id)
+    if (entry.omitted) count++
+  }
   const appendTo = count ? draft.entries.find((entry) => !entry.omitted && entry.appendTo)?.appendTo : undefined
   if (appendTo) appendTo.replacement = `${appendTo.replacement ?? appendTo.text}\n\n${omissionNote(count, historyFile)}`
 }
-
-export const outputRoomOf = ({ job, after }: Shaped): number =>
-  Math.max(LEAST_OUTPUT_TOKENS, Math.floor(job.limits.contextLimit - after.tokens))

@@ -37,6 +37,10 @@ export interface Entry {
   /** The user text or last tool result: where words can be added without adding a message. */
   appendTo?: Text
   omitted?: boolean
+  /** It holds thinking that is signed in Claude's way. */
+  signed?: boolean
+  /** Set to send it without that thinking. */
+  withoutThinking?: boolean
 }
 
 export type Piece = Text | Media
@@ -50,6 +54,8 @@ export interface Text {
   readonly sealed?: boolean
   /** Part of a tool's input, which is sent as a JSON string. */
   readonly quoted?: boolean
+  /** The model's reasoning, which many providers do not count. */
+  reasoning?: boolean
   replacement?: string
   /** Sent after the text or its replacement. */
   suffix?: string

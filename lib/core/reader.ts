@@ -31,6 +31,11 @@ export class Reader {
     return piece
   }
 
+  /** Reasoning that comes with a provider's metadata must be sent back as it is. */
+  reasoning(key: string, part: { text: string }, sealed: boolean): void {
+    this.text(key, part.text, sealed ? undefined : setter(part, "text")).reasoning = true
+  }
+
   /** The host puts a note of its own in place of media that the model does not accept. */
   media(key: string, name: string, file: Attachment | undefined, write: (replacement: string | Attachment) => void) {
     if (!file || !this.#model.accepts(file.mime)) return
@@ -70,6 +75,17 @@ export class Reader {
     for (const [{ replacement }, write] of this.#media) if (replacement) write(replacement)
     return this.entries.some((entry) => entry.omitted || entry.pieces.some((piece) => piece.replacement !== undefined))
   }
+}
+
+/** Whether a part's metadata, by provider, holds a signature of Claude's kind, as it comes directly or by a gateway. */
+export function isSigned(metadata?: object): boolean {
+  if (!metadata) return false
+  return Object.values(metadata).some((fields) => {
+    if (!isRecord(fields)) return false
+    const details = fields.reasoning_details ?? fields.reasoningDetails
+    if (Array.isArray(details)) return details.some((detail) => /^anthropic/.test(detail?.format ?? "anthropic"))
+    return Boolean(fields.signature ?? fields.redactedData ?? fields.redactedContent ?? fields.reasoningOpaque)
+  })
 }
 
 export const setter =

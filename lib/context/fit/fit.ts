@@ -1,20 +1,19 @@
 // Finds the least loss that makes a request fit. It reads the entries and changes none.
 
+import { setImmediate } from "node:timers/promises"
 import { remember, sum } from "../../base/records.ts"
 import type { Entry } from "../../core/contract.ts"
-import type { Limits, Room } from "../limits/limits.ts"
+import type { Plan } from "../../store/fits.ts"
+import type { Room } from "../limits/limits.ts"
+import type { LimitName, Limits } from "../limits/names.ts"
+import type { Weights } from "../measure/calibration.ts"
 import type { Meter } from "../measure/meter.ts"
-import { type Dimension, type Floor, Item, NOTE } from "./item.ts"
+import { obeyMediaLimits, sizesOf } from "./attachments.ts"
+import { type Dimension, type Floor, Item, LIMIT_OF, NOTE } from "./item.ts"
 import { expendable } from "./turns.ts"
 
-/** The cuts in force. Applied again to the next request, they keep its start the same. Stored as JSON. */
-export interface Plan {
-  /** Each reduced piece's `Item.amount`, by its key. */
-  amounts: Record<string, number>
-  omitted: string[]
-}
-
-export const noPlan = (): Plan => ({ amounts: {}, omitted: [] })
+/** The host's other work gets a turn after this long. */
+const SLICE_MS = 20
 
 export interface Job {
   entries: Entry[]
@@ -25,9 +24,11 @@ export interface Job {
   /** How many of the entries the provider has accepted, and whether under these same limits. */
   accepted: number
   settled: boolean
-  weights: { accepted: number; fresh: number }
+  weights: Weights
   /** How far strings are cut, and how far when nothing else is enough. */
   floors: { usual: Floor; last: Floor }
+  /** Given the request's sizes before any new cut, names the limits that it may pass. */
+  waive(sizes: Limits, items: Item[]): LimitName[]
 }
 
 export interface Fit {
@@ -41,46 +42,58 @@ export interface Fit {
   crowded: boolean
   /** The dimension in which it is still too large. */
   over?: Dimension
+  waived: LimitName[]
 }
 
 export async function fit(job: Job): Promise<Fit> {
   const fitting = new Fitting(job)
   await fitting.start()
   const before = fitting.totals()
-  await fitting.obeyMediaLimits()
-  // Tokens first: an old turn left out for them may make cuts for bytes needless.
-  await fitting.fit("tokens")
-  await fitting.fit("bytes")
+  const waived = job.waive(sizesOf(fitting.items, before), fitting.items)
+  await obeyMediaLimits(fitting.items, { ...job.limits, ...Object.fromEntries(waived.map((name) => [name, Infinity])) })
+  // Tokens come first, because an old turn left out for them may make cuts for bytes needless.
+  const dimensions = (["tokens", "bytes"] as const).filter((dimension) => !waived.includes(LIMIT_OF[dimension]))
+  for (const dimension of dimensions) await fitting.fit(dimension)
   const { items, omitted, crowded } = fitting
   const after = fitting.totals()
-  const amounts = Object.fromEntries(
-    items.flatMap(({ piece, amount }) => (amount === undefined ? [] : [[piece.key, amount]])),
-  )
-  const over = (["tokens", "bytes"] as const).find((dimension) => after[dimension] > job.rooms[dimension].ceiling)
-  return { plan: { amounts, omitted: [...omitted] }, items, crowded, before, after, over }
+  const amounts: Plan["amounts"] = {}
+  for (const { piece, amount } of items) if (amount !== undefined) amounts[piece.key] = amount
+  const over = dimensions.find((dimension) => after[dimension] > job.rooms[dimension].ceiling)
+  return { plan: { amounts, omitted: [...omitted] }, items, crowded, before, after, over, waived }
 }
 
 class Fitting {
   items: Item[] = []
   omitted: Set<string>
   crowded = false
+  #sliceStart = performance.now()
 
   constructor(readonly job: Job) {
     this.omitted = new Set(job.plan.omitted)
   }
 
+  /** Measures the request with the cuts of the job's plan. */
   async start(): Promise<void> {
     const { entries, plan, meter, accepted, weights } = this.job
+    const cut = Object.keys(plan.amounts).length > 0
     for (const [index, entry] of entries.entries()) {
+      if (index % 256 === 255) await this.#breathe()
       if (this.omitted.has(entry.id)) continue
       const fresh = index >= accepted
       for (const piece of entry.pieces) {
         const item = new Item(piece, entry, fresh, fresh ? weights.fresh : weights.accepted, meter)
-        item.amount = plan.amounts[piece.key]
+        if (cut) item.amount = plan.amounts[piece.key]
         item.form = piece.kind === "text" ? meter.text(piece, item.amount) : await meter.media(piece, item.amount)
         this.items.push(item)
       }
     }
+  }
+
+  /** Lets the event loop run if this slice of work has been long. */
+  async #breathe(): Promise<void> {
+    if (performance.now() - this.#sliceStart < SLICE_MS) return
+    await setImmediate()
+    this.#sliceStart = performance.now()
   }
 
   total(dimension: Dimension, items: Item[] = this.items): number {
@@ -90,24 +103,6 @@ class Fitting {
 
   totals(): Record<Dimension, number> {
     return { tokens: this.total("tokens"), bytes: this.total("bytes") }
-  }
-
-  #mediaNewestFirst(): Item[] {
-    return this.items.filter(({ form }) => form.media).reverse()
-  }
-
-  async obeyMediaLimits(): Promise<void> {
-    const { maxImages, maxImageBytes, maxImagePixels, maxPdfPages } = this.job.limits
-    let [images, pages] = [0, 0]
-    for (const item of this.#mediaNewestFirst()) {
-      const { isImage, length = 0, pages: own = 0 } = item.form.media ?? {}
-      if (isImage ? images >= maxImages : pages + own > maxPdfPages) await item.set(0)
-      else if (isImage && (length > maxImageBytes || item.side > maxImagePixels)) {
-        await item.scale(maxImagePixels, (form) => (form.media?.length ?? 0) <= maxImageBytes)
-      }
-      images += item.form.media?.isImage ? 1 : 0
-      pages += item.form.media?.pages ?? 0
-    }
   }
 
   async fit(dimension: Dimension): Promise<void> {
@@ -136,7 +131,8 @@ class Fitting {
     if (fits()) return
     await this.#shrink(this.items, dimension, target, floors.last, new Set())
     // A model that never sees its last step repeats it, so that goes only if the request then fits.
-    const rest = this.items.filter((item) => !last.flat().includes(item.entry))
+    const lastEntries = last.flat()
+    const rest = this.items.filter((item) => !lastEntries.includes(item.entry))
     if (this.total(dimension, rest) + NOTE[dimension] <= ceiling && !fits()) this.#omit(last, dimension, ceiling)
   }
 
@@ -145,8 +141,9 @@ class Fitting {
     const { ceiling, fixed } = this.job.rooms[dimension]
     const spared = new Set<Item>()
     let left = (ceiling - fixed) / 2
-    for (const item of this.#mediaNewestFirst()) {
-      const least = await item.least(dimension, this.job.floors.usual)
+    for (const item of this.items.filter(({ form }) => form.media).reverse()) {
+      await item.findSmallest(dimension)
+      const least = item.least(dimension, this.job.floors.usual)
       if (least > left) continue
       left -= least
       spared.add(item)
@@ -156,9 +153,9 @@ class Fitting {
 
   /** Biggest first: brings `items` down to one level, the highest at which the request reaches `goal`. */
   async #shrink(items: Item[], dimension: Dimension, goal: number, floor: Floor, spared: Set<Item>): Promise<void> {
-    const least = new Map<Item, number>()
-    for (const item of items) least.set(item, await item.least(dimension, floor))
-    const leastOf = (item: Item): number => least.get(item) as number
+    await this.#breathe()
+    for (const item of items) if (item.form.media) await item.findSmallest(dimension)
+    const leastOf = (item: Item): number => item.least(dimension, floor)
     let reducible = items.filter((item) => leastOf(item) < item.size(dimension))
     const allowance = (item: Item, level: number): number => Math.max(level, leastOf(item))
     const savedAt = (level: number): number =>
@@ -190,6 +187,7 @@ class Fitting {
     }
     for (const item of reducible) {
       if (item.size(dimension) > allowance(item, low)) await item.reduce(dimension, allowance(item, low), floor)
+      await this.#breathe()
     }
   }
 

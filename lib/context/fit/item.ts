@@ -10,7 +10,10 @@ export const NOTE = { tokens: 120, bytes: 400 }
 /** For each character of a budget line, which is short and always alike. */
 const SUFFIX = { tokens: 0.42, bytes: 1.2 }
 
+const UNMEASURED: Form = { tokens: 0, leastTokens: 0, bytes: 0 }
+
 export type Dimension = "tokens" | "bytes"
+export const LIMIT_OF = { tokens: "contextLimit", bytes: "maxBodyBytes" } as const
 
 /** Strings shorter than `minString` stay whole, and a cut one keeps `keep` characters or more. */
 export interface Floor {
@@ -19,9 +22,10 @@ export interface Floor {
 }
 
 export class Item {
-  /** The characters kept of a text, or the side of an image, with 0 for an attachment left out. Unset when whole. */
+  /** Its amount in the plan. Unset when it is whole. */
   amount?: number
-  form: Form = { tokens: 0, bytes: 0 }
+  form: Form = UNMEASURED
+  #smallest = Infinity
 
   constructor(
     readonly piece: Piece,
@@ -59,24 +63,26 @@ export class Item {
     return this.side ? [first, ...SIDES.filter((side) => side < first)] : []
   }
 
+  /** Scales an image to its smallest side, for `least`. Token prices of scaled images differ too much to count on. */
+  async findSmallest(dimension: Dimension): Promise<void> {
+    const side = dimension === "bytes" ? this.#sides().at(-1) : undefined
+    this.#smallest = side ? (await this.#at(side)).bytes : Infinity
+  }
+
   /** About the least that it can take up without being left out. */
-  async least(dimension: Dimension, floor: Floor): Promise<number> {
+  least(dimension: Dimension, floor: Floor): number {
     const { piece } = this
     const size = this.size(dimension)
-    if (piece.kind === "text") {
-      if (piece.sealed || piece.text.length < floor.minString) return size
-      return Math.min(size, (size * floor.keep) / (this.amount ?? piece.text.length) + NOTE[dimension])
-    }
-    // Providers' token prices for a scaled image differ too much to count on.
-    const side = dimension === "bytes" ? this.#sides().at(-1) : undefined
-    return side ? Math.min(size, (await this.#at(side)).bytes) : size
+    if (piece.kind === "media") return Math.min(size, this.#smallest)
+    if (piece.sealed || piece.text.length < floor.minString) return size
+    return Math.min(size, (size * floor.keep) / (this.amount ?? piece.text.length) + NOTE[dimension])
   }
 
   /** Takes the largest form within `allowance`, which is no less than `least`. */
   async reduce(dimension: Dimension, allowance: number, floor: Floor): Promise<void> {
     if (this.piece.kind === "media") return this.scale(Infinity, (form) => form.bytes <= allowance)
     const now = this.amount ?? this.piece.text.length
-    if (allowance <= (await this.least(dimension, floor))) return this.set(floor.keep)
+    if (allowance <= this.least(dimension, floor)) return this.set(floor.keep)
     let [best, keep, size] = [floor.keep, now, this.size(dimension)]
     for (let attempt = 0; attempt < CUT_ATTEMPTS && (size > allowance || size < allowance * 0.99); attempt++) {
       keep = Math.max(floor.keep, Math.min(now - 1, Math.floor(((keep * allowance) / size) * 0.995)))

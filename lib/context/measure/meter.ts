@@ -1,20 +1,25 @@
 // The size of a piece as it would be sent, whole or reduced. Pieces recur in every request, so results are kept.
-
 import { estimateTokens } from "../../base/estimate.ts"
 import type { Attachment, Media, Piece, Text } from "../../core/contract.ts"
-import { type Facts, inspect, mediaTokens, scale } from "./media.ts"
+import type { Facts } from "./media.ts"
 import { cutText, mediaNote } from "./placeholders.ts"
 
 /** What a provider's format adds around each piece. */
 const ENVELOPE = { tokens: 5, bytes: 128 }
+/** How many times too high the estimate can be, as tokenizers and providers' prices differ. */
+export const OVERCOUNT = { ascii: 1.35, accented: 2, otherScript: 5, media: 3 }
+/** A shorter text is measured faster than it is looked up. */
+const REMEMBER_FROM_CHARS = 300
 
 export interface Form {
   tokens: number
+  /** The fewest tokens that a provider might count. */
+  leastTokens: number
   bytes: number
   /** Sent in place of the piece. */
   replacement?: string | Attachment
   /** Present if it is sent as an attachment: its length as base64, and what it holds. */
-  media?: Facts & { length: number; isImage: boolean }
+  media?: Facts & { length: number; mime: string }
 }
 
 export interface MeterSettings {
@@ -29,7 +34,8 @@ export interface MeterSettings {
 interface Known {
   content: string
   whole?: Form
-  reduced: Map<number, Form>
+  reduced?: Map<number, Form>
+  file?: string
 }
 
 export class Meter {
@@ -40,24 +46,16 @@ export class Meter {
     this.settings = settings
   }
 
-  measure(text: string, quoted: boolean = false): Form {
-    const { charsPerToken, exactBytes } = this.settings
-    const sent = quoted ? JSON.stringify(text) : text
-    const tokens = charsPerToken ? text.length / charsPerToken : estimateTokens(sent)
-    const bytes = Buffer.byteLength(exactBytes ? JSON.stringify(sent) : sent)
-    return { tokens: tokens + ENVELOPE.tokens, bytes: bytes + ENVELOPE.bytes }
-  }
-
   /** With `keep`, cut to that many characters. */
   text(piece: Text, keep: number = Infinity): Form {
     const { text, quoted, sealed } = piece
-    const known = this.#recall(piece.key, text)
+    const known = text.length < REMEMBER_FROM_CHARS ? { content: text } : this.#recall(piece)
     if (sealed || keep >= text.length) {
       known.whole ??=
-        sealed || text.isWellFormed() ? this.measure(text, quoted) : this.#standIn(text.toWellFormed(), quoted)
+        sealed || text.isWellFormed() ? this.#measure(text, quoted) : this.#standIn(text.toWellFormed(), quoted)
       return known.whole
     }
-    const form = known.reduced.get(keep) ?? this.#standIn(cutText(piece, keep, this.settings.fileFor?.(piece)), quoted)
+    const form = known.reduced?.get(keep) ?? this.#standIn(cutText(piece, keep, this.fileOf(piece)), quoted)
     // Only the last is kept, because the search for a cut tries several large ones.
     known.reduced = new Map([[keep, form]])
     return form
@@ -65,46 +63,70 @@ export class Meter {
 
   /** With `side`, scaled to that many pixels, or left out if it is 0. */
   async media(piece: Media, side?: number): Promise<Form> {
-    const known = this.#recall(piece.key, piece.base64)
+    const known = this.#recall(piece)
     known.whole ??= await this.#attachment(piece, piece)
     if (side === undefined || !known.whole.media) return known.whole
+    known.reduced ??= new Map()
     let form = known.reduced.get(side)
     if (!form) {
-      const smaller = side ? await scale(piece, side) : undefined
+      const smaller = side ? await (await import("./media.ts")).scale(piece, side) : undefined
       form = smaller
         ? await this.#attachment(piece, smaller)
-        : this.#standIn(mediaNote(piece, false, this.settings.fileFor?.(piece)))
+        : this.#standIn(mediaNote(piece, false, this.fileOf(piece)))
       known.reduced.set(side, form)
     }
     return form
   }
 
-  #recall(key: string, content: string): Known {
-    let known = this.#known.get(key)
+  /** The file for a copy of the piece, if copies are kept. */
+  fileOf(piece: Piece): string | undefined {
+    if (!this.settings.fileFor) return undefined
+    const known = this.#recall(piece)
+    known.file ??= this.settings.fileFor(piece)
+    return known.file
+  }
+
+  #recall(piece: Piece): Known {
+    const content = piece.kind === "text" ? piece.text : piece.base64
+    let known = this.#known.get(piece.key)
     if (known?.content !== content) {
-      known = { content, reduced: new Map() }
-      this.#known.set(key, known)
+      known = { content }
+      this.#known.set(piece.key, known)
     }
     // The host reloads its history for each request, and the older copy should not be kept alive.
     known.content = content
     return known
   }
 
+  #measure(text: string, quoted?: boolean): Form {
+    const { charsPerToken, exactBytes } = this.settings
+    const sent = quoted ? JSON.stringify(text) : text
+    const tokens = charsPerToken ? text.length / charsPerToken : estimateTokens(sent)
+    const plainBytes = Buffer.byteLength(sent)
+    const bytes = exactBytes ? Buffer.byteLength(JSON.stringify(sent)) : plainBytes
+    const script =
+      plainBytes <= sent.length * 1.005 ? "ascii" : plainBytes < sent.length * 1.4 ? "accented" : "otherScript"
+    return { tokens: tokens + ENVELOPE.tokens, leastTokens: tokens / OVERCOUNT[script], bytes: bytes + ENVELOPE.bytes }
+  }
+
   #standIn(replacement: string, quoted?: boolean): Form {
-    return { ...this.measure(replacement, quoted), replacement }
+    return { ...this.#measure(replacement, quoted), replacement }
   }
 
   async #attachment(piece: Media, file: Attachment): Promise<Form> {
+    const { inspect, mediaTokens } = await import("./media.ts")
     const facts = await inspect(file)
     if (facts.broken) return this.#standIn(mediaNote(piece, true))
-    const { base64, mime } = file
+    const { base64 } = file
     // Providers refuse an image whose label is not its real type.
-    const changed = file !== piece || (facts.mime ?? mime) !== mime
+    const mime = facts.mime ?? file.mime
+    const tokens = mediaTokens(this.settings.model, facts, base64.length * 0.75)
     return {
-      tokens: mediaTokens(this.settings.model, facts, base64.length * 0.75) + ENVELOPE.tokens,
+      tokens: tokens + ENVELOPE.tokens,
+      leastTokens: tokens / OVERCOUNT.media,
       bytes: base64.length + ENVELOPE.bytes,
-      replacement: changed ? { mime: facts.mime ?? mime, base64 } : undefined,
-      media: { ...facts, length: base64.length, isImage: mime.startsWith("image/") },
+      replacement: file !== piece || mime !== file.mime ? { mime, base64 } : undefined,
+      media: { ...facts, length: base64.length, mime },
     }
   }
 }

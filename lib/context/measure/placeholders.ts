@@ -11,6 +11,12 @@ export const keptForHead = (leading: number): number => Math.ceil(leading / HEAD
 
 const isLowSurrogate = (text: string, index: number): boolean => (text.charCodeAt(index) & 0xfc00) === 0xdc00
 
+function lineCount(text: string): number {
+  let count = 1
+  for (let at = text.indexOf("\n"); at >= 0; at = text.indexOf("\n", at + 1)) count++
+  return count
+}
+
 /** Keeps the tail as well as the head, since a question usually follows the paste that it is about. */
 export function cutText({ text, quoted }: Text, keep: number, file?: string): string {
   const whole = (index: number): number => (isLowSurrogate(text, index) ? index + 1 : index)
@@ -18,7 +24,7 @@ export function cutText({ text, quoted }: Text, keep: number, file?: string): st
   const tailStart = Math.max(headEnd, whole(text.length - (keep - headEnd)))
   const head = text.slice(0, headEnd)
   const note = [
-    `${grouped(tailStart - headEnd)} of ${grouped(text.length)} characters are cut here, from line ${head.split("\n").length}, ${REASON}.`,
+    `${grouped(tailStart - headEnd)} of ${grouped(text.length)} characters are cut here, from line ${lineCount(head)}, ${REASON}.`,
     quoted && "The tool received them all.",
     file && `Read or search the whole text in ${file}`,
   ]

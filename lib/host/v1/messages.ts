@@ -1,8 +1,13 @@
 // What 1.x really sends of its stored messages.
 import type { Hooks } from "@opencode-ai/plugin"
 import type { Entry, Model } from "../../core/contract.ts"
-import { fromDataUrl, Reader, setter, toDataUrl } from "../../core/reader.ts"
+
+
 import { pathIn } from "../../core/tools.ts"
+
+
+import { fromDataUrl, isSigned, Reader, setter, toDataUrl } from "../../core/reader.ts"
+
 
 export type Message = Parameters<NonNullable<Hooks["experimental.chat.messages.transform"]>>[1]["messages"][number]
 export type Part = Message["parts"][number]
@@ -29,9 +34,18 @@ export function readMessages(messages: Message[], model: Model, summarising: boo
     commit(): void {
       reader.commit()
       messages.length = 0
-      for (const copy of copies) if (!entries.get(copy)?.omitted) messages.push(copy)
+      for (const copy of copies) {
+        const entry = entries.get(copy)
+        if (!entry?.omitted) messages.push(entry?.withoutThinking ? withoutThinking(copy) : copy)
+      }
     },
   }
+}
+
+/** OpenRouter's copy of the thinking is in the metadata of the tool calls. */
+function withoutThinking({ info, parts }: Message): Message {
+  const kept = parts.filter((part) => part.type !== "reasoning")
+  return { info, parts: kept.map((part) => ("metadata" in part && isSigned(part.metadata) ? { ...part, metadata: undefined } : part)) }
 }
 
 function isSent({ info, parts }: Message): boolean {
@@ -69,9 +83,11 @@ function readUser(reader: Reader, { info, parts }: Message): void {
 function readAssistant(reader: Reader, { parts }: Message, summarising: boolean): void {
   parts.forEach((part, index) => {
     if (part.type === "tool") readTool(reader, part, String(index), summarising)
-    if (part.type !== "text" && part.type !== "reasoning") return
-    const signed = part.type === "reasoning" && !summarising && Object.keys(part.metadata ?? {}).length > 0
-    reader.text(String(index), part.text, signed ? undefined : setter(part, "text"))
+    if (part.type === "text") reader.text(String(index), part.text, setter(part, "text"))
+    if (part.type === "reasoning") {
+      reader.reasoning(String(index), part, !summarising && Object.keys(part.metadata ?? {}).length > 0)
+    }
+    if (!summarising && "metadata" in part && isSigned(part.metadata)) reader.entry.signed = true
   })
 }
 

@@ -1,8 +1,13 @@
 // What 2.x sends. Its messages are shared with the host, so every change goes to a copy.
 
 import type { Attachment, Entry, Model } from "../../core/contract.ts"
-import { fromDataUrl, Reader, setter, toDataUrl } from "../../core/reader.ts"
+
+
 import { pathIn } from "../../core/tools.ts"
+
+
+import { fromDataUrl, isSigned, Reader, setter, toDataUrl } from "../../core/reader.ts"
+
 
 type Content = { type: "text"; text: string } | { type: "file"; uri: string; mime: string; name?: string }
 
@@ -47,8 +52,8 @@ export function readMessages(messages: Message[], model: Model) {
         const piece = reader.text(key, part.text, role === "system" ? undefined : setter(part, "text"))
         if (role === "user") entry.appendTo = piece
       } else if (part.type === "reasoning") {
-        const signed = part.encrypted || Object.keys(part.providerMetadata ?? {}).length
-        reader.text(key, part.text, signed ? undefined : setter(part, "text"))
+        reader.reasoning(key, part, Boolean(part.encrypted) || Object.keys(part.providerMetadata ?? {}).length > 0)
+        if (isSigned(part.providerMetadata)) entry.signed = true
       } else if (part.type === "tool-call") {
         part.input = reader.input(key, part.input)
         paths.set(part.id, pathIn(part.input ?? {}))
@@ -70,9 +75,15 @@ export function readMessages(messages: Message[], model: Model) {
     entries: reader.entries,
     commit: (): { cut: boolean; messages: Message[] } => ({
       cut: reader.commit(),
-      messages: copies.filter(([, entry]) => !entry.omitted).map(([copy]) => copy),
+      messages: copies.flatMap(([copy, entry]) => (entry.omitted ? [] : entry.withoutThinking ? withoutThinking(copy) : copy)),
     }),
   }
+}
+
+/** Providers refuse a message that is left empty. */
+function withoutThinking(message: Message): Message[] {
+  const content = message.content.filter((part) => part.type !== "reasoning")
+  return content.length ? [{ ...message, content }] : []
 }
 
 /** The host rejects a plain object here, and does not export the class. */

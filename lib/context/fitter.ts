@@ -1,0 +1,74 @@
+// Fits a draft from start to end: gathers what is known, applies the plan, saves copies and writes the log.
+import { jsonLines } from "../base/log.ts"
+import { expandPath } from "../base/paths.ts"
+import { digest, messageOf, printable } from "../base/text.ts"
+import type { Draft, Host, Model, Piece } from "../core/contract.ts"
+import { learnedLimits, type SessionFit } from "../store/fits.ts"
+import type { Config } from "./config.ts"
+import { fileFor, historyFile, saveHistory, savePiece, sweep, sweepIsDue } from "./copies.ts"
+import { configuredLimits, hashable, limitsFor } from "./limits/limits.ts"
+import { servedBy } from "./limits/server.ts"
+import { type Output, outputFor } from "./output.ts"
+import { applyTo, planDraft, type Shaped } from "./shape.ts"
+import { describeCuts } from "./wording.ts"
+
+export interface Fitted extends Shaped {
+  output: Output
+  /** What is lost, in words. */
+  cuts: string
+}
+
+export function createFitter(host: Host, config: Config) {
+  const writeLog = config.logFile && jsonLines(expandPath(config.logFile, host.directory), host.notifyOnce)
+  const limitsHash = (model: Model): string => digest(JSON.stringify(hashable(limitsFor(config, model))))
+
+  function diagnose(event: string, { session, kind, model }: Draft, fields: object): void {
+    const line = { event, sessionID: session.id, kind, model: model.name, ...fields }
+    if (writeLog) writeLog(line)
+    if (config.verbose) console.error(printable(`context-guard: ${JSON.stringify(line)}`))
+  }
+
+  async function withFiles(work: () => unknown): Promise<void> {
+    try {
+      await work()
+    } catch (error) {
+      const [cause] = messageOf(error).split(",")
+      host.notifyOnce(`Copies of what is cut cannot be kept (${cause}). Requests are still cut to fit.`)
+    }
+  }
+
+  /** Saves what the last request had not cut already. */
+  async function saveCuts({ draft, items, job }: Shaped, last?: Shaped, history?: string): Promise<void> {
+    for (const { piece, amount, form } of items) {
+      if (amount === undefined || form.media || last?.plan.amounts[piece.key] === amount) continue
+      await savePiece(job.meter.fileOf(piece) as string, piece)
+    }
+    if (history) await saveHistory(history, draft.entries)
+    if (sweepIsDue()) void withFiles(sweep)
+  }
+
+  /** `last` is the session's request before, in this turn. */
+  async function fit(draft: Draft, memory: SessionFit, recoverable: boolean, last?: Shaped): Promise<Fitted> {
+    const { session, kind, model } = draft
+    const saving = config.saveCuts && kind !== "title"
+    const shaped = await planDraft(draft, {
+      config,
+      memory,
+      recoverable,
+      learned: learnedLimits(host.state, model.name, limitsHash(model)),
+      served: configuredLimits(config, model.name).contextLimit ? undefined : await servedBy(model),
+      meter: last?.job.meter,
+      fileFor: saving ? (piece: Piece) => fileFor(session.id, piece) : undefined,
+    })
+    const { plan, before, after, over, job } = shaped
+    const history = saving && plan.omitted.length ? historyFile(session.id, plan.omitted) : undefined
+    applyTo(shaped, history)
+    const cuts = describeCuts(shaped)
+    const tokens = { before: Math.round(before.tokens), after: Math.round(after.tokens) }
+    diagnose("request", draft, { window: job.limits.contextLimit, tokens, bytes: Math.round(after.bytes), cuts, over })
+    if (saving && cuts) await withFiles(() => saveCuts(shaped, last, history))
+    return { ...shaped, cuts, output: outputFor(shaped) }
+  }
+
+  return { fit, limitsHash, diagnose, withFiles }
+}

@@ -1,0 +1,36 @@
+// How much output a request may ask for.
+import type { Shaping } from "../core/contract.ts"
+import { leastTokens, providerJudges, truncates } from "./doubt.ts"
+import { outputReserve, usualOutput } from "./limits/limits.ts"
+import type { Shaped } from "./shape.ts"
+
+const LEAST_OUTPUT_TOKENS = 256
+
+export interface Output extends Pick<Shaping, "outputRoom" | "leastOutput"> {
+  /** It is more than the estimate leaves room for. */
+  hopeful?: boolean
+  /** It stays the same for as long as the plan key does. */
+  held?: boolean
+}
+
+export function outputFor(shaped: Shaped): Output {
+  const { draft, known, job, items, before, after, over, waived, planKey } = shaped
+  const { thinkingBudget = 0, outputHeldFor } = known.memory
+  const window = job.limits.contextLimit
+  const left = Math.floor(window - after.tokens)
+  if (over) return { outputRoom: Math.max(LEAST_OUTPUT_TOKENS, left) }
+  if (truncates(known) && waived.includes("contextLimit")) return {}
+
+  const reserve = outputReserve(window, draft.model, draft.kind)
+  const wanted = usualOutput(draft.model) + thinkingBudget
+  const uncut = after.tokens === before.tokens
+  const hopeful = left < wanted && uncut && providerJudges(draft, known) && leastTokens(job, items) + wanted <= window
+  const room = hopeful ? wanted : Math.max(left, reserve)
+  if (!thinkingBudget || draft.kind !== "step") return { outputRoom: room, hopeful }
+
+  // Both hosts give thinking at most half of the room, and each change of its budget voids the provider's cache. So
+  // once the room is too small, it drops to the reserve, which every later step has too.
+  const held = outputHeldFor === planKey || room < 2 * thinkingBudget
+  if (held) return { outputRoom: reserve, leastOutput: reserve, held }
+  return { outputRoom: room, leastOutput: 2 * thinkingBudget, hopeful }
+}

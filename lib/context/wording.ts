@@ -1,0 +1,64 @@
+// What the user is told.
+import { grouped, plural } from "../base/text.ts"
+import type { LearnedLimit, Trial } from "../store/fits.ts"
+import type { Fit } from "./fit/fit.ts"
+import { type LimitName, UNITS } from "./limits/names.ts"
+import { HOW_TO_RAISE } from "./limits/server.ts"
+import type { Shaped } from "./shape.ts"
+
+const SET_CONTEXT = `set the model's "limit.context" in opencode.json to match`
+
+/** Such as "1 text shortened, 2 attachments left out". Empty if nothing is lost. */
+export function describeCuts({ plan, items }: Fit): string {
+  const changed = items.filter(
+    ({ piece, amount, form }) => amount !== undefined || (piece.kind === "media" && !form.media),
+  )
+  const media = changed.filter(({ piece }) => piece.kind === "media")
+  const scaled = media.filter(({ form }) => form.media).length
+  const counts: [number, string, string][] = [
+    [changed.length - media.length, "text", "shortened"],
+    [scaled, "image", "scaled down"],
+    [media.length - scaled, "attachment", "left out"],
+    [plan.omitted.length, "older message", "left out"],
+  ]
+  return counts.flatMap(([count, noun, fate]) => (count ? `${plural(count, noun)} ${fate}` : [])).join(", ")
+}
+
+/** Where the limits come from, if not from the config. */
+function sourcesText({ known, draft, job }: Shaped, learned: LearnedLimit[] = known.learned): string {
+  const { served } = known
+  const limits = learned.map(({ name, value }) => `${grouped(value)} ${UNITS[name as LimitName]}`)
+  const learnedText = limits.length
+    ? ` Learned from its refusals: ${limits.join(", ")}. "guardrails forget" clears that.`
+    : ""
+  if (served?.window !== job.limits.contextLimit || served.window === draft.model.context) return learnedText
+  const advice = `For more, ${HOW_TO_RAISE[served.server]}, and ${SET_CONTEXT}.`
+  return ` ${served.server} serves it with a window of ${grouped(served.window)} tokens. ${advice}${learnedText}`
+}
+
+export const firstCutText = (shaped: Shaped, learned?: LearnedLimit[]): string =>
+  `To fit ${shaped.draft.model.name}: ${describeCuts(shaped)}. Your stored history is whole.${sourcesText(shaped, learned)}`
+
+/** `fixedTokens` is the size of the instructions and tools in the request's body, if that is known. */
+export function unfitText(shaped: Shaped, fixedTokens: number = 0): string {
+  const { over = "tokens", job, draft } = shaped
+  const limit = over === "tokens" ? job.limits.contextLimit : job.limits.maxBodyBytes
+  const { ceiling, fixed } = job.rooms[over]
+  const trueFixed = over === "tokens" ? Math.max(fixed, fixedTokens) : fixed
+  const rest = trueFixed < ceiling ? `, and the least of the conversation ${grouped(shaped.after[over] - fixed)}` : ""
+  return (
+    `No cut makes this request fit ${draft.model.name}. Of its ${grouped(limit)} ${over}, ${grouped(ceiling)} are for input. ` +
+    `Instructions and tools take about ${grouped(trueFixed)}${rest}. ` +
+    `Use a model with a larger window, or fewer MCP servers and shorter instruction files.${sourcesText(shaped)}`
+  )
+}
+
+export const truncatedText = (model: string, keptTokens: number): string =>
+  `The server of ${model} kept only ${grouped(keptTokens)} tokens of a larger request, so the model missed part of it. ` +
+  `This session is now fitted to that. Raise the server's window (for Ollama, ${HOW_TO_RAISE.Ollama}), and ${SET_CONTEXT}.`
+
+/** For a host that cannot send the request again in the same turn. */
+export function refusedText(model: string, name: LimitName, { value, named, cause }: Trial): string {
+  const limit = `${cause === "named" || named ? "Its limit is" : "Trying"} ${grouped(named ?? value)} ${UNITS[name]}`
+  return `${model} refused a request as too large. ${limit}. If the session has stopped, send any message: it will be cut to fit.`
+}
