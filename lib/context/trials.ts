@@ -107,7 +107,8 @@ function trialFor(complaint: Omit<Complaint, "name"> & Limit, size: number, refu
   const output = isTokens ? 2 * outputReserve(inForce, draft.model, draft.kind) : 0
   if (named !== undefined && named < Math.min(inForce, size + output)) return { value: named, cause: "named", hours }
 
-  if (waived.includes(name) || (isTokens && hopefulOutput)) {
+  const foundTools = isTokens && (memory.fixedTokens ?? 0) > job.rooms.tokens.fixed
+  if (waived.includes(name) || (isTokens && hopefulOutput) || foundTools) {
     const above = known.learned.find((limit) => limit.name === name && limit.value === inForce)?.refused ?? 0
     return size < above
       ? { value: inForce, cause: "guess", hours: HOURS.closeGuess }

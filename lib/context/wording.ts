@@ -2,6 +2,7 @@
 import { grouped, plural } from "../base/text.ts"
 import type { LearnedLimit, Trial } from "../store/fits.ts"
 import type { Fit } from "./fit/fit.ts"
+import { LIMIT_OF } from "./fit/item.ts"
 import { type LimitName, UNITS } from "./limits/names.ts"
 import { HOW_TO_RAISE } from "./limits/server.ts"
 import type { Shaped } from "./shape.ts"
@@ -45,12 +46,14 @@ export function unfitText(shaped: Shaped, fixedTokens: number = 0): string {
   const limit = over === "tokens" ? job.limits.contextLimit : job.limits.maxBodyBytes
   const { ceiling, fixed } = job.rooms[over]
   const trueFixed = over === "tokens" ? Math.max(fixed, fixedTokens) : fixed
+  const named = shaped.known.memory.trials[LIMIT_OF[over]]?.named
   const rest = trueFixed < ceiling ? `, and the least of the conversation ${grouped(shaped.after[over] - fixed)}` : ""
-  return (
-    `No cut makes this request fit ${draft.model.name}. Of its ${grouped(limit)} ${over}, ${grouped(ceiling)} are for input. ` +
-    `Instructions and tools take about ${grouped(trueFixed)}${rest}. ` +
-    `Use a model with a larger window, or fewer MCP servers and shorter instruction files.${sourcesText(shaped)}`
-  )
+  // After a miscount, the provider's limit is the only figure that is known to be true.
+  const figures = named
+    ? `Instructions and tools, some of which OpenCode does not show, fill its ${grouped(named)} ${over}.`
+    : `Of its ${grouped(limit)} ${over}, ${grouped(ceiling)} are for input. Instructions and tools take about ${grouped(trueFixed)}${rest}.`
+  const advice = "Use a model with a larger window, or fewer MCP servers and shorter instruction files."
+  return `No cut makes this request fit ${draft.model.name}. ${figures} ${advice}${sourcesText(shaped)}`
 }
 
 export const truncatedText = (model: string, keptTokens: number): string =>

@@ -1,13 +1,8 @@
 // What 1.x really sends of its stored messages.
 import type { Hooks } from "@opencode-ai/plugin"
 import type { Entry, Model } from "../../core/contract.ts"
-
-
-import { pathIn } from "../../core/tools.ts"
-
-
 import { fromDataUrl, isSigned, Reader, setter, toDataUrl } from "../../core/reader.ts"
-
+import { pathIn } from "../../core/tools.ts"
 
 export type Message = Parameters<NonNullable<Hooks["experimental.chat.messages.transform"]>>[1]["messages"][number]
 export type Part = Message["parts"][number]
@@ -45,7 +40,12 @@ export function readMessages(messages: Message[], model: Model, summarising: boo
 /** OpenRouter's copy of the thinking is in the metadata of the tool calls. */
 function withoutThinking({ info, parts }: Message): Message {
   const kept = parts.filter((part) => part.type !== "reasoning")
-  return { info, parts: kept.map((part) => ("metadata" in part && isSigned(part.metadata) ? { ...part, metadata: undefined } : part)) }
+  return {
+    info,
+    parts: kept.map((part) =>
+      "metadata" in part && isSigned(part.metadata) ? { ...part, metadata: undefined } : part,
+    ),
+  }
 }
 
 function isSent({ info, parts }: Message): boolean {

@@ -1,13 +1,8 @@
 // What 2.x sends. Its messages are shared with the host, so every change goes to a copy.
 
 import type { Attachment, Entry, Model } from "../../core/contract.ts"
-
-
-import { pathIn } from "../../core/tools.ts"
-
-
 import { fromDataUrl, isSigned, Reader, setter, toDataUrl } from "../../core/reader.ts"
-
+import { pathIn } from "../../core/tools.ts"
 
 type Content = { type: "text"; text: string } | { type: "file"; uri: string; mime: string; name?: string }
 
@@ -75,7 +70,9 @@ export function readMessages(messages: Message[], model: Model) {
     entries: reader.entries,
     commit: (): { cut: boolean; messages: Message[] } => ({
       cut: reader.commit(),
-      messages: copies.flatMap(([copy, entry]) => (entry.omitted ? [] : entry.withoutThinking ? withoutThinking(copy) : copy)),
+      messages: copies.flatMap(([copy, entry]) =>
+        entry.omitted ? [] : entry.withoutThinking ? withoutThinking(copy) : copy,
+      ),
     }),
   }
 }

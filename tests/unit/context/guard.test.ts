@@ -1,77 +1,28 @@
-import { afterEach, describe, expect, setDefaultTimeout, setSystemTime, test } from "bun:test"
+import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { existsSync, readFileSync, truncateSync, utimesSync } from "node:fs"
 import { join } from "node:path"
-import { estimateTokens } from "../../../lib/base/estimate.ts"
-import { readLearned } from "../../../lib/cli/stored.ts"
 import { sweep } from "../../../lib/context/copies.ts"
-import { contextGuard } from "../../../lib/context/guard.ts"
 import { inspect } from "../../../lib/context/measure/media.ts"
 import { DAY_MS } from "../../../lib/store/schema.ts"
+import { chat, document, image, start } from "../../support/fitting.ts"
 import { logLines, pdf, png } from "../../support/media.ts"
-import { draftOf, entriesOf, requestOf, scratch, sessionOf, stageHost, usageOf } from "../../support/stage.ts"
+import { scratch } from "../../support/stage.ts"
 
 setDefaultTimeout(60_000)
 
-const image = (bytes) => ({ mime: "image/png", bytes })
-const document = (pages, options) => ({ mime: "application/pdf", bytes: pdf(pages, options) })
-const chat = (turns, chars = 1500) =>
-  Array.from({ length: turns }, (_, turn) => [
-    ["user", `Turn ${turn}`],
-    ["assistant", logLines(chars, turn + 1)],
-  ]).flat()
-
-let sessions = 0
-function start(options = {}, model = {}, overrides = {}) {
-  const host = stageHost(options, overrides)
-  const guard = contextGuard(host)
-  const session = sessionOf(`session${++sessions}`)
-  const request = requestOf(session)
-  async function send(messages, fields) {
-    const draft = draftOf(session, entriesOf(...messages), model, {
-      reshapeable: overrides.retriesInTurn ?? true,
-      ...fields,
-    })
-    const shaping = await guard.shape(draft)
-    const pieces = draft.entries.filter((entry) => !entry.omitted).flatMap((entry) => entry.pieces)
-    const sent = pieces.map((piece) => piece.replacement ?? piece.text ?? piece)
-    const texts = sent.filter((item) => typeof item === "string")
-    const tokens = 2000 + texts.reduce((sum, text) => sum + estimateTokens(text) + 5, 0)
-    const changed = pieces.filter((piece) => piece.replacement !== undefined).map((piece) => piece.key)
-    const omitted = draft.entries.filter((entry) => entry.omitted).map((entry) => entry.id)
-    return { shaping, sent, texts, tokens, changed, omitted, media: sent.filter((item) => typeof item !== "string") }
-  }
-  const accept = (tokens) => guard.requestEnded(request, usageOf({ input: tokens * 0.25, cacheRead: tokens * 0.75 }))
-  async function step(messages, scale = 1) {
-    const result = await send(messages)
-    accept(result.tokens * scale)
-    return result
-  }
-  const refuse = (text, status = 400) => Boolean(guard.refused(request, { status, text }))
-  return {
-    host,
-    guard,
-    session,
-    request,
-    send,
-    accept,
-    step,
-    refuse,
-    learned: () => Object.fromEntries(host.state.read(readLearned).map(({ name, value }) => [name, value])),
-  }
-}
-
-afterEach(() => setSystemTime())
+/** Where a refusal would cost the prompt, the estimate alone decides what is cut. */
+const cautious = (options, model) => start(options, model, { inTurn: false })
 
 describe("cuts", () => {
   test("the biggest goes first, and uses the room there is", async () => {
-    const { changed, tokens, texts } = await start().send([["user", logLines(10_000), logLines(400_000), "Why?"]])
+    const { changed, tokens, texts } = await cautious().send([["user", logLines(10_000), logLines(400_000), "Why?"]])
     expect(changed).toEqual(["m0:1"])
     expect(tokens).toBeWithin(32_000 * 0.65, 32_000 * 0.75)
     expect(texts[1]).toMatch(/[\d,]+ of 400,0\d\d characters are cut here, from line \d+/)
   })
 
   test("what the provider has accepted is left alone, and only the new part is cut", async () => {
-    const { step } = start()
+    const { step } = cautious()
     const history = [["user", logLines(45_000)]]
     expect((await step(history)).changed).toEqual([])
     const { changed, tokens } = await step([...history, ["assistant", logLines(30_000)]])
@@ -80,7 +31,7 @@ describe("cuts", () => {
   })
 
   test("with no compaction, history is cut seldom, and the first request and newest turn stay", async () => {
-    const { step } = start()
+    const { step } = cautious()
     const messages = chat(120)
     let [breaks, last, peak] = [0, [], 0]
     for (let length = 1; length < messages.length; length += 2) {
@@ -95,7 +46,7 @@ describe("cuts", () => {
 
   test("one long turn loses its oldest steps", async () => {
     const steps = Array.from({ length: 80 }, (_, step) => ["assistant", logLines(1500, step + 1)])
-    const { omitted, texts } = await start().send([["user", "The task"], ...steps])
+    const { omitted, texts } = await cautious().send([["user", "The task"], ...steps])
     expect(omitted).toEqual(omitted.map((_, index) => `m${index + 1}`))
     expect(texts[0]).toMatch(new RegExp(`^The task.*${omitted.length} older messages`, "s"))
     expect(texts.at(-1)).toBe(steps.at(-1)[1])
@@ -103,23 +54,23 @@ describe("cuts", () => {
 
   test("a set targetRatio is a ceiling, and an unset one is not", async () => {
     const messages = [["user", logLines(50_000)]]
-    expect((await start().send(messages)).changed).toEqual([])
-    expect((await start({ targetRatio: 0.75 }).send(messages)).tokens).toBeLessThan(24_000)
+    expect((await cautious().send(messages)).changed).toEqual([])
+    expect((await cautious({ targetRatio: 0.75 }).send(messages)).tokens).toBeLessThan(24_000)
   })
 
   test("a set charsPerToken is obeyed, whatever the provider reports", async () => {
-    const { step } = start({ charsPerToken: 10 })
+    const { step } = cautious({ charsPerToken: 10 })
     const messages = [["user", logLines(250_000)]]
     await step(messages)
     expect((await step(messages)).changed).toEqual([])
-    expect((await start({ charsPerToken: 1 }).send([["user", "word ".repeat(7000)]])).changed).toEqual(["m0:0"])
+    expect((await cautious({ charsPerToken: 1 }).send([["user", "word ".repeat(7000)]])).changed).toEqual(["m0:0"])
   })
 
   test("a set minString and keepString hold even when nothing else fits", async () => {
     const results = [["user", ...Array.from({ length: 30 }, (_, seed) => logLines(7000, seed + 1))]]
-    expect((await start().send(results)).tokens).toBeLessThan(30_000)
-    expect((await start({ minString: 8000 }).send(results)).changed).toEqual([])
-    const { texts } = await start({ keepString: 4000 }).send(results)
+    expect((await cautious().send(results)).tokens).toBeLessThan(30_000)
+    expect((await cautious({ minString: 8000 }).send(results)).changed).toEqual([])
+    const { texts } = await cautious({ keepString: 4000 }).send(results)
     expect(texts[0]).toStartWith(results[0][1].slice(0, 4000))
   })
 
@@ -130,14 +81,14 @@ describe("cuts", () => {
       [1, ["m1:0"]],
       [0.5, []],
     ]) {
-      const { step } = start()
+      const { step } = cautious()
       await step(history, scale)
       expect((await step(next)).changed).toEqual(changed)
     }
   })
 
   test("tools that the host does not show are not charged to history", async () => {
-    const { send, accept } = start({}, { context: 128_000 })
+    const { send, accept } = cautious({}, { context: 128_000 })
     const history = [["user", logLines(55_000)]]
     accept((await send(history)).tokens + 30_000)
     expect((await send([...history, ["assistant", logLines(90_000)]])).changed).toEqual([])
@@ -150,14 +101,14 @@ describe("cuts", () => {
       ["user", "hi"],
     ]
     const counting = (tokens) => ({ counted: async () => ({ tokens, answer: "m1" }) })
-    expect((await start().send(messages)).changed).toEqual(["m0:0"])
-    expect((await start().send(messages, counting(27_000))).changed).toEqual([])
-    expect((await start().send(messages, counting(9000))).changed).toEqual(["m0:0"])
+    expect((await cautious().send(messages)).changed).toEqual(["m0:0"])
+    expect((await cautious().send(messages, counting(27_000))).changed).toEqual([])
+    expect((await cautious().send(messages, counting(9000))).changed).toEqual(["m0:0"])
   })
 
   test("a summary is asked for when history has filled the window, and not for one big paste", async () => {
     const wanted = async (options, chars) => {
-      const { step } = start(options)
+      const { step } = cautious(options)
       await step([["user", logLines(chars)]])
       return (
         await step([
@@ -174,7 +125,7 @@ describe("cuts", () => {
   })
 
   test("usage that a server does not really count corrects nothing", async () => {
-    const { send, accept } = start()
+    const { send, accept } = cautious()
     await send([["user", logLines(40_000)]])
     accept(10)
     expect(
@@ -188,7 +139,7 @@ describe("cuts", () => {
   })
 
   test("half a surrogate pair is mended, and no cut splits an emoji", async () => {
-    const { texts } = await start().send([["user", "broken \ud83d end", `x${"😀".repeat(100_000)}`]])
+    const { texts } = await cautious().send([["user", "broken \ud83d end", `x${"😀".repeat(100_000)}`]])
     expect(texts[0]).toBe("broken \uFFFD end")
     expect(texts[1]).toMatch(/^x(😀)+\n\n\[context-guard[^\uFFFD]*\]\n\n(😀)+$/u)
   })
@@ -205,18 +156,29 @@ describe("cuts", () => {
     ],
     [{}, { context: 400_000, input: 16_000 }],
   ])("%j with a model of %j leaves 16,000 tokens", async (options, model) => {
-    expect((await start(options, model).send([["user", logLines(400_000)]])).tokens).toBeWithin(10_000, 12_000)
+    expect((await cautious(options, model).send([["user", logLines(400_000)]])).tokens).toBeWithin(10_000, 12_000)
   })
 
-  test("when nothing can fit, the user gets the sizes, and a refusal ends the turn", async () => {
-    const { send, refuse, host, guard, request, session } = start({}, { context: 1500 })
-    await send([["user", "hi"]])
-    expect(host.notices).toEqual([expect.stringMatching(/1,500 tokens.*Instructions and tools take about 2,000/)])
-    expect(guard.admit(request)).toBeUndefined()
-    refuse("maximum context length is 1500 tokens")
-    expect(guard.admit(request).message).toBe(host.notices[0])
-    guard.sessionEnded(session)
-    expect(guard.admit(request)).toBeUndefined()
+  test("the last step is left out only if the request then fits", async () => {
+    const sealed = (...ids) => ({
+      prepare: (entries) => entries.map(({ id, pieces }) => Object.assign(pieces[0], { sealed: ids.includes(id) })),
+    })
+    const messages = [
+      ["user", logLines(90_000)],
+      ["assistant", logLines(90_000, 2)],
+    ]
+    expect((await cautious().send(messages, sealed("m1"))).omitted).toEqual(["m1"])
+    expect((await cautious().send(messages, sealed("m0", "m1"))).omitted).toEqual([])
+  })
+
+  test("the snapshot has the latest cuts until the session is deleted, and an ended session holds no memory", async () => {
+    const { prompt, guard, session, host } = start()
+    expect(guard.snapshot(session)).toEqual({})
+    await prompt([["user", logLines(400_000)]])
+    expect(guard.snapshot(session)).toEqual({ cuts: "1 text shortened" })
+    expect(host.keep("context turns", () => undefined).size).toBe(0)
+    guard.sessionDeleted(session.id)
+    expect(guard.snapshot(session)).toEqual({})
   })
 })
 
@@ -271,6 +233,13 @@ describe("media", () => {
     ])
   })
 
+  test("PDFs past a count or a size go, and images stay", async () => {
+    const messages = [["user", document(1), document(2), document(9), image(png(9, 9))]]
+    const changedBy = async (local) => (await start({ limits: { local } }, { context: 1e6 }).send(messages)).changed
+    expect(await changedBy({ maxDocuments: 2 })).toEqual(["m0:0"])
+    expect(await changedBy({ maxDocumentBytes: pdf(2).toString("base64").length })).toEqual(["m0:2"])
+  })
+
   test("a PDF too long for the window goes, and history stays", async () => {
     const { changed, omitted } = await start().send([...chat(30), ["user", "See", document(50)]])
     expect([changed, omitted]).toEqual([["m60:1"], []])
@@ -290,107 +259,11 @@ describe("media", () => {
   })
 })
 
-describe("learning", () => {
-  const paste = [["user", logLines(200_000)]]
-
-  test("a named limit holds for a week, for that model", async () => {
-    const { send, refuse, learned, host } = start({}, { context: 200_000 })
-    await send(paste)
-    expect(refuse("maximum context length is 20000 tokens")).toBe(true)
-    expect((await send(paste)).tokens).toBeLessThan(20_000)
-    const other = start({}, { name: "local/other", context: 200_000 }, { state: host.state })
-    expect((await other.send(paste)).changed).toEqual([])
-    setSystemTime(Date.now() + 6 * DAY_MS)
-    expect(learned()).toEqual({ contextLimit: 20_000 })
-    setSystemTime(Date.now() + 2 * DAY_MS)
-    expect(learned()).toEqual({})
-  })
-
-  test("a guess shrinks by steps, and is remembered once it succeeds", async () => {
-    const { send, refuse, accept, learned } = start({}, { context: 200_000 })
-    let { tokens } = await send(paste)
-    while (tokens > 15_000) {
-      expect(refuse("Input is too long")).toBe(true)
-      expect(learned()).toEqual({})
-      tokens = (await send(paste)).tokens
-    }
-    accept(tokens)
-    expect(learned().contextLimit).toBeWithin(7000, 25_000)
-    setSystemTime(Date.now() + 2 * DAY_MS)
-    expect(learned()).toEqual({})
-  })
-
-  test("a guess is never below what the model has accepted", async () => {
-    const { step, send, refuse, accept, learned } = start({}, { context: 200_000 }, { retriesInTurn: false })
-    const { tokens } = await step([["user", logLines(150_000)]])
-    await send(paste)
-    refuse("Input is too long")
-    accept((await send(paste)).tokens)
-    expect(learned().contextLimit).toBeGreaterThan(tokens)
-  })
-
-  test.each(["Context size has been exceeded.", "maximum context length is 200000 tokens"])(
-    "%p makes the next try smaller, and lowers no limit",
-    async (text) => {
-      const { send, refuse, accept, learned } = start({}, { context: 200_000 })
-      const first = await send(paste)
-      refuse(text)
-      const second = await send(paste)
-      expect(second.tokens).toBeLessThan(first.tokens)
-      accept(second.tokens)
-      expect(learned().contextLimit ?? 200_000).toBe(200_000)
-    },
-  )
-
-  test("a learned limit is named in the notice, and gives way when the user configures another", async () => {
-    const { send, refuse, host } = start({}, { context: 200_000 })
-    await send(paste)
-    refuse("maximum context length is 20000 tokens")
-    await send(paste)
-    expect(host.notices.at(-1)).toContain('20,000 tokens. "guardrails forget"')
-    expect((await start({}, { context: 256_000 }, { state: host.state }).send(paste)).changed).toEqual([])
-    const overridden = start({ contextLimitOverride: 256_000 }, { context: 200_000 }, { state: host.state })
-    expect((await overridden.send(paste)).changed).toEqual([])
-  })
-
-  test("a number that the provider's own answers contradict is no limit", async () => {
-    const { send, refuse, accept, learned } = start({}, { context: 200_000 })
-    await send(paste)
-    refuse("context window exceeds limit (4013)")
-    await send(paste)
-    accept(5000)
-    expect(learned()).toEqual({})
-    accept((await send([["user", logLines(60_000)]])).tokens)
-    await send(paste)
-    refuse("context window exceeds limit (4013)")
-    expect(learned()).toEqual({})
-    expect((await send(paste)).tokens).toBeGreaterThan(20_000)
-  })
-
-  test("a miscount that nothing can correct is allowed for from then on", async () => {
-    const { send, refuse, step } = start({ charsPerToken: 4 }, { context: 64_000 }, { retriesInTurn: false })
-    const { tokens } = await send(paste)
-    refuse(`prompt is too long: ${tokens} tokens > 64000 maximum`)
-    const [second, third] = [await step(paste), await step([...paste, ["assistant", "More"]])]
-    expect(second.tokens).toBeWithin(30_000, 60_000)
-    expect(third.texts[0]).toBe(second.texts[0])
-  })
-
-  test("a provider that refuses every size is not asked for ever", async () => {
-    const { send, refuse, guard, request, learned } = start({}, { context: 1e6 })
-    let attempts = 0
-    do await send(paste)
-    while (++attempts < 50 && !guard.admit(request) && refuse("Input is too long"))
-    expect(attempts).toBeLessThan(9)
-    expect(learned()).toEqual({})
-  })
-})
-
 describe("copies", () => {
   const fileIn = ({ texts }) => texts.join().match(/(?:text in|saved as) (\S+)/)?.[1]
 
   test("a line too long for the read tool is folded, and an attachment is saved as it was", async () => {
-    const line = "item, ".repeat(90_000)
+    const line = "item, ".repeat(290_000)
     const copy = readFileSync(fileIn(await start().send([["user", line]])), "utf8")
     expect(copy.replaceAll("\n", "")).toBe(line)
     expect(copy.split("\n").every((part) => part.length < 2000 && part.endsWith(" "))).toBe(true)
@@ -407,9 +280,9 @@ describe("copies", () => {
       files.push(fileIn(await start().send([["user", logLines(200_000)]])))
       truncateSync(files.at(-1), days === 8 ? 1 : 200_000_000)
       utimesSync(files.at(-1), new Date(), new Date(Date.now() - days * DAY_MS))
-      if (days === 1) expect(files.map(existsSync)).toEqual([false, true, true])
+      await sweep()
+      if (days === 6) expect(files.map(existsSync)).toEqual([false, true])
     }
-    sweep()
     expect(files.map(existsSync)).toEqual([false, false, true])
   })
 })
