@@ -1,8 +1,22 @@
 import { expect, test } from "bun:test"
+import { readFileSync } from "node:fs"
 import { readRefusal } from "../../../lib/context/refusal.ts"
 
 const wrapped = (message) =>
   JSON.stringify({ type: "error", error: { type: "invalid_request_error", message }, request_id: "req_0113" })
+
+// The meanings in refusals.jsonl are model-labelled. Its texts are as publicly quoted, with most envelopes and statuses
+// reconstructed, apart from those marked "Made up", which vary the wording.
+const corpus = readFileSync(`${import.meta.dir}/refusals.jsonl`, "utf8")
+  .trim()
+  .split("\n")
+  .map((line) => JSON.parse(line))
+
+test.each(corpus)("$from: $text", ({ status, text, means }) => {
+  const complaint = readRefusal({ status, text })
+  if (!means) return expect(complaint).toBeUndefined()
+  expect([complaint?.name, complaint?.value, complaint?.type]).toEqual([means.name, means.value, means.type])
+})
 
 const tooLarge = [
   ["prompt is too long: 210171 tokens > 200000 maximum", "contextLimit", 200_000],
@@ -127,4 +141,35 @@ test.each([
   [400, "A tool call has no result"],
 ])("%d %p teaches nothing", (status, text) => {
   for (const body of [text, wrapped(text)]) expect(readRefusal({ status, text: body })).toBeUndefined()
+})
+
+test("a server's fault that speaks of size may pass, and the same words in a stream or a 400 may not", () => {
+  const text = wrapped("prompt is too long: 9000 tokens > 8000 maximum")
+  const passes = [500, 502, 503, 400, undefined].map((status) => readRefusal({ status, text }).passing)
+  expect(passes).toEqual([true, true, true, false, false])
+})
+
+test("a minute's tokens are told apart from a window", () => {
+  const text = "Request too large on tokens per minute (TPM): Limit 12,000, Requested 49,885"
+  expect(readRefusal({ status: 413, text })).toMatchObject({ value: 12_000, counted: 49_885, perMinute: true })
+  expect(readRefusal({ text: "context length is 12000, you requested 49885" })).not.toHaveProperty("perMinute")
+})
+
+test("a gateway's error page is not read by its styles", () => {
+  const text = "<html><style>.image { max-width: 960px }</style><h1>Bad gateway</h1></html>"
+  expect(readRefusal({ status: 502, text })).toBeUndefined()
+})
+
+test("the host's word for too large is taken, unless the text names another limit", () => {
+  expect(readRefusal({ text: "", overflow: true })).toMatchObject({ name: "maxBodyBytes" })
+  expect(readRefusal({ text: "tools: 200 exceeds the limit of 128", overflow: true })).toBeUndefined()
+})
+
+test("only the start of a large page is read, so its length costs nothing", () => {
+  const reason = " prompt is too long: 9000 tokens > 8000 maximum "
+  for (const filler of ["a-", "<a ", "\\", '"message":"', "1", "1.", "max ", "<style ", "not a "]) {
+    const page = filler.repeat(2_000_000)
+    expect(readRefusal({ status: 400, text: page + reason })).toBeUndefined()
+    expect(readRefusal({ status: 400, text: wrapped(reason) + page })).toMatchObject({ value: 8000 })
+  }
 })
