@@ -18,7 +18,7 @@ export interface Served {
   slots?: number
 }
 
-type Target = Pick<Model, "name" | "baseURL"> & { id?: string }
+type Target = Pick<Model, "name" | "id" | "baseURL">
 /** `unloaded` is a model that the server will load for the request, and only then knows the window of. */
 type Answer = Partial<Served> & { unloaded?: boolean }
 /** Whether Ollama should load the model, given the window that it has it loaded with, if any. */
