@@ -95,7 +95,8 @@ async function ollama(root: string, model: string, shouldLoad: ShouldLoad): Prom
   const windowIn = (models: Listing["models"]) => models.find(({ digest }) => digest === listed.digest)?.context_length
   if (!shouldLoad(windowIn(running))) return { server: "Ollama", window: windowIn(running) }
   // Only a loaded model has a window. With no prompt, this loads it as the request is about to, and generates nothing.
-  await call(`${root}/api/generate`, { model })
+  // A proxy may refuse it, and then whatever is loaded is the best evidence.
+  await call(`${root}/api/generate`, { model }).catch(() => {})
   return { server: "Ollama", window: windowIn(await list("ps")) }
 }
 

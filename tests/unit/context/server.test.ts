@@ -86,6 +86,12 @@ test("Ollama is not made to load a cloud model, nor any model for a report", asy
   expect(server.asked).toContain("/api/generate")
 })
 
+test("a loaded model's window is used where a proxy lets no load through", async () => {
+  const listing = () => ({ models: [{ name: "small:latest", digest: "b", context_length: 4096 }] })
+  using server = serve({ "/api/ps": listing, "/api/tags": listing })
+  expect(await servedBy(server.model("small"))).toEqual({ server: "Ollama", window: 4096 })
+})
+
 test("a redirect is not followed", async () => {
   using elsewhere = serve(vllm(8192))
   using server = serve({ "/v1/models": () => Response.redirect(`${elsewhere.baseURL}models`) })
