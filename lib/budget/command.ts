@@ -1,55 +1,137 @@
-// What `/budget` grants.
+// `/budget`, and `guardrails grant`, which does the same from a shell.
 import { closest } from "../base/text.ts"
-import { BUDGET_NAMES, BUDGETS, type BudgetName, type Config } from "./config.ts"
-import { gaugeOf, grantOf } from "./gauges.ts"
-import { noTrail } from "./loops.ts"
-import type { Account, Tally } from "./tally.ts"
+import { type Account, type Change, findSession, Ledger, type SessionKey } from "../store/ledger.ts"
+import type { State } from "../store/state.ts"
+import { BUDGET_NAMES, BUDGETS, type BudgetName } from "./budgets.ts"
+import { type Rules, rulesOf, spec } from "./config.ts"
+import { endRunOfReads, totalsOf } from "./counts.ts"
+import { stopOf } from "./gate.ts"
+import { BACKSTOP, gaugeOf, gaugesOf } from "./gauges.ts"
+import { noSteps } from "./loops.ts"
+import { clearStop, recordStop, reportOf } from "./report.ts"
+import { type ConfigIn, viewOf, viewText } from "./view.ts"
 import { limitText } from "./wording.ts"
 
-const USAGE = "Use /budget, /budget +5 (dollars), /budget steps +50 (any other limit) or /budget reset."
+const USAGE = "Use /budget, /budget +5 (dollars), /budget steps +50 (any other limit), /budget reset or /budget off."
 const LARGEST_GRANT = 1e12
+const TIERS_ABOVE = { ok: ["warn", "hard"], warn: ["hard"], hard: [] }
 
-/** Changes the account and the other tallies of its tree as `args` asks. Returns what to tell the user. */
-export function applyCommand(account: Account, tree: Tally[], config: Config, args: string): string {
-  const text = args.trim()
-  if (!text) return `Budget, with onHard "${config.onHard}"`
-  if (text.toLowerCase() === "reset") return reset(account, tree, config)
-  const [, word = "cost", digits] = text.match(/^(?:([a-z]+)\s*)?\+\s*\$?(\d*\.?\d+)$/i) ?? []
-  if (!digits) return `Nothing changed: ${JSON.stringify(text.slice(0, 60))} is not understood. ${USAGE}`
-  const name = BUDGET_NAMES.find((candidate) => candidate.toLowerCase() === word.toLowerCase())
-  if (name) return grant(account, config, name, Number(digits))
-  const meant = closest(word, BUDGET_NAMES)
-  return `Nothing changed: there is no budget "${word.slice(0, 60)}". ${meant ? `Did you mean "${meant}"?` : USAGE}`
+/** What a command does. Without a `change`, it does nothing but answer. */
+interface Plan {
+  text: string
+  change?: Change
+  /** For each session of the tree. */
+  changeEach?: Change
 }
 
-function grant(account: Account, config: Config, name: BudgetName, amount: number): string {
-  const { used, hard } = gaugeOf(account, config, name)
-  if (!hard) return `Nothing changed: ${name} has no hard limit.`
-  if (!amount || amount > LARGEST_GRANT || !(BUDGETS[name].dollars || Number.isInteger(amount))) {
-    return `Nothing changed: expected ${BUDGETS[name].dollars ? "an amount" : "a whole number"} above 0 and up to 10^12.`
+export interface Answer {
+  /** False if the arguments asked for something that was not done. */
+  ok: boolean
+  text: string
+}
+
+const refuse = (why: string): Plan => ({ text: `Nothing changed: ${why}` })
+
+function planFor(account: Account, rules: Rules, args: string): Plan {
+  if (!args)
+    return { text: account.root.off ? "Budget, off for this session" : `Budget, with onHard "${rules.onHard}"` }
+  if (args.toLowerCase() === "reset") return reset(account, rules)
+  if (args.toLowerCase() === "off") {
+    const text = "The budgets are off for this session, until /budget reset. The daily caps still apply."
+    return { text, change: ({ root }) => Object.assign(root, { off: true }) }
+  }
+  const [, word = "cost", digits] = args.match(/^(?:([a-z]+)\s*)?\+\s*\$?(\d*\.?\d+)$/i) ?? []
+  if (!digits) return refuse(`${JSON.stringify(args.slice(0, 60))} is not understood. ${USAGE}`)
+  const name = BUDGET_NAMES.find((candidate) => candidate.toLowerCase() === word.toLowerCase())
+  if (name) return grant(account, rules, name, Number(digits))
+  const meant = closest(word, BUDGET_NAMES)
+  return refuse(`there is no budget "${word.slice(0, 60)}". ${meant ? `Did you mean "${meant}"?` : USAGE}`)
+}
+
+function grant(account: Account, rules: Rules, name: BudgetName, amount: number): Plan {
+  const { used, hard, tier, backstop } = gaugeOf(account, rules, name)
+  const { unit } = BUDGETS[name]
+  if (!hard) return refuse(`${name} has no hard limit.`)
+  if (name === "teamDailyCost") return refuse(`${name} is the whole team's, so only ${spec.file} can raise it.`)
+  if (!amount || amount > LARGEST_GRANT || !(unit || Number.isInteger(amount))) {
+    return refuse(`expected ${unit ? "an amount" : "a whole number"} above 0 and up to 10^12.`)
   }
   // The last step may have passed the limit, and the whole amount is still there to use.
-  const added = Math.max(0, used - hard) + amount
-  raise(account, name, grantOf(account, name) + added)
-  if (name === "compactions") account.own.stalled = 0
-  return `The ${name} limit is now ${limitText(name, hard + added)} for this session.`
-}
-
-function raise(account: Account, name: BudgetName, total: number): void {
-  account.root.grants[name] = total
-  if (name === "dailyCost") account.root.grantDay = account.day
-}
-
-function reset(account: Account, tree: Tally[], config: Config): string {
-  const { root } = account
-  const daily = gaugeOf(account, config, "dailyCost")
-  root.grants = { dailyCost: root.grants.dailyCost }
-  // The day's cap is every session's, so it gives way only if it is what stops this one.
-  if (daily.tier === "hard") raise(account, "dailyCost", daily.used)
-  for (const tally of tree) {
-    const { steps, edits, tools, compactions } = tally
-    const base = { steps, edits, tools, compactions, ...tally.tree }
-    Object.assign(tally, { base, retries: 0, reads: 0, readCounts: {}, trail: noTrail(), stalled: 0, denied: [] })
+  const over = Math.max(0, used - hard)
+  const added = amount + (backstop ? Math.ceil(over / BACKSTOP) : over)
+  const limit = limitText(name, (backstop ? hard / BACKSTOP : hard) + added)
+  return {
+    text: `The ${name} limit is now ${limit} for ${rules.perPrompt.includes(name) ? "each prompt of " : ""}this session.`,
+    change(tallies) {
+      const { own } = tallies
+      raise(name, added, account.day)(tallies)
+      if (tier === "hard") own.resuming.push(name)
+      if (name === "compactions") own.compactionsWithoutProgress = 0
+    },
   }
-  return "This session has a fresh allowance."
+}
+
+const raise =
+  (name: BudgetName, amount: number, day: string): Change =>
+  ({ root }) => {
+    if (name === "dailyCost" && root.grantDay !== day) Object.assign(root, { grantDay: day }).grants.dailyCost = 0
+    root.grants[name] = (root.grants[name] ?? 0) + amount
+  }
+
+function reset(account: Account, rules: Rules): Plan {
+  const { used, hard, tier } = gaugeOf(account, rules, "dailyCost")
+  return {
+    text: "This session has a fresh allowance.",
+    change(tallies) {
+      Object.assign(tallies.root, { off: undefined, grants: { dailyCost: tallies.root.grants.dailyCost } })
+      // The day's cap is every session's, so it gives way only if it is what stops this one.
+      if (tier === "hard") raise("dailyCost", used - hard + rules.budgets.dailyCost.hard, account.day)(tallies)
+    },
+    changeEach({ own }) {
+      endRunOfReads(own)
+      Object.assign(own, { atReset: totalsOf(own), recentSteps: noSteps(), compactionsWithoutProgress: 0 })
+      Object.assign(own, { retries: 0, denied: [], resuming: [] })
+    },
+  }
+}
+
+/** `spentByTeam` is unset without a team's server. */
+export function runCommand(
+  ledger: Ledger,
+  session: SessionKey,
+  rules: Rules,
+  args: string,
+  spentByTeam?: number,
+): Answer {
+  const read = (): Account => ({ ...ledger.read(session), spentByTeam })
+  const before = read()
+  const { rootId } = before
+  const { text, change, changeEach } = planFor(before, rules, args.trim())
+  if (change) {
+    ledger.add(session, change)
+    if (changeEach) {
+      for (const id of ledger.tree(rootId).keys())
+        ledger.add({ id, ancestors: id === rootId ? [] : [rootId] }, changeEach)
+    }
+    const account = read()
+    const stop = account.own.stop ? stopOf(account, rules) : undefined
+    const report = stop && reportOf(stop, account, ledger.tree(rootId).values(), ledger.directory)
+    ledger.add(session, report ? recordStop(stop, report, crypto.randomUUID()) : clearStop)
+    // A tier that the change has moved out of reach is news again when it is reached.
+    const left = gaugesOf(account, rules).flatMap(({ name, tier }) =>
+      TIERS_ABOVE[tier].map((above) => `${name} ${above}`),
+    )
+    ledger.save(session, ({ root }) => {
+      root.noticesSent = root.noticesSent.filter((key) => !left.some((tier) => key.startsWith(tier)))
+    })
+  }
+  return { ok: !!change || !args.trim(), text: `${text}\n${viewText(viewOf(read(), rules))}` }
+}
+
+/** The same for a stored session, by the config of its directory. A subagent stands for its root. */
+export function grantTo(state: State, id: string, args: string, configIn: ConfigIn): Answer {
+  const stored = findSession(state, id)
+  if (!stored) return { ok: false, text: `Nothing changed: there is no session ${JSON.stringify(id.slice(0, 60))}.` }
+  const { root, directory } = stored
+  return runCommand(new Ledger(state, directory), { id: root, ancestors: [] }, rulesOf(configIn(directory)), args)
 }

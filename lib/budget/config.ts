@@ -2,43 +2,16 @@ import type { InferOutput } from "valibot"
 import { ownValue } from "../base/records.ts"
 import { closest } from "../base/text.ts"
 import { v } from "../base/valibot.ts"
-import { flag, modelName, name, number, oneOf, option, whole } from "../config/fields.ts"
-import type { ConfigSpec } from "../config/layers.ts"
+import { flag, modelName, name, number, oneOf, option, unset, whole } from "../config/fields.ts"
+import type { ConfigSpec, Loaded } from "../config/layers.ts"
+import { teamOption, teamVariables } from "../config/team.ts"
 import { isSameTool, WORKING_TOOLS } from "../core/tools.ts"
+import { BUDGET_NAMES, BUDGETS, type Budget, type BudgetName, MODES } from "./budgets.ts"
 
-interface Budget {
-  warn: number
-  hard: number
-  counts: string
-  /** Whose use it limits. The default is one session's. */
-  scope?: "tree" | "machine"
-  dollars?: boolean
-}
-
-const budgets = {
-  cost: { warn: 5, hard: 12, counts: "US dollars, with subagents", scope: "tree", dollars: true },
-  steps: { warn: 40, hard: 120, counts: "model turns" },
-  edits: { warn: 10, hard: 50, counts: "calls that edit or write files" },
-  tools: { warn: 80, hard: 250, counts: "tool calls" },
-  compactions: { warn: 2, hard: 4, counts: "compactions of the history" },
-  reads: { warn: 2, hard: 5, counts: "reads of the same range of an unchanged file" },
-  repeats: { warn: 3, hard: 5, counts: "turns of a loop of the same calls with the same results" },
-  retries: { warn: 10, hard: 20, counts: "retries of one request in a row" },
-  subagents: { warn: 40, hard: 100, counts: "subagents started, at any depth", scope: "tree" },
-  tokens: { warn: 0, hard: 0, counts: "tokens in and out, cached too, with subagents", scope: "tree" },
-  dailyCost: { warn: 0, hard: 0, counts: "US dollars today, in all sessions", scope: "machine", dollars: true },
-} satisfies Record<string, Budget>
-
-export type BudgetName = keyof typeof budgets
-export const BUDGETS: Record<BudgetName, Budget> = budgets
-export const BUDGET_NAMES = Object.keys(BUDGETS) as BudgetName[]
-
-/** Strictest first. */
-const MODES = ["abort", "block", "inject", "off"] as const
 const PREFIX = "OPENCODE_TRIPWIRE_"
 
-function tiers({ warn, hard, counts, dollars }: Budget) {
-  const amount = dollars ? number(0) : whole(0)
+function tiers({ warn, hard, counts, unit }: Budget) {
+  const amount = unit ? number(0) : whole(0)
   const entries = {
     warn: option(amount, warn, "Where the model is asked to reach a checkpoint. 0 is off."),
     hard: option(amount, hard, "Where onHard applies. 0 is off."),
@@ -60,17 +33,55 @@ const log = v.object({
   every: option(whole(1), 1, "Write a line every this many steps, and when the session stops working."),
 })
 const TOOL_LIST = "a list of tool names"
+const COMMAND = "a list of a program and its arguments"
+const activityPer = unset(
+  oneOf("prompt", "session"),
+  "What steps, edits, tools, reads, compactions and subagents are counted over. If unset, a default limit counts per prompt, and one that you set per session.",
+)
+const budgetLine = unset(
+  oneOf("step", "tier", "off"),
+  'When the model is shown its budget. If unset, "tier" for Claude models and "step" for others.',
+)
 
 const schema = v.object({
   enabled: option(flag, true, "Set to false to turn tripwire off."),
   budgets: option(v.object(allTiers as Record<BudgetName, ReturnType<typeof tiers>>), {}, "The limits."),
-  onHard: option(oneOf(...MODES), "abort", "At a hard limit: stop, block tools, tell the model, or only count."),
+  activityPer,
+  budgetLine,
+  onHard: option(
+    oneOf(...MODES),
+    "abort",
+    "At a hard limit: stop, stop after a last word, block tools, tell the model, or only count.",
+  ),
+  onStop: option(
+    v.array(v.string(COMMAND), COMMAND),
+    [],
+    "A program and its arguments, run at each stop with the report on stdin. A project cannot set it.",
+  ),
+  stallSeconds: option(
+    number(0, 86_400),
+    900,
+    "A stream with no content for this long is ended and retried. 0 is off.",
+  ),
   blockTools: option(v.array(name(TOOL_LIST), TOOL_LIST), WORKING_TOOLS, 'The tools that fail under "block".'),
   prices: option(v.record(modelName, prices), {}, "Prices by provider/model, for models that report no cost."),
   log: option(log, {}, "The usage log."),
+  team: teamOption,
 })
 
 export type Config = InferOutput<typeof schema>
+
+/** The config, with the budgets that count from the user's last prompt. */
+export type Rules = Config & { perPrompt: BudgetName[] }
+
+const isSet = (sources: Map<string, string>, key: string): boolean => (sources.get(key) ?? "default") !== "default"
+
+export function rulesOf({ config, sources }: Pick<Loaded<Config>, "config" | "sources">): Rules {
+  const isPerPrompt = (budget: BudgetName): boolean =>
+    config.activityPer ? config.activityPer === "prompt" : !isSet(sources, `budgets.${budget}.hard`)
+  const activity = BUDGET_NAMES.filter((budget) => BUDGETS[budget].activity && isPerPrompt(budget))
+  return { ...config, perPrompt: [...activity, "minutes"] }
+}
 
 export const variableFor = (budget: BudgetName): string =>
   `${PREFIX}${budget.replace(/[A-Z]/g, "_$&").toUpperCase()}_HARD`
@@ -91,7 +102,7 @@ const VARIABLES: Record<string, [key: string, read: (text: string) => unknown]> 
   [`${PREFIX}LOG_EVERY`]: ["log.every", asNumber],
 }
 
-const variables: ConfigSpec<Config>["variables"] = (env) =>
+const ownVariables: NonNullable<ConfigSpec<Config>["variables"]> = (env) =>
   Object.keys(env).flatMap((source) => {
     const text = source.startsWith(PREFIX) && env[source]?.trim()
     if (!text) return []
@@ -105,16 +116,29 @@ const isHigher = (limit: number, than: number): boolean => than > 0 && (limit ==
 const isLaxer = (mode: unknown, than: Config["onHard"]): boolean =>
   MODES.indexOf(mode as Config["onHard"]) > MODES.indexOf(than)
 
-/** The daily cap is the machine's, so a project may not raise it, nor reach the same end another way. */
+/** A daily cap reaches beyond the project, so a project may not raise it, nor reach the same end another way. */
 function forbids(key: string, value: unknown, user: Config): string | undefined {
-  const { hard } = user.budgets.dailyCost
-  const lifts =
-    (key === "budgets.dailyCost.hard" && isHigher(value as number, hard)) ||
+  const evades =
     (key === "enabled" && !value) ||
     (key === "onHard" && isLaxer(value, user.onHard)) ||
     (key === "blockTools" && user.onHard === "block") ||
     key.startsWith("prices.")
-  return hard && user.enabled && lifts ? `a project cannot loosen your dailyCost cap of $${hard}` : undefined
+  const cap = BUDGET_NAMES.find((budget) => {
+    const { hard } = user.budgets[budget]
+    const raises = key === `budgets.${budget}.hard` && isHigher(value as number, hard)
+    return BUDGETS[budget].scope === "day" && hard && (evades || raises)
+  })
+  return cap && user.enabled ? `a project cannot loosen your ${cap} cap of $${user.budgets[cap].hard}` : undefined
+}
+
+function advise({ budgets, team }: Config, sources: Map<string, string>): string[] {
+  const advice = BUDGET_NAMES.flatMap((budget) => {
+    const { warn, hard } = budgets[budget]
+    if (!hard || warn <= hard || !isSet(sources, `budgets.${budget}.warn`)) return []
+    return `budgets.${budget}.warn (${warn}) is above its hard limit (${hard}), so no warning comes before the limit.`
+  })
+  if (!budgets.teamDailyCost.hard || team.redisUrl) return advice
+  return [...advice, "budgets.teamDailyCost is set and team.redisUrl is not, so it caps only this machine's day."]
 }
 
 /** How a project's config is laxer than the user's own. */
@@ -126,6 +150,7 @@ export function loosenings(config: Config, user: Config): string[] {
   const repriced = Object.keys(user.prices).filter((model) => !Bun.deepEquals(user.prices[model], config.prices[model]))
   return [
     ...raised.map((budget) => `${budget} ${user.budgets[budget].hard} → ${config.budgets[budget].hard || "off"}`),
+    ...(config.activityPer === "prompt" && user.activityPer !== "prompt" ? ["activityPer prompt"] : []),
     ...(isLaxer(config.onHard, user.onHard) ? [`onHard ${user.onHard} → ${config.onHard}`] : []),
     ...(config.onHard === "block" && unblocked.length ? [`not blocked: ${unblocked.join(", ")}`] : []),
     ...repriced.map((model) => `other prices for ${model}`),
@@ -136,7 +161,9 @@ export const spec: ConfigSpec<Config> = {
   schema,
   file: "opencode-tripwire.jsonc",
   project: { logKey: "log.path", forbids },
-  variables,
+  userOnly: ["onStop", "team"],
+  variables: (env) => [...ownVariables(env), ...teamVariables(env)],
+  advise,
   summary(config) {
     const limited = BUDGET_NAMES.filter((budget) => config.budgets[budget].hard)
     const limits = limited.map((budget) => `${budget} ${config.budgets[budget].hard}`)

@@ -1,22 +1,55 @@
-// Decides on each request and tool call, and counts those that pass. A stop is not a flag but follows from the
-// counts, so it holds through any restart and ends when the limit is raised.
+// Decides on each request and tool call, and changes nothing. A stop is not a flag but follows from the counts, so it
+// holds through any restart and ends when the limit is raised.
 
 import type { Call, Request } from "../core/contract.ts"
 import { isSameTool } from "../core/tools.ts"
-import type { BudgetName, Config } from "./config.ts"
-import { gaugeOf, holderOf, reachedIn } from "./gauges.ts"
-import { follow } from "./loops.ts"
-import { type Account, countCall, drawnOn } from "./tally.ts"
-import { blockedText, stalledText, stopText } from "./wording.ts"
+import type { Account } from "../store/ledger.ts"
+import { BUDGETS, type BudgetName } from "./budgets.ts"
+import type { Rules } from "./config.ts"
+import { type Gauge, gaugeOf, reachedIn } from "./gauges.ts"
 
-const STALLED_COMPACTIONS = 3
+export const STALLED_COMPACTIONS = 3
 const BLOCKED_STEPS = 20
+/** The most that a session may run past its time to wrap up. */
+const GRACE_MINUTES = 2
 
-const enforces = ({ onHard }: Config): boolean => onHard === "abort" || onHard === "block"
+export interface Stop {
+  code: "hard-limit" | "stalled-compaction" | "long-wait"
+  /** The budgets that stop it. */
+  gauges: Gauge[]
+  /** Only this subagent is stopped, and the rest of its tree goes on. */
+  alone?: boolean
+  /** For a long wait: how long the provider asks for, and its words. */
+  wait?: { ms: number; quote: string }
+}
+
+export type Verdict =
+  | { action: "deny"; stop: Stop }
+  | {
+      action: "allow" | "last-step"
+      /** It is the first request of a subagent. */
+      startsSubagent: boolean
+      /** The budgets that are at their hard limit, though it may go. */
+      reached: BudgetName[]
+    }
+
+export interface CallRefusal {
+  why: "blocked" | "spent" | "handed-off"
+  gauges: Gauge[]
+}
+
+export const enforces = ({ onHard }: Rules): boolean => onHard !== "inject" && onHard !== "off"
 
 /** Whether a count that could fall again has to stay, because it is what holds the session. */
-const holds = (account: Account, config: Config, name: BudgetName): boolean =>
-  enforces(config) && gaugeOf(account, config, name).tier === "hard"
+export const holds = (account: Account, rules: Rules, name: BudgetName): boolean =>
+  enforces(rules) && gaugeOf(account, rules, name).tier === "hard"
+
+/** The working time left until the session is interrupted. A mode that lets the model wrap up gives it time to. */
+export function msLeft(account: Account, rules: Rules): number {
+  const { used, hard } = gaugeOf(account, rules, "minutes")
+  if (!hard || !enforces(rules)) return Infinity
+  return (hard - used + (rules.onHard === "abort" ? 0 : Math.min(hard, GRACE_MINUTES))) * 60_000
+}
 
 /** The last step allowed is counted as it leaves, and still has its calls to make. */
 function duringStep(account: Account): Account {
@@ -24,62 +57,90 @@ function duringStep(account: Account): Account {
   return { ...account, own, root: account.above.length ? account.root : own }
 }
 
-/** Why a session may send nothing. `asking` names the budgets that its request would draw on. */
-export function stopOf(account: Account, config: Config, asking: BudgetName[] = []): string | undefined {
-  if (!enforces(config)) return undefined
-  // Blocking tools cannot end retries, a subagent that a command starts, or a model that never wraps up.
-  const aborts = config.onHard === "abort" || account.own.blocked.steps >= BLOCKED_STEPS
-  const stopping = reachedIn(account, config, asking).filter(({ name }) => aborts || asking.includes(name))
-  if (stopping.length) return stopText(stopping, account)
-  const stopped = account.above.filter((tally) => tally.stop)
-  return stopped.map((own) => stopOf({ ...account, own, above: [] }, config)).find(Boolean)
-}
+const isStalled = ({ own, root }: Account): boolean =>
+  own.compactionsWithoutProgress >= STALLED_COMPACTIONS && !root.off
 
-export function admitRequest(account: Account, config: Config, request: Request): string | undefined {
+function ownStop(account: Account, rules: Rules, asking: BudgetName[], compacting: boolean): Stop | undefined {
   const { own, root } = account
-  const { kind, retry } = request
-  if (kind === "title") return stopOf(duringStep(account), config)
-
-  const asking: BudgetName[] = retry ? ["retries"] : own !== root && !own.started ? ["subagents"] : []
-  const stalled = enforces(config) && kind === "compaction" && !retry && own.stalled >= STALLED_COMPACTIONS
-  own.stop = stopOf(retry && kind === "step" ? duringStep(account) : account, config, asking)
-  own.stop ??= stalled ? stalledText(own.stalled) : undefined
-  if (own.stop) {
-    for (const { name } of reachedIn(account, config, asking)) {
-      const { denied } = holderOf(account, name)
-      if (asking.includes(name) && !denied.includes(name)) denied.push(name)
-    }
-    return own.stop
-  }
-
-  if (asking.includes("subagents")) {
-    root.tree.subagents++
-    root.denied = root.denied.filter((name) => name !== "subagents")
-  }
-  own.started = true
-  own.retries = retry ? own.retries + 1 : 0
-  own.denied = own.denied.filter((name) => name !== "retries")
-  if (!retry) own[kind === "step" ? "steps" : "stalled"]++
-  if (!holds(account, config, "reads")) own.reads = 0
-  return undefined
+  // Blocking tools cannot end retries, a subagent that a command starts, or a model that never wraps up.
+  const aborts = rules.onHard !== "block" || own.blocked.steps >= BLOCKED_STEPS || msLeft(account, rules) <= 0
+  const gauges = reachedIn(account, rules, asking).filter(({ name }) => aborts || asking.includes(name))
+  const alone = own !== root && gauges.every(({ name }) => !BUDGETS[name].scope)
+  if (gauges.length) return { code: "hard-limit", gauges, alone }
+  return compacting && isStalled(account) ? { code: "stalled-compaction", gauges, alone } : undefined
 }
 
-export function admitCall(account: Account, config: Config, call: Pick<Call, "tool" | "effect">, read?: string) {
-  const reached = reachedIn(duringStep(account), config)
-  if (config.onHard === "block" && reached.length && config.blockTools.some((tool) => isSameTool(tool, call.tool))) {
-    const { blocked, steps } = account.own
-    if (blocked.last !== steps) account.own.blocked = { steps: blocked.steps + 1, last: steps }
-    return blockedText(call.tool, reached)
+/** The stop of an ancestor, which stops this session too. */
+function inheritedStop(account: Account, rules: Rules): Stop | undefined {
+  const stopped = account.above.filter((tally) => tally.stop)
+  const stop = stopped.map((own) => ownStop({ ...account, own }, rules, [], true)).find(Boolean)
+  return stop && { ...stop, alone: false }
+}
+
+/** Why a session may send nothing, as things stand. */
+export function stopOf(account: Account, rules: Rules): Stop | undefined {
+  if (!enforces(rules)) return undefined
+  return ownStop(account, rules, [], !!account.own.stop) ?? inheritedStop(account, rules)
+}
+
+/** `working` says that the session has sent a request since it was last idle, so there is work to hand off. */
+export function judgeRequest(
+  account: Account,
+  rules: Rules,
+  { kind, retry }: Pick<Request, "kind" | "retry">,
+  working: boolean,
+): Verdict {
+  const { own, root } = account
+  const startsSubagent = kind !== "title" && !retry && own !== root && !own.started
+  const asking: BudgetName[] = startsSubagent ? ["subagents"] : retry && kind !== "title" ? ["retries"] : []
+  const judged = kind === "title" || (retry && kind === "step" && !own.handedOff) ? duringStep(account) : account
+  const reached = reachedIn(judged, rules, asking).map(({ name }) => name)
+  const allowed = { action: "allow", startsSubagent, reached } as const
+  if (!enforces(rules)) return allowed
+
+  const inherited = inheritedStop(account, rules)
+  const stop = ownStop(judged, rules, asking, kind === "compaction" && !retry) ?? inherited
+  if (!stop) return allowed
+  const handsOff =
+    rules.onHard === "handoff" &&
+    working &&
+    !(inherited || own.stop || isStalled(account) || msLeft(account, rules) <= 0) &&
+    !asking.some((name) => reached.includes(name)) &&
+    (retry || !own.handedOff)
+  if (!handsOff) return { action: "deny", stop }
+  // A summary or a retry that is under way comes before the last step.
+  return kind === "step" && (!retry || own.handedOff) ? { ...allowed, action: "last-step" } : allowed
+}
+
+/** A provider's demand to wait is a stop if the session's time would run out first. */
+export function judgeWait(account: Account, rules: Rules, ms: number, quote: string): Stop | undefined {
+  if (ms < msLeft(account, rules)) return undefined
+  const alone = account.own !== account.root
+  return { code: "long-wait", gauges: [gaugeOf(account, rules, "minutes")], alone, wait: { ms, quote } }
+}
+
+/** The budgets that a call draws on. */
+function drawnOn({ effect }: Pick<Call, "effect">): BudgetName[] {
+  if (effect === "edit") return ["tools", "edits"]
+  return effect === "compress" ? ["tools", "compactions"] : ["tools"]
+}
+
+/** `overBudget` says that a limit was already reached when the step left. What the step itself cost blocks nothing. */
+export function judgeCall(
+  account: Account,
+  rules: Rules,
+  call: Pick<Call, "tool" | "effect">,
+  overBudget?: boolean,
+): CallRefusal | undefined {
+  if (!enforces(rules)) return undefined
+  if (account.own.handedOff) return { why: "handed-off", gauges: [] }
+  const reached = reachedIn(duringStep(account), rules)
+  if (rules.onHard === "block") {
+    const gauges = reached.filter(({ name }) => overBudget || BUDGETS[name].activity)
+    const listed = rules.blockTools.some((tool) => isSameTool(tool, call.tool))
+    return listed && gauges.length ? { why: "blocked", gauges } : undefined
   }
   // One step can make many calls, and must not carry a count past its cap.
-  const spent = reached.filter(({ name }) => drawnOn(call).includes(name))
-  if (config.onHard === "abort" && spent.length) return stopText(spent, account)
-  if (!reached.length) account.own.blocked.steps = 0
-  countCall(account.own, call, read)
-  return undefined
-}
-
-/** `calls` are the signatures of the step's calls. */
-export function endStep(account: Account, config: Config, calls: (string | undefined)[]): void {
-  if (!holds(account, config, "repeats")) account.own.trail = follow(account.own.trail, calls)
+  const gauges = reached.filter(({ name }) => drawnOn(call).includes(name))
+  return gauges.length ? { why: "spent", gauges } : undefined
 }

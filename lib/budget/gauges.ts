@@ -1,28 +1,35 @@
 // Each budget's use against its limits.
-import { BUDGET_NAMES, BUDGETS, type BudgetName, type Config } from "./config.ts"
+import type { GaugeView } from "../core/contract.ts"
+import type { Account, Tallies } from "../store/ledger.ts"
+import type { Tally } from "../store/tally.ts"
+import { BUDGET_NAMES, BUDGETS, type BudgetName } from "./budgets.ts"
+import type { Rules } from "./config.ts"
 import { repeatsIn } from "./loops.ts"
-import type { Account, Tally } from "./tally.ts"
 
 /** Sums of prices carry rounding errors. */
-const EPSILON = 1e-9
+export const EPSILON = 1e-9
+/** A budget that counts per prompt allows the whole session this many times its limit. */
+export const BACKSTOP = 10
 /** Being at the limit of these is no stop, since the last one allowed has yet to do its work. Asking for more is. */
 const REACHED_BY_ASKING: BudgetName[] = ["subagents", "retries"]
 
-export interface Gauge {
+/** Its limits include what `/budget` has granted. */
+export interface Gauge extends Omit<GaugeView, "reading"> {
   name: BudgetName
-  used: number
-  /** With what `/budget` has granted. Each is 0 when off. */
-  warn: number
-  hard: number
-  tier: "ok" | "warn" | "hard"
+  /** The part of the session's total that `used` leaves out, as it came before a reset or the prompt. */
+  earlier: number
+  /** It shows the whole session against the backstop, which is nearer than the prompt's limit. */
+  backstop?: boolean
 }
 
 /** The tally that holds a budget's count. */
-export const holderOf = ({ own, root }: Account, name: BudgetName): Tally => (BUDGETS[name].scope ? root : own)
+export const holderOf = ({ own, root }: Tallies, name: BudgetName): Tally => (BUDGETS[name].scope ? root : own)
 
-function usedOf({ own, root, spentToday }: Account, name: BudgetName): number {
+function totalOf({ own, root, spentToday, spentByTeam }: Account, name: BudgetName): number {
   if (name === "dailyCost") return spentToday
-  if (name === "repeats") return repeatsIn(own.trail)
+  if (name === "teamDailyCost") return spentByTeam ?? spentToday
+  if (name === "repeats") return repeatsIn(own.recentSteps)
+  if (name === "minutes") return root.minutes
   return name === "cost" || name === "tokens" || name === "subagents" ? root.tree[name] : own[name]
 }
 
@@ -30,20 +37,31 @@ export function grantOf({ root, day }: Account, name: BudgetName): number {
   return name === "dailyCost" && root.grantDay !== day ? 0 : (root.grants[name] ?? 0)
 }
 
-export function gaugeOf(account: Account, config: Config, name: BudgetName, asking: BudgetName[] = []): Gauge {
-  const holder = holderOf(account, name)
-  const used = usedOf(account, name)
-  const extra = grantOf(account, name) + (holder.base[name] ?? 0)
-  const tiers = config.budgets[name]
-  const [warn, hard] = [tiers.warn && tiers.warn + extra, tiers.hard && tiers.hard + extra]
-  const spare = REACHED_BY_ASKING.includes(name) && !asking.includes(name) && !holder.denied.includes(name) ? 1 : 0
-  const tier = hard && used + EPSILON >= hard + spare ? "hard" : warn && used + EPSILON >= warn ? "warn" : "ok"
-  return { name, used, warn, hard, tier }
+/** `asking` names the budgets that the request under judgement would draw on. */
+export function gaugeOf(account: Account, rules: Rules, name: BudgetName, asking: BudgetName[] = []): Gauge {
+  const { atReset, atPrompt, denied } = holderOf(account, name)
+  const total = totalOf(account, name)
+  const tiers = account.root.off && BUDGETS[name].scope !== "day" ? { warn: 0, hard: 0 } : rules.budgets[name]
+  const granted = grantOf(account, name)
+  const spare = REACHED_BY_ASKING.includes(name) && !asking.includes(name) && !denied.includes(name) ? 1 : 0
+
+  function since(earlier: number, scale: number = 1): Gauge {
+    const used = Math.max(0, total - earlier)
+    const [warn, hard] = [tiers.warn && (tiers.warn + granted) * scale, tiers.hard && (tiers.hard + granted) * scale]
+    const tier = hard && used + EPSILON >= hard + spare ? "hard" : warn && used + EPSILON >= warn ? "warn" : "ok"
+    return { name, used, warn, hard, tier, earlier }
+  }
+
+  const reset = atReset[name] ?? 0
+  if (!rules.perPrompt.includes(name)) return since(reset)
+  const prompt = since(Math.max(reset, atPrompt[name] ?? 0))
+  const session = since(reset, BACKSTOP)
+  const isNearer = BUDGETS[name].activity && prompt.hard && session.hard - session.used < prompt.hard - prompt.used
+  return isNearer ? { ...session, backstop: true } : prompt
 }
 
-/** `asking` names the budgets that the request under judgement would draw on. */
-export const gaugesOf = (account: Account, config: Config, asking: BudgetName[] = []): Gauge[] =>
-  BUDGET_NAMES.map((name) => gaugeOf(account, config, name, asking))
+export const gaugesOf = (account: Account, rules: Rules, asking: BudgetName[] = []): Gauge[] =>
+  BUDGET_NAMES.map((name) => gaugeOf(account, rules, name, asking))
 
-export const reachedIn = (account: Account, config: Config, asking: BudgetName[] = []): Gauge[] =>
-  gaugesOf(account, config, asking).filter((gauge) => gauge.tier === "hard")
+export const reachedIn = (account: Account, rules: Rules, asking: BudgetName[] = []): Gauge[] =>
+  gaugesOf(account, rules, asking).filter((gauge) => gauge.tier === "hard")

@@ -1,86 +1,111 @@
-// What tripwire says to the model and the user. 1.x retries an error that says "rate limit", "too many requests",
-// "terminated" or "try again", so no stop may.
-import { bar, grouped, plural } from "../base/text.ts"
-import { BUDGETS, type BudgetName, type Config, spec, variableFor } from "./config.ts"
-import type { Gauge } from "./gauges.ts"
-import type { Account } from "./tally.ts"
+// Amounts in words, and what tripwire says while a session works. report.ts has what it says at a stop.
+import { bar, grouped } from "../base/text.ts"
+import type { GaugeView } from "../core/contract.ts"
+import type { Tally } from "../store/tally.ts"
+import { BUDGETS, type BudgetName } from "./budgets.ts"
+import { type Rules, spec } from "./config.ts"
+import type { CallRefusal } from "./gate.ts"
+import { BACKSTOP, type Gauge } from "./gauges.ts"
+import { loopIn } from "./loops.ts"
 
 const ALWAYS_IN_LINE: BudgetName[] = ["cost", "steps", "edits", "compactions"]
+const IN_LINE_IF_LIMITED: BudgetName[] = ["tokens", "minutes"]
 const SUGGESTED_DOLLARS = 5
-const STALL_CAUSE =
-  "Most likely the instructions and tool definitions alone nearly fill the model's window: " +
-  "use a model with a larger one, or fewer MCP servers and shorter instruction files."
+const QUOTED_CHARS = 400
+const FINAL_ANSWER = "Give your final answer: what is done, and what is left."
 
 export const dollars = (amount: number): string => `$${amount.toFixed(amount > 0 && amount < 0.01 ? 4 : 2)}`
 
-export const limitText = (name: BudgetName, limit: number): string =>
-  BUDGETS[name].dollars ? dollars(limit).replace(/\.00$/, "") : grouped(limit)
+function amountText(name: BudgetName, amount: number): string {
+  const { unit } = BUDGETS[name]
+  return unit === "dollars" ? dollars(amount) : unit ? String(Number(amount.toFixed(2))) : grouped(amount)
+}
+
+export const limitText = (name: BudgetName, limit: number): string => amountText(name, limit).replace(/\.00$/, "")
 
 /** Such as `$2.10/$12`. */
-export function reading({ name, used, hard }: Gauge): string {
-  const amount = BUDGETS[name].dollars ? dollars(used) : grouped(used)
-  return hard ? `${amount}/${limitText(name, hard)}` : amount
-}
+export const reading = ({ name, used, hard }: Gauge): string =>
+  hard ? `${amountText(name, used)}/${limitText(name, hard)}` : amountText(name, used)
 
 const named = (gauge: Gauge): string => `${gauge.name} ${reading(gauge)}`
-const explained = (gauge: Gauge): string => `${named(gauge)} (${BUDGETS[gauge.name].counts})`
 const names = (gauges: Gauge[]): string => gauges.map((gauge) => gauge.name).join(", ")
 
-function commandFor({ name, hard }: Gauge): string {
-  const amount = BUDGETS[name].dollars ? SUGGESTED_DOLLARS : Math.ceil(hard / 2)
-  return name === "cost" ? `/budget +${amount}` : `/budget ${name} +${amount}`
+/** Such as `steps 5/5 (model turns)`. */
+export function explained(gauge: Gauge, { recentSteps }: Tally): string {
+  const counts = gauge.name === "repeats" ? `a loop: ${loopIn(recentSteps)}` : BUDGETS[gauge.name].counts
+  return `${named(gauge)} (${counts}${gauge.backstop ? ", over all prompts" : ""})`
 }
 
-const commandsFor = (reached: Gauge[]): string => reached.map(commandFor).join(" and ")
+export const hardLimitOf = (gauges: Gauge[], tally: Tally): string =>
+  `the hard limit of ${gauges.map((gauge) => explained(gauge, tally)).join(" and ")}`
 
-export function budgetLine(gauges: Gauge[], { onHard }: Config): string {
-  const shown = gauges.filter(
-    ({ name, hard, tier }) => ALWAYS_IN_LINE.includes(name) || tier !== "ok" || (name === "tokens" && hard),
-  )
-  const line = `[BUDGET] ${shown.map(named).join(" · ")}`
-  const reached = onHard === "off" ? [] : gauges.filter((gauge) => gauge.tier === "hard")
-  const warned = gauges.filter(({ used, warn }) => warn && used >= warn)
-  if (reached.length)
-    return `${line}\nHard limit reached (${names(reached)}). Start nothing new, and give your final answer.`
-  if (!warned.length) return line
-  return `${line}\nWarning (${names(warned)}): reach a checkpoint. Finish the current piece of work, and note what is left.`
+/** The arguments of `/budget` that lift these limits, one command each. The team's cap has none. */
+export const grantsFor = (gauges: Gauge[]): string[] =>
+  gauges.flatMap(({ name, hard, backstop }) => {
+    if (name === "teamDailyCost") return []
+    const amount =
+      BUDGETS[name].unit === "dollars" ? SUGGESTED_DOLLARS : Math.ceil(hard / (backstop ? BACKSTOP : 1) / 2)
+    return name === "cost" ? `+${amount}` : `${name} +${amount}`
+  })
+
+export const commandsFor = (grants: string[]): string => grants.map((grant) => `/budget ${grant}`).join(" and ")
+
+/** For a model to read, which cannot lift a limit itself. */
+export const userCanLift = (grants: string[]): string =>
+  grants.length ? ` The user can lift this with ${commandsFor(grants)}.` : ""
+
+export function budgetLine(gauges: Gauge[]): string {
+  const isShown = ({ name, hard, tier }: Gauge): boolean =>
+    ALWAYS_IN_LINE.includes(name) || tier !== "ok" || (IN_LINE_IF_LIMITED.includes(name) && hard > 0)
+  return `[BUDGET] ${gauges.filter(isShown).map(named).join(" · ")}`
 }
 
-export function stopText(reached: Gauge[], { own, root }: Account): string {
-  const alone = own !== root && reached.every(({ name }) => !BUDGETS[name].scope)
-  const cause = own.stalled > 1 && reached.some(({ name }) => name === "compactions") ? ` ${STALL_CAUSE}` : ""
-  const variables = reached.map(({ name }) => variableFor(name)).join(" and ")
-  return (
-    `${alone ? "This subagent is stopped" : "Stopped"} at the hard limit of ${reached.map(explained).join(" and ")}.${cause} ` +
-    `To go on, the user can type ${commandsFor(reached)}, or raise the limit in ${spec.file} or by ${variables}.`
-  )
+export const checkpointText = (gauges: Gauge[]): string =>
+  `Warning (${names(gauges)}): reach a checkpoint. Finish the current piece of work and note what is left. ` +
+  "After that you may go on with the task."
+
+export const wrapUpText = (gauges: Gauge[], { onHard }: Rules): string =>
+  `Hard limit reached (${names(gauges)}). ` +
+  `${onHard === "handoff" ? "This is your last step, and no tool will run" : "Start nothing new"}. ${FINAL_ANSWER}`
+
+export function callRefusalText(tool: string, { why, gauges }: CallRefusal, tally: Tally): string {
+  if (why === "handed-off") return `"${tool}" did not run: a hard limit is reached, and this was the last step.`
+  const lift = userCanLift(grantsFor(gauges))
+  if (why === "spent") return `"${tool}" did not run, at ${hardLimitOf(gauges, tally)}.${lift}`
+  return `"${tool}" is blocked at ${hardLimitOf(gauges, tally)}. ${FINAL_ANSWER}${lift}`
 }
 
-export const stalledText = (count: number): string =>
-  `Stopped: the history was compacted ${count} times in a row with no progress. ${STALL_CAUSE} Then type /budget reset.`
-
-export const blockedText = (tool: string, reached: Gauge[]): string =>
-  `"${tool}" is blocked at the hard limit of ${reached.map(explained).join(" and ")}. ` +
-  `Give your final answer: what is done, and what is left. The user can lift this with ${commandsFor(reached)}.`
-
-export function warningText(gauge: Gauge, ofSubagent: boolean, { onHard }: Config): string {
-  const subject = `${ofSubagent ? "A subagent is at" : "Now at"} ${explained(gauge)}`
+export function warningText(gauge: Gauge, ofSubagent: boolean, tally: Tally, { onHard }: Rules): string {
+  const subject = `${ofSubagent ? "A subagent is at" : "Now at"} ${explained(gauge, tally)}`
   if (gauge.tier === "warn") return `${subject}, the warning level. /budget shows more.`
   const effect = onHard === "block" ? "Tools that do work are blocked" : "Nothing is stopped"
-  return `${subject}, the hard limit. ${effect}. ${commandFor(gauge)} raises it.`
+  return [
+    `${subject}, the hard limit. ${effect}.`,
+    ...grantsFor([gauge]).map((grant) => `/budget ${grant} raises it.`),
+  ].join(" ")
 }
 
 export const noCostText = (model: string): string =>
   `${model} reports no cost, so the dollar cap cannot trip. Set "prices" for it in ${spec.file}, or a "tokens" budget.`
 
-export function gaugeRow(gauge: Gauge): string {
-  const state = { ok: "", warn: "  warning", hard: "  LIMIT" }[gauge.tier]
-  const meter = gauge.hard ? bar(gauge.used, gauge.hard) : "no limit  "
-  return `${meter}  ${gauge.name.padEnd(11)} ${reading(gauge)}${state}`
+/** Such as `4 h, until 17:05`. */
+export function waitText(ms: number): string {
+  const [amount, unit] = ms < 120_000 ? [ms / 1000, "s"] : ms < 7_200_000 ? [ms / 60_000, "min"] : [ms / 3_600_000, "h"]
+  const until = new Date(Date.now() + ms)
+  const day = until.toDateString() === new Date().toDateString() ? "" : ` on ${until.toDateString()}`
+  return `${Math.round(amount)} ${unit}, until ${until.toTimeString().slice(0, 5)}${day}`
 }
 
-export function report(gauges: Gauge[], { root, spentToday }: Account, stop?: string): string {
-  const { cost, subagents } = root.tree
-  const split = `This session ${dollars(root.cost)} · ${plural(subagents, "subagent")} ${dollars(Math.max(0, cost - root.cost))}`
-  return [...gauges.map(gaugeRow), `${split} · today ${dollars(spentToday)}`, ...(stop ? [stop] : [])].join("\n")
+/** A provider's own words, without the JSON round them. */
+export function quoteOf(error: string): string {
+  const message = error.match(/"message"\s*:\s*"((?:[^"\\]|\\.)+)"/)?.[1]?.replaceAll('\\"', '"') ?? error
+  return `"${message.slice(0, QUOTED_CHARS).replace(/\s+/g, " ").trim()}"`
+}
+
+export const longWaitText = (model: string, ms: number, quote: string): string =>
+  `${model} asks to wait ${waitText(ms)}, so the session waits. It said: ${quote}`
+
+export function gaugeRow({ name, used, hard, tier, reading }: GaugeView): string {
+  const state = { ok: "", warn: "  warning", hard: "  LIMIT" }[tier]
+  return `${hard ? bar(used, hard) : "no limit  "}  ${name.padEnd(11)} ${reading}${state}`
 }

@@ -1,93 +1,177 @@
-// Tallies, the day's spending and the budget lines, in the state file.
+// Tallies, the day's spending and the budget lines, in the state file. Changes wait in memory for the next commit, so
+// that a step costs one transaction.
 import type { Database } from "bun:sqlite"
-import { type Account, newTally, type Tally } from "../budget/tally.ts"
-import type { Session } from "../core/contract.ts"
+import { remember } from "../base/records.ts"
 import type { State } from "./state.ts"
+import { parseTally, serializeTally, type Tally } from "./tally.ts"
+
+/** Every read applies the waiting changes anew, so there may not be many. */
+const MOST_WAITING = 32
+
+export interface SessionKey {
+  id: string
+  /** The parent first, the root last. */
+  ancestors: string[]
+}
+
+/** One session's place in its tree. For a root, `own` and `root` are the same object. */
+export interface Tallies extends SessionKey {
+  own: Tally
+  root: Tally
+  rootId: string
+  /** Those of its ancestors. */
+  above: Tally[]
+}
+
+/** All that one session is judged by. */
+export interface Account extends Tallies {
+  day: string
+  spentToday: number
+  /** Unset without a team's server. */
+  spentByTeam?: number
+}
+
+/** Adds to the tallies as they are when it runs, which may be more than once. So it decides nothing. */
+export type Change = (tallies: Tallies) => void
+
+export interface StoredSession {
+  id: string
+  root: string
+  directory: string
+  updated: number
+}
 
 export function localDay(now: Date = new Date()): string {
   return new Date(now.getTime() - now.getTimezoneOffset() * 60_000).toISOString().slice(0, 10)
 }
 
-export const spentOn = (db: Database, day: string): number =>
-  db.query<{ cost: number }, [string]>("SELECT cost FROM days WHERE day = ?").get(day)?.cost ?? 0
+export const findSession = (state: State, id: string): StoredSession | null =>
+  state.read((db) =>
+    db.query<StoredSession, [string]>("SELECT id, root, directory, updated FROM sessions WHERE id = ?").get(id),
+  )
 
-export const parseTally = (json: string = "{}"): Tally => ({ ...newTally(), ...JSON.parse(json) })
+export const recentRoots = (state: State, count: number): StoredSession[] =>
+  state.read((db) =>
+    db
+      .query<StoredSession, [number]>(
+        "SELECT id, root, directory, updated FROM sessions WHERE id = root ORDER BY updated DESC LIMIT ?",
+      )
+      .all(count),
+  )
 
-function open(db: Database, { id, ancestors }: Session): Account {
+/** Returns a function that reads a session's tallies, and gives the same object whenever one comes up again. */
+function reader(db: Database): (session: SessionKey) => Tallies {
   const select = db.query<{ tally: string }, [string]>("SELECT tally FROM sessions WHERE id = ?")
-  const own = parseTally(select.get(id)?.tally)
-  const above = ancestors.map((ancestor) => parseTally(select.get(ancestor)?.tally))
-  const day = localDay()
-  return { own, root: above.at(-1) ?? own, above, day, spentToday: spentOn(db, day) }
+  const known = new Map<string, Tally>()
+  const tallyOf = (id: string): Tally => remember(known, id, () => parseTally(select.get(id)?.tally))
+  return ({ id, ancestors: inHost }) => {
+    const ancestors = [...inHost, ...(tallyOf(inHost.at(-1) ?? id).launchedBy ?? [])]
+    const rootId = ancestors.at(-1) ?? id
+    return { id, ancestors, rootId, own: tallyOf(id), root: tallyOf(rootId), above: ancestors.map(tallyOf) }
+  }
 }
 
 export class Ledger {
   readonly #state: State
-  readonly #directory: string
+  readonly directory: string
+  readonly #changes: { session: SessionKey; change: Change }[] = []
+  readonly #lines: [session: string, piece: string, line: string][] = []
 
   constructor(state: State, directory: string) {
     this.#state = state
-    this.#directory = directory
+    this.directory = directory
   }
 
-  read(session: Session): Account {
-    return this.#state.read((db) => open(db, session))
-  }
-
-  /** Saves what `change` does to the account, in one transaction. */
-  update<T>(session: Session, change: (account: Account) => T): T {
-    return this.#state.write((db) => {
-      const account = open(db, session)
-      const spent = account.spentToday
-      const result = change(account)
-      this.#save(db, session.id, session.root, account.own)
-      if (session.ancestors.length) this.#save(db, session.root, session.root, account.root)
-      if (account.spentToday > spent)
-        db.query("INSERT OR REPLACE INTO days VALUES (?, ?)").run(account.day, account.spentToday)
-      return result
+  /** Sees the waiting changes of the session and its ancestors. */
+  read(session: SessionKey): Account {
+    const day = localDay()
+    const waiting = this.#changes.filter(({ session: { id } }) => id === session.id || session.ancestors.includes(id))
+    return this.#state.read((db) => {
+      const read = reader(db)
+      for (const { session, change } of waiting) change(read(session))
+      const spent = db.query<{ cost: number }, [string]>("SELECT cost FROM days WHERE day = ?").get(day)
+      return { ...read(session), day, spentToday: spent?.cost ?? 0 }
     })
   }
 
-  /** The same, with every tally of the session's tree. */
-  updateTree<T>(session: Session, change: (account: Account, tree: Tally[]) => T): T {
-    return this.#state.write((db) => {
-      const others = db
-        .query<{ id: string; tally: string }, [string, string]>(
-          "SELECT id, tally FROM sessions WHERE root = ? AND id NOT IN (root, ?)",
+  /** The tally of every session in a tree, by id, the root first. */
+  tree(rootId: string): Map<string, Tally> {
+    this.commit()
+    const rows = this.#state.read((db) =>
+      db.query("SELECT id, tally FROM sessions WHERE root = ? ORDER BY id != root, updated").values(rootId),
+    )
+    return new Map((rows as [string, string][]).map(([id, json]) => [id, parseTally(json)]))
+  }
+
+  /** The session that has most lately announced a run which has yet to start, if it did so after `since`. */
+  launcher(since: number): SessionKey | undefined {
+    const row = this.#state.read((db) =>
+      db
+        .query<{ id: string; ancestors: string }, [number]>(
+          `SELECT id, tally ->> '$.launching.ancestors' AS ancestors FROM sessions
+           WHERE updated >= ?1 AND tally ->> '$.launching.at' >= ?1 AND tally ->> '$.launching.runs' > 0
+           ORDER BY tally ->> '$.launching.at' DESC`,
         )
-        .all(session.root, session.id)
-        .map(({ id, tally }) => ({ id, tally: parseTally(tally) }))
-      const result = this.update(session, (account) =>
-        change(account, [account.root, account.own, ...others.map(({ tally }) => tally)]),
+        .get(since),
+    )
+    return row ? { id: row.id, ancestors: JSON.parse(row.ancestors) } : undefined
+  }
+
+  /** For a change to the session's own tally that a crash may lose. */
+  add(session: SessionKey, change: Change): void {
+    if (this.#changes.push({ session, change }) > MOST_WAITING) this.commit()
+  }
+
+  /** Commits at once, and adds `cost` to the day's spending. */
+  save(session: SessionKey, change: Change, cost: number = 0): void {
+    this.#changes.push({ session, change })
+    this.commit(cost)
+  }
+
+  commit(cost: number = 0): void {
+    const [changes, lines, day, now] = [this.#changes.splice(0), this.#lines.splice(0), localDay(), Date.now()]
+    if (!changes.length && !lines.length) return
+    this.#state.write((db) => {
+      const read = reader(db)
+      const changed = new Map<string, { rootId: string; tally: Tally }>()
+      for (const { session, change } of changes) {
+        change(read(session))
+        // A change may have moved the session into another tree.
+        const { own, root, rootId } = read(session)
+        changed.set(session.id, { rootId, tally: own }).set(rootId, { rootId, tally: root })
+      }
+      for (const [id, { rootId, tally }] of changed) {
+        db.query(
+          "INSERT INTO sessions VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET root = ?2, tally = ?4, updated = ?5",
+        ).run(id, rootId, this.directory, serializeTally(tally), now)
+      }
+      for (const line of lines) db.query("INSERT OR REPLACE INTO lines VALUES (?, ?, ?)").run(...line)
+      if (!cost) return
+      db.query("INSERT INTO days VALUES (?1, max(0, ?2)) ON CONFLICT DO UPDATE SET cost = max(0, cost + ?2)").run(
+        day,
+        cost,
       )
-      for (const { id, tally } of others) this.#save(db, id, session.root, tally)
-      return result
     })
   }
 
-  #save(db: Database, id: string, root: string, tally: Tally): void {
-    db.query(
-      "INSERT INTO sessions VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET tally = excluded.tally, updated = excluded.updated",
-    ).run(id, root, this.#directory, JSON.stringify(tally), Date.now())
-  }
-
-  /** What each earlier budget line said, by the piece that carried it. */
+  /** What each committed budget line said, by the piece that carried it. */
   lines(id: string): Map<string, string> {
     const rows = this.#state.read((db) => db.query("SELECT piece, line FROM lines WHERE session = ?").values(id))
     return new Map(rows as [string, string][])
   }
 
   addLine(id: string, piece: string, line: string): void {
-    this.#state.read((db) => db.query("INSERT OR REPLACE INTO lines VALUES (?, ?, ?)").run(id, piece, line))
+    this.#lines.push([id, piece, line])
   }
 
   forgetLines(id: string): void {
-    this.#state.read((db) => db.query("DELETE FROM lines WHERE session = ?").run(id))
+    this.commit()
+    this.#state.write((db) => db.query("DELETE FROM lines WHERE session = ?").run(id))
   }
 
   /** What the session spent stays in its root's total and in the day's. */
   forget(id: string): void {
     this.forgetLines(id)
-    this.#state.read((db) => db.query("DELETE FROM sessions WHERE id = ?").run(id))
+    this.#state.write((db) => db.query("DELETE FROM sessions WHERE id = ?").run(id))
   }
 }

@@ -129,7 +129,7 @@ describe("caps", () => {
     const title = () => guard.admit(requestOf(root, { kind: "title" }))?.message
     expect(title()).toBeUndefined()
     expect(step()).toBeUndefined()
-    expect(title()).toContain("cost")
+    expect(title()).toContain("hard limit")
   })
 
   test("compaction that makes no progress is stopped, and one that does is not", () => {

@@ -1,0 +1,133 @@
+// How each thing that happens changes the tallies. The ledger applies these changes.
+import type { Call, Request } from "../core/contract.ts"
+import type { Account, Change } from "../store/ledger.ts"
+import type { Amounts, Tally } from "../store/tally.ts"
+import type { Rules } from "./config.ts"
+import { enforces, holds, type Verdict } from "./gate.ts"
+import { reachedIn } from "./gauges.ts"
+import { afterStep, noSteps } from "./loops.ts"
+import { clearStop } from "./report.ts"
+import { type Charge, tokensOf } from "./spend.ts"
+
+const REMEMBERED_READS = 200
+const REMEMBERED_FILES = 200
+
+/** The counts that only grow, by budget. */
+export function totalsOf({ steps, edits, tools, compactions, minutes, tree }: Tally): Amounts {
+  return { steps, edits, tools, compactions, minutes, cost: tree.cost, tokens: tree.tokens, subagents: tree.subagents }
+}
+
+/** Starts the counts of the user's prompt with this number, except those that hold the session stopped. */
+export function prompt(account: Account, rules: Rules, number: number): Change {
+  const { stop, handedOff, resuming } = account.own
+  const stopped = enforces(rules) && (stop || handedOff || rules.onHard === "block")
+  const kept = [...resuming, ...(stopped ? reachedIn(account, rules).map(({ name }) => name) : [])]
+  return ({ own }) => {
+    own.prompt = number
+    const totals = Object.entries({ ...totalsOf(own), reads: own.reads })
+    Object.assign(own.atPrompt, Object.fromEntries(totals.filter(([name]) => !kept.includes(name))))
+    if (!kept.includes("reads")) own.readCountsAtPrompt = { ...own.readCounts }
+    if (!kept.includes("repeats")) own.recentSteps = noSteps()
+  }
+}
+
+export function request(
+  { kind, retry }: Pick<Request, "kind" | "retry">,
+  { action, startsSubagent, reached }: Exclude<Verdict, { action: "deny" }>,
+  rules: Rules,
+): Change {
+  return (tallies) => {
+    const { own, root } = tallies
+    clearStop(tallies)
+    Object.assign(own, { started: true, resuming: [], handedOff: action === "last-step" || undefined })
+    if (startsSubagent) {
+      root.tree.subagents++
+      root.denied = root.denied.filter((name) => name !== "subagents")
+    }
+    own.retries = retry ? own.retries + 1 : 0
+    own.denied = own.denied.filter((name) => name !== "retries")
+    if (retry) return
+    own[kind === "step" ? "steps" : "compactionsWithoutProgress"]++
+    if (!(enforces(rules) && reached.includes("reads"))) own.reads = own.atPrompt.reads = 0
+    if (reached.length) return
+    own.blocked.steps = 0
+    // The model is told of a hard limit each time that it is reached anew.
+    own.nudgesSent = own.nudgesSent.filter((key) => !key.endsWith(" hard"))
+  }
+}
+
+/** A request was answered, which ends its run of retries. */
+export const answer: Change = ({ own }) => {
+  own.retries = 0
+}
+
+/** Compactions that the user asks for one after another are no stall. */
+export const idle: Change = ({ own }) => {
+  if (!own.stop) own.compactionsWithoutProgress = 0
+}
+
+export function step(account: Account, rules: Rules, signature: string | undefined): Change {
+  const isHeld = holds(account, rules, "repeats")
+  return ({ own }) => {
+    own.retries = 0
+    if (!isHeld) own.recentSteps = afterStep(own.recentSteps, signature)
+  }
+}
+
+export const charge =
+  (usage: Charge): Change =>
+  ({ own, root: { tree } }) => {
+    own.cost += usage.cost
+    own.tokensIn += usage.input
+    own.tokensOut += usage.output
+    own.cacheRead += usage.cacheRead
+    own.cacheWrite += usage.cacheWrite
+    own.estimates += usage.estimates
+    tree.cost += usage.cost
+    tree.tokens += tokensOf(usage)
+    tree.estimates = (tree.estimates ?? 0) + usage.estimates
+  }
+
+/** `read` is the hash of the range and version of the file that the call reads. */
+export const call =
+  ({ effect }: Pick<Call, "effect">, read?: string): Change =>
+  (tallies) => {
+    const { own } = tallies
+    own.tools++
+    own.compactionsWithoutProgress = 0
+    if (effect === "edit") own.edits++
+    if (effect === "compress") compaction(tallies)
+    if (read) countRead(own, read)
+  }
+
+function countRead(tally: Tally, read: string): void {
+  const { [read]: earlier = 0, ...others } = tally.readCounts
+  const count = earlier + 1
+  tally.readCounts = Object.fromEntries([...Object.entries(others).slice(1 - REMEMBERED_READS), [read, count]])
+  const inPrompt = Math.max(tally.reads - (tally.atPrompt.reads ?? 0), count - (tally.readCountsAtPrompt[read] ?? 0))
+  tally.reads = Math.max(tally.reads, count)
+  tally.atPrompt.reads = tally.reads - inPrompt
+}
+
+export const blockedCall: Change = ({ own }) => {
+  if (own.blocked.last !== own.steps) own.blocked = { steps: own.blocked.steps + 1, last: own.steps }
+}
+
+/** A call has done some work, so to read the same file again is no loop. */
+export const progress =
+  (files: string[]): Change =>
+  ({ own }) => {
+    endRunOfReads(own)
+    own.files = [...own.files.filter((file) => !files.includes(file)), ...files].slice(-REMEMBERED_FILES)
+  }
+
+export function endRunOfReads(tally: Tally): void {
+  Object.assign(tally, { reads: 0, readCounts: {}, readCountsAtPrompt: {} })
+  tally.atPrompt.reads = 0
+}
+
+/** What was read is gone from the model's context, so reading it again is no waste. */
+export const compaction: Change = ({ own }) => {
+  own.compactions++
+  Object.assign(own, { readCounts: {}, readCountsAtPrompt: {} })
+}

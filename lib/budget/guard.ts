@@ -1,0 +1,160 @@
+// tripwire's hooks. Each gathers the facts, asks a policy, and hands the answer to the ledger or the recorder.
+import { remember } from "../base/records.ts"
+import { retryAfterMs } from "../base/retry-after.ts"
+import type { Deny, Guard, Host, LastStep, Request, Session } from "../core/contract.ts"
+import { deny } from "../core/decision.ts"
+import { workClock } from "./clock.ts"
+import { runCommand } from "./command.ts"
+import type { Rules } from "./config.ts"
+import * as count from "./counts.ts"
+import { judgeCall, judgeRequest, judgeWait } from "./gate.ts"
+import { budgetLines } from "./lines.ts"
+import { readSignature, signatureOf, stepSignature } from "./loops.ts"
+import { type Activity, memoryOf, putAway } from "./memory.ts"
+import { nesting } from "./nesting.ts"
+import { recorder } from "./recorder.ts"
+import { viewOf } from "./view.ts"
+import { watchAnswer } from "./watcher.ts"
+import { callRefusalText, longWaitText, quoteOf } from "./wording.ts"
+
+/** A stop waits this long for the user's program, so that `opencode run` can still print its failure. */
+const PROGRAM_WAIT_MS = 2000
+/** The user is told of a provider's demand to wait this long. */
+const LONG_WAIT_MS = 30_000
+
+export function enforce(host: Host, rules: Rules): Guard & { answer(session: Session, args: string): string } {
+  const { ledger, activities } = memoryOf(host)
+  const record = recorder(host, rules)
+  const { accountOf } = record
+  const clock = workClock(host, rules, record)
+  const lines = budgetLines(host, rules, record)
+  const nested = nesting(host, ledger)
+
+  /** The session is about to send a request. */
+  function working(session: Session): Activity {
+    const activity = remember(activities, session.id, () => ({ session, calls: [] }))
+    clock(session)
+    if (!session.ancestors.length) return activity
+    // A subagent learns only here that the user has sent another prompt.
+    const account = accountOf(session)
+    const { prompt } = account.root
+    if (account.own.prompt !== prompt) ledger.add(session, count.prompt(account, rules, prompt))
+    return activity
+  }
+
+  function admit(request: Request): Promise<Deny> | Deny | LastStep | undefined {
+    const { session } = request
+    const activity = working(session)
+    const account = accountOf(session)
+    record.warn(session, account)
+    const verdict = judgeRequest(account, rules, request, !!activity.model)
+    if (verdict.action === "deny") {
+      const { denial, program } = record.stop(session, verdict.stop)
+      return program ? Promise.race([program, Bun.sleep(PROGRAM_WAIT_MS)]).then(() => denial) : denial
+    }
+    ledger.add(session, count.request(request, verdict, rules))
+    // A subagent's start counts for its whole tree, so the others have to see it at once.
+    if (verdict.startsSubagent) ledger.commit()
+    Object.assign(activity, { model: request.model.name, overBudget: verdict.reached.length > 0, silent: false })
+    // A subagent's last words are its result, so its parent gets those and no error.
+    return verdict.action === "last-step" && !session.ancestors.length ? { action: "last-step" } : undefined
+  }
+
+  function admitTitle(request: Request): Deny | undefined {
+    const { action } = judgeRequest(accountOf(request.session), rules, request, false)
+    return action === "deny" ? deny("hard-limit", "No title is asked for at a hard limit.") : undefined
+  }
+
+  return {
+    interrupts: rules.budgets.minutes.hard > 0,
+
+    prompted(session) {
+      clock(session)
+      nested.place(session)
+      const account = accountOf(session)
+      const { own, root } = account
+      ledger.save(session, count.prompt(account, rules, own === root ? root.prompt + 1 : root.prompt))
+    },
+
+    shape(draft) {
+      if (draft.kind === "title") return undefined
+      const append = () => lines.appendTo(draft, working(draft.session))
+      return rules.onHard === "handoff" ? record.withTeamSpend(append) : append()
+    },
+
+    admit: (request) => record.withTeamSpend(() => (request.kind === "title" ? admitTitle(request) : admit(request))),
+
+    watch: (flight) => watchAnswer(host, rules, record, flight),
+
+    refused({ session, kind, model }, refusal) {
+      const { status = 500, remedies = [] } = refusal
+      const ms = kind !== "title" && (status === 429 || status >= 500) ? retryAfterMs(refusal) : undefined
+      if (!ms) return undefined
+      clock(session)
+      const quote = quoteOf(refusal.text)
+      const stop = remedies.includes("deny") && judgeWait(accountOf(session), rules, ms, quote)
+      if (stop) return record.stop(session, stop).denial
+      if (ms >= LONG_WAIT_MS) host.notify(longWaitText(model.name, ms, quote), session)
+      return undefined
+    },
+
+    requestEnded(request, usage) {
+      const { session, kind } = request
+      const activity = activities.get(session.id)
+      record.charge(request, { host: usage })
+      if (!activity) return record.log(session)
+      const account = accountOf(session)
+      const signature = stepSignature(activity.calls.splice(0), activity.silent)
+      ledger.add(session, kind === "step" ? count.step(account, rules, signature) : count.answer)
+      record.warn(session, account)
+      if (kind === "step") record.log(session, rules.log.every)
+    },
+
+    compacted(session) {
+      ledger.add(session, count.compaction)
+      ledger.forgetLines(session.id)
+      delete activities.get(session.id)?.lines
+    },
+
+    toolStarting(call) {
+      const { session } = call
+      const activity = activities.get(session.id)
+      const account = accountOf(session)
+      const refusal = judgeCall(account, rules, call, activity?.overBudget)
+      if (refusal?.why === "blocked") ledger.add(session, count.blockedCall)
+      if (refusal) return deny("hard-limit", callRefusalText(call.tool, refusal, account.own))
+      ledger.add(session, count.call(call, readSignature(call)))
+      nested.commandStarting(call)
+      return activity && lines.tellOfTiers(activity)
+    },
+
+    toolEnded(call, outcome) {
+      const { session, effect, writes = [] } = call
+      activities.get(session.id)?.calls.push(signatureOf(call, outcome))
+      nested.commandEnded(call)
+      const isWork = effect === "edit" || effect === "command" || effect === "delegate"
+      if (isWork && !outcome.failed && !outcome.denied) ledger.add(session, count.progress(writes))
+    },
+
+    waitingForUser(session, waitingForUser) {
+      Object.assign(activities.get(session.id) ?? {}, { waitingForUser })
+      clock(session)
+    },
+
+    shellVariables: nested.variablesFor,
+
+    sessionEnded(session) {
+      const activity = activities.get(session.id)
+      if (activity) ledger.add(session, count.idle)
+      if (activity?.model) record.log(session)
+      activities.delete(session.id)
+      clock(session)
+      ledger.commit()
+    },
+
+    sessionDeleted: (id) => ledger.forget(id),
+    closing: () => putAway(host),
+    snapshot: (session) => ({ budget: viewOf(accountOf(session), rules) }),
+    answer: (session, args) => runCommand(ledger, session, rules, args, accountOf(session).spentByTeam).text,
+  }
+}

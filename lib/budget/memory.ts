@@ -1,0 +1,45 @@
+// All that tripwire holds in memory. It outlives a change of config, and has nothing of a session that is idle.
+import type { Host, Request, Session } from "../core/contract.ts"
+import { Ledger } from "../store/ledger.ts"
+import type { Reports } from "./spend.ts"
+
+/** One session, while it works. */
+export interface Activity {
+  session: Session
+  /** The signatures of the current step's calls. */
+  calls: (string | undefined)[]
+  /** The current step's answer is seen to hold nothing but reasoning and white space. */
+  silent?: boolean
+  /** The model of the last request that was let through. */
+  model?: string
+  /** A hard limit was already reached when that request left. */
+  overBudget?: boolean
+  waitingForUser?: boolean
+  lines?: Map<string, string>
+  /** The totals last written to the usage log. */
+  logged?: string
+}
+
+/** The clock of one tree, while it runs. */
+export interface Stopwatch {
+  /** The time before this is booked. */
+  since: number
+  timer?: Timer
+}
+
+export const memoryOf = (host: Host) =>
+  host.keep("memory", () => ({
+    ledger: new Ledger(host.state, host.directory),
+    activities: new Map<string, Activity>(),
+    watches: new Map<string, Stopwatch>(),
+    reports: new WeakMap<Request, Reports>(),
+  }))
+
+/** Saves what waits and forgets the rest, for when no hook will be called any more. */
+export function putAway(host: Host): void {
+  const { ledger, activities, watches } = memoryOf(host)
+  for (const { timer } of watches.values()) clearTimeout(timer)
+  watches.clear()
+  activities.clear()
+  ledger.commit()
+}

@@ -1,0 +1,109 @@
+// What a stop says: why, where the work stands, and how to go on. It is made from the tallies, with no request.
+import { isAbsolute, relative } from "node:path"
+import { digest, grouped, plural } from "../base/text.ts"
+import type { Account, Change } from "../store/ledger.ts"
+import type { Tally } from "../store/tally.ts"
+import { spec, variableFor } from "./config.ts"
+import { STALLED_COMPACTIONS, type Stop } from "./gate.ts"
+import { holderOf } from "./gauges.ts"
+import { commandsFor, dollars, explained, grantsFor, hardLimitOf, userCanLift, waitText } from "./wording.ts"
+
+const LISTED_FILES = 10
+const STALL_CAUSE =
+  "Most likely the instructions and tool definitions alone nearly fill the model's window: " +
+  "use a model with a larger one, or fewer MCP servers and shorter instruction files."
+
+/** The program of `onStop` reads this as JSON. */
+export interface Report {
+  /** The root session, which is the one to resume. */
+  sessionID: string
+  /** Set if only this subagent is stopped. */
+  subagentID?: string
+  directory: string
+  code: Stop["code"]
+  budget: string
+  reason: string
+  /** Of the whole tree. */
+  cost: number
+  tokens: number
+  /** Some of that is an estimate. */
+  estimated: boolean
+  files: string[]
+  /** The arguments of `/budget` that lift it, and the shell command that resumes after them. */
+  grants: string[]
+  resume: string
+  text: string
+}
+
+function reasonFor({ code, gauges, alone, wait }: Stop, own: Tally): string {
+  const subject = alone ? "This subagent is stopped" : "Stopped"
+  if (code === "stalled-compaction") {
+    return `${subject}: the history was compacted ${STALLED_COMPACTIONS} times in a row with no progress. ${STALL_CAUSE}`
+  }
+  if (wait) {
+    const limit = gauges.map((gauge) => explained(gauge, own))
+    return `${subject}: the provider asks to wait ${waitText(wait.ms)}, past the hard limit of ${limit}. It said: ${wait.quote}`
+  }
+  const stalled = own.compactionsWithoutProgress > 1 && gauges.some(({ name }) => name === "compactions")
+  return `${subject} at ${hardLimitOf(gauges, own)}.${stalled ? ` ${STALL_CAUSE}` : ""}`
+}
+
+function filesText(files: string[], directory: string): string {
+  if (!files.length) return "No file was edited."
+  const shown = files.slice(-LISTED_FILES).map((file) => {
+    const inside = relative(directory, file)
+    return inside.startsWith("..") || isAbsolute(inside) ? file : inside
+  })
+  const more = files.length > LISTED_FILES ? ` and ${files.length - LISTED_FILES} more` : ""
+  return `Changed ${plural(files.length, "file")}: ${shown.join(", ")}${more}.`
+}
+
+function howToGoOn({ code, gauges }: Stop, grants: string[]): string {
+  if (code === "long-wait") return "To go on, you can send a prompt after that time, or choose another model."
+  const raise = `raise the limit in ${spec.file} or by ${gauges.map(({ name }) => variableFor(name)).join(" and ")}`
+  if (!grants.length) return `To go on, you can wait for midnight UTC, or ${raise}.`
+  return `To go on, you can type ${commandsFor(grants)}${gauges.length ? `, or ${raise}` : ""}.`
+}
+
+/** `tree` holds the tallies of the whole tree. */
+export function reportOf(stop: Stop, account: Account, tree: Iterable<Tally>, directory: string): Report {
+  const { id, own, root, rootId } = account
+  const { code, gauges } = stop
+  const { cost, tokens, estimates } = root.tree
+  const reason = reasonFor(stop, own)
+  const files = [...new Set([...tree].flatMap((tally) => tally.files))]
+  const grants = { "hard-limit": grantsFor(gauges), "stalled-compaction": ["reset"], "long-wait": [] }[code]
+  const resume = `opencode run -s ${rootId} "Go on"`
+  const fromShell = [...grants.map((grant) => `guardrails grant ${rootId} ${grant}`), resume].join(" && ")
+  const spent = `Spent ${dollars(cost)} and ${grouped(tokens)} tokens${estimates ? ", partly estimated" : ""}.`
+  const forUser = [
+    reason,
+    `${spent} ${filesText(files, directory)}`,
+    howToGoOn(stop, grants),
+    `From a shell: ${fromShell}`,
+  ]
+  return {
+    ...{ sessionID: rootId, subagentID: own === root ? undefined : id, directory },
+    ...{ code, budget: gauges[0]?.name ?? "compactions", reason, cost, tokens, estimated: !!estimates },
+    ...{ files, grants, resume },
+    // A subagent's stop is read by its parent's model, which must not be handed a command that lifts it.
+    text: own === root ? forUser.join("\n") : reason + userCanLift(grants),
+  }
+}
+
+/** `id` is kept if the session is stopped already. */
+export const recordStop =
+  ({ gauges }: Stop, { text, grants }: Report, id: string): Change =>
+  (tallies) => {
+    const { own } = tallies
+    own.stopFacts = { id: (own.stop && own.stopFacts?.id) || id, textHash: digest(text), grants, gauges }
+    own.stop = text
+    for (const { name } of gauges) {
+      const { denied } = holderOf(tallies, name)
+      if ((name === "subagents" || name === "retries") && !denied.includes(name)) denied.push(name)
+    }
+  }
+
+export const clearStop: Change = ({ own }) => {
+  own.stop = own.stopFacts = own.onStopFailure = undefined
+}

@@ -1,0 +1,74 @@
+// Where a session stands, for the terminal UI, `/budget` and `guardrails status`.
+import { digest, plural } from "../base/text.ts"
+import type { Loaded } from "../config/layers.ts"
+import type { BudgetView, StopView } from "../core/contract.ts"
+import { type Account, Ledger, recentRoots } from "../store/ledger.ts"
+import type { State } from "../store/state.ts"
+import type { Tally } from "../store/tally.ts"
+import { type Config, type Rules, rulesOf } from "./config.ts"
+import { type Gauge, gaugeOf, gaugesOf, reachedIn } from "./gauges.ts"
+import { dollars, gaugeRow, grantsFor, reading } from "./wording.ts"
+
+export type ConfigIn = (directory: string) => Loaded<Config>
+
+const factsOf = ({ stop, stopFacts }: Tally): Tally["stopFacts"] =>
+  stop && stopFacts?.textHash === digest(stop) ? stopFacts : undefined
+
+const stopText = ({ stop, onStopFailure }: Tally): string => [stop, onStopFailure].filter(Boolean).join("\n")
+
+function stopIn(account: Account, rules: Rules): StopView | undefined {
+  const { stop } = account.own
+  if (!stop) return undefined
+  const { id, grants } = factsOf(account.own) ?? { id: digest(stop), grants: grantsFor(reachedIn(account, rules)) }
+  return { id, report: stopText(account.own), grants }
+}
+
+/** The limit that stopped a session may have come from a variable, or have been changed since. */
+function gaugesAtStop(account: Account, rules: Rules): Gauge[] {
+  const stopping = (factsOf(account.own)?.gauges ?? []) as Gauge[]
+  return gaugesOf(account, rules).map((gauge) => stopping.find(({ name }) => name === gauge.name) ?? gauge)
+}
+
+export function viewOf(account: Account, rules: Rules, gauges: Gauge[] = gaugesOf(account, rules)): BudgetView {
+  const { root, spentToday } = account
+  const inUse = gauges.filter(
+    ({ name, warn, hard }) => warn || hard || (name !== "minutes" && name !== "teamDailyCost"),
+  )
+  return {
+    gauges: inUse.map((gauge) => {
+      const { name, used, warn, hard, tier } = gauge
+      const isEstimate = root.tree.estimates && (name === "cost" || name === "tokens") && used
+      return { name, used, warn, hard, tier, reading: `${isEstimate ? "~" : ""}${reading(gauge)}` }
+    }),
+    ownCost: root.cost,
+    subagentCost: Math.max(0, root.tree.cost - root.cost),
+    todayCost: spentToday,
+    subagents: root.tree.subagents,
+    stop: stopIn(account, rules),
+  }
+}
+
+export function viewText({ gauges, ownCost, subagentCost, todayCost, subagents, stop }: BudgetView): string {
+  const split = `This session ${dollars(ownCost)} · ${plural(subagents, "subagent")} ${dollars(subagentCost)}`
+  return [...gauges.map(gaugeRow), `${split} · today ${dollars(todayCost)}`, ...(stop ? [stop.report] : [])].join("\n")
+}
+
+/** For scripts, `used` is the session's total, and each limit is the total at which it is reached. */
+function asTotals({ name, used, warn, hard, tier, earlier }: Gauge) {
+  return { name, used: used + earlier, warn: warn && warn + earlier, hard: hard && hard + earlier, tier }
+}
+
+/** The day's spending by the config in `directory`, and the `count` sessions that worked last. */
+export function budgetStatus(state: State, configIn: ConfigIn, directory: string, count: number) {
+  const ledger = new Ledger(state, directory)
+  const today = gaugeOf(ledger.read({ id: "", ancestors: [] }), rulesOf(configIn(directory)), "dailyCost")
+  const sessions = recentRoots(state, count).map(({ id, directory, updated }) => {
+    const [account, rules] = [ledger.read({ id, ancestors: [] }), rulesOf(configIn(directory))]
+    const gauges = gaugesAtStop(account, rules)
+    const stops = [...ledger.tree(id)].flatMap(([session, tally]) =>
+      tally.stop ? { session, reason: stopText(tally) } : [],
+    )
+    return { id, directory, updated, gauges: gauges.map(asTotals), stops, view: viewOf(account, rules, gauges) }
+  })
+  return { today: { ...asTotals(today), reading: reading(today) }, sessions }
+}

@@ -1,0 +1,71 @@
+// Follows one answer as it comes: for a stall, for a sentence without end, and for what it costs.
+import type { Flight, Host, Watcher } from "../core/contract.ts"
+import { deny } from "../core/decision.ts"
+import type { Rules } from "./config.ts"
+import { enforces } from "./gate.ts"
+import { gaugeOf } from "./gauges.ts"
+import { repeatedSentence } from "./loops.ts"
+import { memoryOf } from "./memory.ts"
+import type { Recorder } from "./recorder.ts"
+import { repetitionDetector } from "./repetition.ts"
+import { wireReport } from "./spend.ts"
+
+/** This much of an answer is kept, to estimate its tokens by. */
+const SAMPLE_CHARS = 2000
+
+export function watchAnswer(host: Host, rules: Rules, record: Recorder, flight: Flight): Watcher {
+  const { ledger, activities } = memoryOf(host)
+  const { request, format } = flight
+  const { session, kind } = request
+  const activity = kind === "title" ? undefined : activities.get(session.id)
+  const stallMs = rules.stallSeconds * 1000
+  const repeats = { text: repetitionDetector(), reasoning: repetitionDetector() }
+  let sample = ""
+  let heardAt = 0
+  let timer: Timer | undefined
+  if (activity && format) activity.silent = true
+
+  function awaitContent(): void {
+    // The host may have stopped reading until the user answers.
+    if (activity?.waitingForUser) heardAt = performance.now()
+    const left = heardAt + stallMs - performance.now()
+    timer = left > 0 ? setTimeout(awaitContent, left).unref() : undefined
+    if (timer) return
+    const message = `The model sent no content for ${rules.stallSeconds} s`
+    host.notify(`${message}, so its answer was ended, to be asked for again.`, session)
+    flight.end({ action: "retry", message })
+  }
+
+  function stopLoop(): void {
+    const account = record.accountOf(session)
+    const gauge = gaugeOf(account, rules, "repeats")
+    if (!gauge.hard || !enforces(rules)) return
+    if (kind === "title") return flight.end(deny("hard-limit", "The title repeats one sentence without end."))
+    ledger.add(session, ({ own }) => Object.assign(own, { recentSteps: repeatedSentence(gauge.hard) }))
+    const gauges = [gaugeOf(record.accountOf(session), rules, "repeats")]
+    flight.end(record.stop(session, { code: "hard-limit", gauges, alone: account.own !== account.root }).denial)
+  }
+
+  return {
+    responded() {
+      heardAt = performance.now()
+      // The wire reports no content for a format that it cannot read, so silence there proves nothing.
+      if (format && stallMs) awaitContent()
+    },
+    content({ kind, text }) {
+      if (!text) return
+      heardAt = performance.now()
+      if (sample.length < SAMPLE_CHARS) sample += text.slice(0, SAMPLE_CHARS)
+      if (activity?.silent && kind !== "reasoning" && text.trim()) activity.silent = false
+      if (kind !== "call" && repeats[kind](text)) stopLoop()
+    },
+    ended(ending) {
+      clearTimeout(timer)
+      // For such a format the host's count is better than a guess, and only a title gets none.
+      const wire = format || kind === "title" ? wireReport(request, ending, sample) : undefined
+      if (!wire) return
+      record.charge(request, { wire })
+      if (!activities.has(session.id)) record.log(session)
+    },
+  }
+}
