@@ -69,10 +69,12 @@ export function teamLeases(team: TeamConfig, state: State, local: LeaseStore): L
   /** The server does not know of this machine's processes that are not in the team, or that cannot reach it. */
   function merged(shared: LeaseView | undefined, here: LeaseView): LeaseView {
     if (!shared) return here
+    // Any other mark that the server lacks may have been removed by another machine.
+    const sent = here.marks.filter(({ kind }) => kind === "sent")
     return {
       ...here,
       others: union(shared.others, here.others, ({ pid, since, held }) => `${pid} ${since} ${held}`),
-      marks: union(shared.marks, here.marks, ({ id }) => id),
+      marks: union(shared.marks, sent, ({ id }) => id),
       kept: shared.kept,
       recovering: performance.now() - server.startedAt < RECOVERY_MS,
     }

@@ -33,7 +33,7 @@ test("totals, stops, grants, learned limits, cuts and budget lines outlive the u
   async function session({ guard, sessionOf, requestOf, usageOf, draftOf, entriesOf }, first) {
     const [budget, context] = [guard("tripwire", { budgets: { cost: { hard: 1 } } }), guard("contextGuard", {})]
     const root = sessionOf("root")
-    async function shape(...later) {
+    async function shape(budget, ...later) {
       const draft = draftOf(root, entriesOf(["user", "many words ".repeat(30_000)], ...later), { context: 64_000 })
       await budget.shape(draft)
       await context.shape(draft)
@@ -42,18 +42,19 @@ test("totals, stops, grants, learned limits, cuts and budget lines outlive the u
     }
     if (first) {
       budget.command.run(root, "+2")
-      await shape()
+      await shape(budget)
       context.refused(requestOf(root), { status: 400, text: "This model's maximum context length is 20000 tokens." })
-      await shape()
+      await shape(budget)
       for (const spender of [root, root, sessionOf("child", root)]) budget.requestEnded(requestOf(spender), usageOf())
     }
     const stop = await budget.admit(requestOf(root))
     const fresh = draftOf(sessionOf("fresh"), entriesOf(["user", "many words ".repeat(15_000)]), { context: 64_000 })
     await context.shape(fresh)
+    const raised = guard("tripwire", { budgets: { cost: { hard: 100 } } })
     return {
       stop: stop?.message ?? stop,
       report: budget.command.run(root, ""),
-      ...(await shape(["assistant", "Done."], ["user", "Go on."])),
+      ...(await shape(raised, ["assistant", "Done."], ["user", "Go on."])),
       learnedCut: fresh.entries[0].pieces[0].replacement,
     }
   }

@@ -1,0 +1,145 @@
+// The team's store against real Valkey. Each State stands for a process, and each state file for a machine.
+import { afterAll, beforeAll, describe, expect, setDefaultTimeout, test } from "bun:test"
+import { join } from "node:path"
+import { sqliteLeases } from "../../lib/store/leases-sqlite.ts"
+import { teamLeases } from "../../lib/store/redis/leases.ts"
+import { readTeam } from "../../lib/store/redis/report.ts"
+import { teamSpend } from "../../lib/store/redis/spend.ts"
+import { State } from "../../lib/store/state.ts"
+import { teamStress } from "../bench/stress.ts"
+import { until } from "../support/home.ts"
+import { leaseContract, leaseOf, markOf } from "../support/lease-contract.ts"
+import { scratch } from "../support/stage.ts"
+import { startValkey } from "./support.ts"
+
+setDefaultTimeout(240_000)
+
+let shared = null
+beforeAll(async () => {
+  shared = await startValkey()
+}, 600_000)
+afterAll(() => shared[Symbol.asyncDispose]())
+
+const teamOn = ({ url }, fields) => ({ redisUrl: url, prefix: crypto.randomUUID(), ...fields })
+const newMachine = () => join(scratch(), "state.db")
+
+function processOn(team, path = newMachine()) {
+  const state = new State(path)
+  return { state, leases: teamLeases(team, state, sqliteLeases(state)), spend: teamSpend(team, state) }
+}
+
+async function command({ url }, name, ...args) {
+  const client = new Bun.RedisClient(url)
+  return client.send(name, args).finally(() => client.close())
+}
+
+describe("the contract", () => {
+  leaseContract((count) => {
+    const team = teamOn(shared)
+    return Array.from({ length: count }, () => processOn(team).leases)
+  })
+})
+
+test("a prefix keeps teams apart, a lease names its machine, and every key expires", async () => {
+  const team = teamOn(shared, { machine: "desk" })
+  const [ours, theirs] = [processOn(team), processOn(teamOn(shared))]
+  await ours.leases.publish([leaseOf()], [markOf()])
+  ours.spend.add(1.25)
+  await ours.spend.refresh()
+  expect(await readTeam(team)).toMatchObject({ spent: 1.25, leases: [{ machine: "desk" }], marks: [{ kind: "pause" }] })
+  expect([await theirs.leases.read(), await theirs.spend.refresh()]).toMatchObject([{ others: [], marks: [] }, 0])
+  const keys = await command(shared, "KEYS", `${team.prefix}:*`)
+  expect(keys).toHaveLength(2)
+  for (const key of keys) expect(await command(shared, "TTL", key)).toBeGreaterThan(0)
+})
+
+test("a process on this machine counts once, whether or not it is in the team", async () => {
+  const [team, path] = [teamOn(shared), newMachine()]
+  await processOn(team, path).leases.publish([leaseOf({ pid: 1 })], [markOf({ kind: "sent" })])
+  await sqliteLeases(new State(path)).publish([leaseOf({ pid: 2 })], [])
+  const { others, marks } = await processOn(team, path).leases.read()
+  expect([others.map(({ pid }) => pid), marks.length]).toEqual([[1, 2], 1])
+})
+
+test("in an outage the machine stands in and says so once, and then it rejoins and its spend counts once", async () => {
+  await using valkey = await startValkey()
+  const [team, path] = [teamOn(valkey), newMachine()]
+  const [here, sibling, far] = [processOn(team, path), processOn(team, path), processOn(team)]
+  const lease = leaseOf()
+  await here.leases.publish([lease], [])
+  far.spend.add(2)
+  await far.spend.refresh()
+  here.spend.add(0.1)
+  expect(await here.spend.refresh()).toBeCloseTo(2.1)
+
+  await valkey.stop()
+  expect((await sibling.leases.read()).others).toMatchObject([{ held: true }])
+  here.spend.add(0.2)
+  sibling.spend.add(4)
+  expect(await here.spend.refresh()).toBeCloseTo(6.3)
+  const told = here.state.problems
+  expect(told).toEqual([expect.stringContaining(`${valkey.url} cannot be used`)])
+  await Bun.sleep(1500)
+  expect(here.state.problems).toEqual(told)
+
+  // The server comes back empty, and the far machine sends it nothing.
+  await valkey.start()
+  expect((await processOn(team).leases.read()).recovering).toBe(true)
+  await until(async () => (await readTeam(team)).spent > 6.29 && !here.state.problems.length)
+  await here.leases.publish([lease], [])
+  await until(async () => !(await far.leases.read()).recovering)
+  expect((await far.leases.read()).others).toMatchObject([{ held: true }])
+  for (const { spend } of [here, sibling, far]) expect(await spend.refresh()).toBeCloseTo(6.3)
+  expect((await readTeam(team)).spent).toBeCloseTo(6.3)
+})
+
+test("the spend of a process that ended during an outage is sent by the next on its machine", async () => {
+  await using valkey = await startValkey()
+  const [team, path] = [teamOn(valkey), newMachine()]
+  await valkey.stop()
+  const from = (file) => `(await import(${JSON.stringify(join(import.meta.dir, "..", "..", "lib", "store", file))}))`
+  const state = `new ${from("state.ts")}.State(${JSON.stringify(path)})`
+  const script = `${from("redis/spend.ts")}.teamSpend(${JSON.stringify(team)}, ${state}).add(3)`
+  expect(await Bun.spawn([process.execPath, "-e", script]).exited).toBe(0)
+  await valkey.start()
+  processOn(team, path)
+  await until(async () => (await readTeam(team)).spent === 3)
+})
+
+test("a server that stops answering holds up one call, and a write that it takes late counts once", async () => {
+  await using valkey = await startValkey()
+  const team = teamOn(valkey)
+  const { state, spend } = processOn(team)
+  await spend.refresh()
+  await command(valkey, "CLIENT", "PAUSE", "4000", "ALL")
+  spend.add(1)
+  expect(await spend.refresh()).toBe(1)
+  expect(state.problems).toEqual([expect.stringContaining("it does not answer")])
+  await until(() => !state.problems.length)
+  expect((await readTeam(team)).spent).toBe(1)
+})
+
+test("a connection that the server closed while idle is made again with no notice", async () => {
+  await using valkey = await startValkey()
+  const { state, leases } = processOn(teamOn(valkey))
+  await leases.publish([leaseOf()], [])
+  await command(valkey, "CLIENT", "KILL", "TYPE", "normal")
+  await Bun.sleep(100)
+  expect([(await leases.read()).kept, state.problems]).toEqual([1, []])
+})
+
+test("a password is used and never shown, and a wrong one is named as the cause", async () => {
+  await using valkey = await startValkey("--requirepass", "s3cret/@")
+  const withPassword = (password) => teamOn({ url: valkey.url.replace("//", `//:${encodeURIComponent(password)}@`) })
+  const right = await readTeam(withPassword("s3cret/@"))
+  const { state, spend } = processOn(withPassword("s3cret"))
+  await spend.refresh()
+  expect([right.problem, state.problems]).toEqual([undefined, [expect.stringMatching(/password|auth/i)]])
+  expect(JSON.stringify([right, state.problems])).not.toContain("s3cret")
+})
+
+test("processes that are killed at random, and a restart of the server, lose and exceed no slot", async () => {
+  const result = await teamStress({ acquisitions: 400, processes: 8 })
+  expect(result).toMatchObject({ restarts: 1, lostSlots: 0, errors: [] })
+  expect(result.peak).toBeOneOf([2, 3])
+})
