@@ -1,108 +1,112 @@
-// Tells a working guard from an absent one.
-import type { Database } from "bun:sqlite"
-import { accessSync, constants, existsSync } from "node:fs"
-import { dirname, join } from "node:path"
-import { NESTED_CHECKOUT } from "../base/paths.ts"
-import { isRecord } from "../base/records.ts"
+// Says what is wrong, and then what differs from the defaults.
+import { existsSync } from "node:fs"
+import type { Report } from "../base/report.ts"
 import { grouped, messageOf } from "../base/text.ts"
 import { loadConfig } from "../config/layers.ts"
-import type { PluginName } from "../core/contract.ts"
-import { keysOf, PLUGINS, SPECS } from "../options.ts"
-import type { LoadRecord } from "../store/loads.ts"
-import { statePath } from "../store/state.ts"
-import { section, timeOf } from "./layout.ts"
-import type { Report } from "./main.ts"
-import { placeFor, readLoads } from "./places.ts"
-import { type Learned, readLearned, withState } from "./stored.ts"
+import { PLUGINS } from "../options.ts"
+import { spec as concurrency } from "../slots/config.ts"
+import { allLearned, type Learned } from "../store/fits.ts"
+import { checkHealth, inspectState } from "../store/inspect.ts"
+import { recentLoads } from "../store/loads.ts"
+import { recentSights, runningProcesses } from "../store/reports.ts"
+import { DAY_MS } from "../store/schema.ts"
+import { State, statePath } from "../store/state.ts"
+import { checkServers, checkWire } from "./checks.ts"
+import { sections, timeOf } from "./layout.ts"
+import { originFor } from "./origins.ts"
+import { type Inspected, inspectPlugin, oldCodeNotes } from "./plugins.ts"
+import { readTeams } from "./team.ts"
 
-export function doctor(): Report {
+const SIGHT_DAYS = 7
+const SHORT_ROWS = 8
+
+export async function doctor(all: boolean): Promise<Report> {
   const directory = process.cwd()
-  const { loads, learned, problem } = inspectState()
+  const { state, problem } = openState()
+  const [loads, learned, processes] = [recentLoads(state), allLearned(state), runningProcesses(state)]
   const plugins = PLUGINS.map((name) => inspectPlugin(name, directory, loads, !problem))
-  const problems = [...new Set([problem ?? [], ...plugins.map((plugin) => plugin.problems)].flat())]
-  if (plugins.every(({ state }) => state === "removed")) problems.push("The files of all three plugins are gone.")
-  const state = { path: statePath(), health: problem ? "unusable" : existsSync(statePath()) ? "sound" : "absent" }
+  const origin = originFor("provider-concurrency", directory, loads)
+  const limited = Object.keys(loadConfig(concurrency, origin).config.requestLimits)
+  const wire = checkWire(recentSights(state, Date.now() - SIGHT_DAYS * DAY_MS))
+  const [servers, reports] = await Promise.all([checkServers(origin, limited), readTeams(directory, loads)])
+  const teams = reports.map(({ server, prefix, machine, problem }) => ({ server, prefix, machine, problem }))
+  const file = { path: statePath(), health: problem ? "unusable" : existsSync(statePath()) ? "sound" : "absent" }
 
-  const lines = [
-    ...plugins.flatMap(({ name, settings }) =>
-      section(`Settings of ${name} in ${directory}`, settings.map(settingRow)),
-    ),
-    ...section("Learned limits", learned.map(learnedRow)),
-    ...section("State file", [`${state.path}: ${state.health}`]),
-    ...section("Plugins", plugins.map(pluginRow)),
-    ...(problems.length ? section("Problems", problems).slice(0, -1) : ["No problems found."]),
-  ]
-  return { data: { directory, plugins, state, learned, problems }, lines, failed: problems.length > 0 }
-}
-
-function inspectState(): { loads: LoadRecord[]; learned: Learned[]; problem?: string } {
-  try {
-    return withState("readonly", (db) => {
-      checkHealth(db)
-      return { loads: readLoads(db), learned: readLearned(db) }
-    })
-  } catch (error) {
-    return { loads: [], learned: [], problem: messageOf(error) }
-  }
-}
-
-function checkHealth(db: Database): void {
-  const verdict = db.query("PRAGMA quick_check(1)").values()[0]?.[0]
-  if (verdict !== "ok") throw new Error(`it is corrupt: ${verdict}`)
-  for (const path of [statePath(), dirname(statePath())].filter(existsSync)) accessSync(path, constants.W_OK)
-}
-
-/** `known` is false when the loads could not be read. */
-function inspectPlugin(name: PluginName, directory: string, loads: LoadRecord[], known: boolean) {
-  const load = loads.find(({ plugin }) => plugin === name)
-  const place = placeFor(name, directory, loads)
-  const { config, sources, problems } = loadConfig(SPECS[name], place)
-  const off = wasRemoved(name, place.configDirectory, load) ? "removed" : config.enabled ? undefined : "disabled"
-  const failure = off || !known ? undefined : failureOf(name, load)
-  const unset = Object.fromEntries(keysOf(name).map((key) => [key, undefined]))
-  return {
-    name,
-    state: off ?? (failure ? "failed" : known ? "ok" : "unknown"),
-    lastLoad: load ? { at: load.at, host: load.host, directory: load.place.directory, checkout: load.checkout } : null,
-    settings: leaves({ ...unset, ...config }).map(([key, value]) => ({
-      key,
-      value,
-      source: sources.get(key) ?? "default",
-    })),
-    problems: off === "removed" ? [] : [...(failure ? [failure] : []), ...problems],
-  }
-}
-
-/** Deleting a plugin's file turns it off in a clone. The package has no such files, and only it is given options. */
-function wasRemoved(name: PluginName, configDirectory: string, load?: LoadRecord): boolean {
-  const hasFile = (plugin: string): boolean => existsSync(join(configDirectory, "plugins", `${plugin}.ts`))
-  if (hasFile(name)) return false
-  if (!load) return PLUGINS.some(hasFile)
-  return !load.place.options && [configDirectory, join(configDirectory, NESTED_CHECKOUT)].includes(load.checkout)
-}
-
-function failureOf(name: PluginName, load?: LoadRecord): string | undefined {
-  if (!load) return `${name} has never loaded. Start OpenCode once; if this stays, OpenCode does not find the plugin.`
-  if (load.fault) return `${name} had a fault in its last run: ${load.fault}`
-  return existsSync(load.checkout) ? undefined : `${name} last loaded from ${load.checkout}, which is gone.`
-}
-
-const leaves = (tree: object, prefix: string = ""): [key: string, value: unknown][] =>
-  Object.entries(tree).flatMap(([key, value]) =>
-    isRecord(value) && Object.keys(value).length ? leaves(value, `${prefix}${key}.`) : [[prefix + key, value]],
+  const problems = distinct(
+    problem ?? [],
+    ...plugins.map((plugin) => plugin.problems),
+    plugins.every(({ state }) => state === "removed") ? "The files of all three plugins are gone." : [],
+    teams.flatMap(({ problem }) => problem ?? []),
   )
+  const notes = distinct(oldCodeNotes(processes, loads), ...[...plugins, wire, servers].map(({ notes }) => notes))
+  const settings = plugins.flatMap((plugin) => settingRows(plugin, all))
+  const checks = [
+    ...(all ? [`State file: ${file.path} is ${file.health}`] : []),
+    ...wire.rows.map((row) => `Wire: ${row}`),
+    ...servers.rows.map((row) => `Server: ${row}`),
+    ...teams.map(({ server, problem }) => `Redis: ${server} ${problem ? "cannot be used" : "answers"}`),
+  ]
+  const parts: [string, string[]][] = [
+    ["Problems", problems],
+    ["Notes", notes],
+    [`Settings in ${directory}${all ? "" : " that differ from the defaults"}`, settings],
+    ["Learned limits", learned.map(learnedRow)],
+    ["Plugins", plugins.map((plugin) => pluginRow(plugin, all))],
+    ["Checks", checks],
+  ]
+  const shown = parts
+    .filter(([, rows]) => rows.length)
+    .map(([heading, rows]): [string, string[]] => [heading, all ? rows : shortened(rows)])
+  return {
+    data: {
+      directory,
+      plugins,
+      state: file,
+      learned,
+      problems,
+      notes,
+      processes,
+      wire: wire.data,
+      servers: servers.data,
+      teams,
+    },
+    lines: [...(problems.length ? [] : ["No problems found.", ""]), ...sections(shown)],
+    failed: problems.length > 0,
+  }
+}
 
-type Inspected = ReturnType<typeof inspectPlugin>
+/** A file that cannot be used is a problem to report, and the rest is checked without it. */
+function openState(): { state: State; problem?: string } {
+  try {
+    const state = inspectState("readonly")
+    checkHealth(state)
+    return { state }
+  } catch (error) {
+    return { state: new State(), problem: messageOf(error) }
+  }
+}
 
-const settingRow = ({ key, value, source }: Inspected["settings"][number]): string =>
-  `${key.padEnd(26)} ${(JSON.stringify(value) ?? "unset").padEnd(9)} ${source}`
+const distinct = (...texts: (string | string[])[]): string[] => [...new Set(texts.flat())]
+
+const shortened = (rows: string[]): string[] =>
+  rows.length > SHORT_ROWS
+    ? [...rows.slice(0, SHORT_ROWS - 1), `${rows.length - SHORT_ROWS + 1} more, which --all shows`]
+    : rows
+
+const settingRows = ({ name, settings }: Inspected, all: boolean): string[] =>
+  settings
+    .filter(({ differs }) => all || differs)
+    .map(
+      ({ key, value, source }) =>
+        `${name.padEnd(20)}  ${key.padEnd(22)} ${(JSON.stringify(value) ?? "unset").padEnd(7)} ${source}`,
+    )
 
 const learnedRow = ({ model, name, value, guessed, expires }: Learned): string =>
   `${model}  ${name} ${grouped(value)}, ${guessed ? "guessed" : "named by the provider"}, until ${timeOf(expires)}`
 
-function pluginRow({ name, state, lastLoad: load }: Inspected): string {
+function pluginRow({ name, state, lastLoad: load }: Inspected, all: boolean): string {
   const history = load
-    ? `loaded ${timeOf(load.at)} in OpenCode ${load.host} from ${load.checkout}`
-    : "no load on record"
-  return `${state.padEnd(8)} ${name.padEnd(20)}  ${history}`
+    ? `, loaded ${timeOf(load.at)} in OpenCode ${load.host}${all ? ` from ${load.checkout}` : ""}`
+    : ""
+  return `${name.padEnd(20)}  ${state}${history}`
 }

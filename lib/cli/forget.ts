@@ -1,14 +1,13 @@
+import type { Report } from "../base/report.ts"
 import { plural } from "../base/text.ts"
-import type { Report } from "./main.ts"
-import { readLearned, withState } from "./stored.ts"
+import { allLearned, forgetLearned } from "../store/fits.ts"
+import { inspectState } from "../store/inspect.ts"
 
 /** Forgets the limits that context-guard learned from refusals. */
 export function forget(model?: string): Report {
-  const learned = withState("readwrite", (db) => {
-    const before = readLearned(db)
-    db.run("DELETE FROM learned WHERE model = coalesce(?, model)", [model ?? null])
-    return before
-  })
+  const state = inspectState("readwrite")
+  const learned = allLearned(state)
+  forgetLearned(state, model)
   const forgotten = learned.filter((limit) => limit.model === (model ?? limit.model))
   if (model !== undefined && !forgotten.length) {
     const known = [...new Set(learned.map((limit) => limit.model))].join(", ") || "none"

@@ -4,33 +4,43 @@ import { ownValue } from "../base/records.ts"
 import type { Report } from "../base/report.ts"
 import { closest, messageOf, printable } from "../base/text.ts"
 
-export type { Report }
-
 const EXIT = { fine: 0, wrong: 1, usage: 2 }
 
 const HELP = `Usage: guardrails <command> [--json]
 
-  doctor           Check that the plugins load, and show each setting with its source
-  status           Show spending, budgets, stops, cuts and slots
-  forget [model]   Forget the limits learned from refusals, for all models or one provider/model
-  install          Connect a clone in guardrails/ to the config directory around it
-  update           Update this clone, and keep your edits to its config
-  uninstall        Remove this clone, and keep your own files
+  doctor [--all]       Say what is wrong and what differs from the defaults; with --all, show every setting
+  status               Show spending, sessions, stops, cuts and slots
+  grant <session> +5   Do what /budget does in that session: +5 (dollars), steps +50, reset or off
+  forget [model]       Forget the limits learned from refusals, for all models or one provider/model
+  install              Connect a clone in guardrails/ to the config directory around it
+  update               Update this clone, and keep your edits to its config
+  uninstall            Remove this clone, and keep your own files
 
-  --json           Print JSON, errors included
-  -h, --help       Show this text
+  --json               Print JSON, errors included
+  --version            Show the version
+  -h, --help           Show this text
 
 Exit codes: 0 fine, 1 something is wrong, 2 wrong usage.`
 
-// Imported late: only doctor and status need valibot, which may have to be fetched.
-const COMMANDS: Record<string, (model?: string) => Promise<Report>> = {
-  doctor: async () => (await import("./doctor.ts")).doctor(),
+const OPTIONS = {
+  json: { type: "boolean" },
+  all: { type: "boolean" },
+  version: { type: "boolean" },
+  help: { type: "boolean", short: "h" },
+} as const
+
+// These are imported late, since valibot may have to be fetched and only some of them need it.
+const COMMANDS: Record<string, (args: string[], all: boolean) => Promise<Report>> = {
+  doctor: async (_, all) => (await import("./doctor.ts")).doctor(all),
   status: async () => (await import("./status.ts")).status(),
-  forget: async (model) => (await import("./forget.ts")).forget(model),
+  grant: async ([session = "", ...words]) => (await import("./grant.ts")).grant(session, words),
+  forget: async ([model]) => (await import("./forget.ts")).forget(model),
   install: async () => (await import("./clone/install.ts")).install(),
   update: async () => (await import("./clone/update.ts")).update(),
   uninstall: async () => (await import("./clone/uninstall.ts")).uninstall(),
 }
+
+const MOST_ARGUMENTS: Record<string, number> = { grant: 3, forget: 1 }
 
 /** Returns the exit code. */
 export async function main(args: string[]): Promise<number> {
@@ -50,15 +60,17 @@ export async function main(args: string[]): Promise<number> {
 }
 
 function commandIn(args: string[]): () => Promise<Report> {
-  const options = { json: { type: "boolean" }, help: { type: "boolean", short: "h" } } as const
-  const { values, positionals } = parseArgs({ args, options, allowPositionals: true })
+  const { values, positionals } = parseArgs({ args, options: OPTIONS, allowPositionals: true })
   if (values.help) return async () => ({ data: { help: HELP }, lines: [HELP] })
+  if (values.version) return async () => (await import("./version.ts")).version()
   const [name, ...rest] = positionals
   if (!name) throw new Error("A command is needed.")
   const command = ownValue(COMMANDS, name)
   const meant = closest(name, Object.keys(COMMANDS))
   if (!command) throw new Error(`There is no command "${name}".${meant ? ` Did you mean "${meant}"?` : ""}`)
-  const extra = rest[name === "forget" ? 1 : 0]
+  const extra = rest[MOST_ARGUMENTS[name] ?? 0]
   if (extra !== undefined) throw new Error(`"${extra}" is one argument too many for ${name}.`)
-  return () => command(rest[0])
+  if (values.all && name !== "doctor") throw new Error("Only doctor takes --all.")
+  if (name === "grant" && rest.length < 2) throw new Error("grant needs a session, and what to grant it.")
+  return () => command(rest, Boolean(values.all))
 }

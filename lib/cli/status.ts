@@ -1,53 +1,93 @@
 // What the guards have counted and done lately.
-import type { Database } from "bun:sqlite"
+import type { Report } from "../base/report.ts"
 import { spec } from "../budget/config.ts"
 import { budgetStatus } from "../budget/view.ts"
 import { gaugeRow } from "../budget/wording.ts"
 import { loadConfig } from "../config/layers.ts"
-import { readLeases } from "../slots/pool.ts"
 import { inOrder } from "../slots/queue.ts"
+import { recentCuts } from "../store/fits.ts"
 import { inspectState } from "../store/inspect.ts"
-import { isAlive } from "../store/liveness.ts"
-import { statePath } from "../store/state.ts"
-import { section, timeOf } from "./layout.ts"
-import type { Report } from "./main.ts"
-import { placeFor, readLoads } from "./places.ts"
-import { withState } from "./stored.ts"
+import type { Lease, Mark } from "../store/leases.ts"
+import { machineLeases } from "../store/leases-sqlite.ts"
+import { recentLoads } from "../store/loads.ts"
+import { activityOf } from "../store/reports.ts"
+import { sections, timeOf } from "./layout.ts"
+import { originFor } from "./origins.ts"
+import { readTeams } from "./team.ts"
 
 const RECENT = 10
 
-export function status(): Report {
-  const data = withState("readonly", readStatus)
-  const sessions = data.sessions.flatMap(({ id, directory, updated, view: { gauges }, stops }) => [
-    `${id}  ${timeOf(updated)}  ${directory}`,
-    ...gauges.filter(({ name, used }) => used && name !== "dailyCost").map((gauge) => `  ${gaugeRow(gauge)}`),
-    ...stops.map(({ session, reason }) => `  ${session === id ? "" : `Subagent ${session}: `}${reason}`),
-  ])
+export async function status(): Promise<Report> {
+  const data = await readStatus(process.cwd())
   const cuts = data.cuts.map(({ session, model, updated, cuts }) => `${session}  ${timeOf(updated)}  ${model}: ${cuts}`)
-  const slots = data.slots.map(
-    ({ held, provider, model, pid, since }) =>
-      `${held ? "held  " : "queued"}  ${model ?? provider}  process ${pid}, asked for at ${timeOf(since)}`,
-  )
-  const parts = { Today: [gaugeRow(data.today)], Sessions: sessions, Cuts: cuts, Slots: slots }
-  const lines = Object.entries(parts).flatMap(([heading, rows]) => section(heading, rows))
-  return { data, lines: lines.slice(0, -1) }
+  const teams = data.teams.map((team): [string, string[]] => [
+    `Team "${team.prefix}" on ${team.server}`,
+    team.problem ? [team.problem] : [`$${team.spent.toFixed(2)} spent on ${team.day} (UTC)`, ...slotRows(team)],
+  ])
+  const lines = sections([
+    ["Today", [gaugeRow(data.today)]],
+    ["Sessions", data.sessions.flatMap(sessionRows)],
+    ["Cuts", cuts],
+    ["Slots", slotRows(data)],
+    ...teams,
+  ])
+  return { data, lines }
 }
 
-function readStatus(db: Database) {
-  const loads = readLoads(db)
-  const configIn = (directory: string) => loadConfig(spec, placeFor("tripwire", directory, loads))
+async function readStatus(cwd: string) {
+  const state = inspectState("readonly")
+  const loads = recentLoads(state)
+  const configIn = (directory: string) => loadConfig(spec, originFor("tripwire", directory, loads))
+  const { today, sessions } = budgetStatus(state, configIn, cwd, RECENT)
+  const { others, marks } = machineLeases(state)
+  const teams = await readTeams(cwd, loads)
   return {
-    ...budgetStatus(inspectState("readonly"), configIn, process.cwd(), RECENT),
-    cuts: recentCuts(db),
-    slots: inOrder(readLeases(db))
-      .filter(({ owner, expires }) => (expires ?? Infinity) >= Date.now() && isAlive(statePath(), owner))
-      .map(({ provider, model, held, pid, since }) => ({ provider, model, held, pid, since })),
+    today,
+    sessions: sessions.map((session) => ({ ...session, ...activityOf(state, session.id) })),
+    cuts: recentCuts(state, RECENT),
+    ...slotsOf(others, marks),
+    teams: teams.map(({ leases, marks, ...team }) => ({ ...team, ...slotsOf(leases, marks) })),
   }
 }
 
-const recentCuts = (db: Database) =>
-  db
-    .query<{ session: string; model: string; updated: number; cuts: string }, [number]>(
-      "SELECT session, model, updated, memory ->> 'cuts' AS cuts FROM fits WHERE cuts != '' ORDER BY updated DESC LIMIT ?",
-    )
-    .all(RECENT)
+/** `slots` are those of subagents. */
+function slotsOf(leases: Lease[], marks: Mark[]) {
+  const counting = (kind: Lease["counts"]) =>
+    inOrder(leases.filter(({ counts }) => counts === kind)).map(({ provider, model, held, pid, since, machine }) => ({
+      provider,
+      model,
+      held,
+      pid,
+      since,
+      machine,
+    }))
+  const pauses = marks
+    .filter(({ kind }) => kind === "pause")
+    .map(({ provider, ttlMs }) => ({ provider, until: Date.now() + ttlMs }))
+  return { slots: counting("subagents"), requests: counting("requests"), pauses }
+}
+
+function slotRows({ slots, requests, pauses }: ReturnType<typeof slotsOf>): string[] {
+  const rows = (leases: typeof slots, noun: string): string[] =>
+    leases.map(({ held, provider, model, pid, machine, since }) => {
+      const owner = `process ${pid}${machine ? ` on ${machine}` : ""}`
+      return `${held ? "held  " : "queued"}  ${model ?? provider}  ${noun} of ${owner}, asked for at ${timeOf(since)}`
+    })
+  const paused = pauses.map(({ provider, until }) => `paused  ${provider}  until ${timeOf(until)}`)
+  return [...paused, ...rows(slots, "a subagent"), ...rows(requests, "a request")]
+}
+
+type SessionStatus = Awaited<ReturnType<typeof readStatus>>["sessions"][number]
+
+function sessionRows({ id, title, running, directory, updated, view, stops }: SessionStatus): string[] {
+  const standing = running ? "running" : view.stop ? "stopped" : "idle"
+  const details = [
+    `${id}  ${timeOf(updated)}  ${directory}`,
+    ...view.gauges.filter(({ name, used }) => used && !/dailyCost$/i.test(name)).map(gaugeRow),
+    ...stops.map(({ session, reason }) => `${session === id ? "" : `Subagent ${session}: `}${reason}`),
+  ]
+  return [
+    `${title?.replace(/\s+/g, " ") ?? "No title"} (${standing})`,
+    ...details.map((detail) => detail.replace(/^/gm, "  ")),
+  ]
+}

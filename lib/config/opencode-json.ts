@@ -90,6 +90,3 @@ export function optionsOfUser(configs: HostConfig[], given: Options = {}): Optio
     entries.findLast(({ options }) => Bun.deepEquals(options, given))
   return own?.options ?? {}
 }
-
-export const areProjectOptions = (given: Options, workplace: Workplace): boolean =>
-  Boolean(whoseOptions(given, workplace).projectOptions)

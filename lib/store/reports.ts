@@ -1,6 +1,6 @@
 // What running hosts leave in the state file for `guardrails doctor` and `guardrails status`.
 import { processWide } from "../base/records.ts"
-import { isAlive, showLife } from "./liveness.ts"
+import { isAlive, showLife, showsLife } from "./liveness.ts"
 import type { State } from "./state.ts"
 
 /** When this copy of the code was read from disk. */
@@ -19,11 +19,13 @@ export type Sight = "seen" | "off" | "missed" | "unreadable"
 
 /** This process's name in the tables, whose lock file the kernel releases however the process ends. */
 function ownerIn({ path }: State): string {
-  return processWide(`owner ${path}`, () => {
-    const owner = crypto.randomUUID()
-    if (path) process.once("exit", showLife(path, owner))
-    return owner
+  const life = processWide(`life ${path}`, (): { owner: string; end?: () => void } => {
+    process.once("exit", () => life.end?.())
+    return { owner: crypto.randomUUID() }
   })
+  // The lock file is missing at first, and again if the state directory was deleted.
+  if (path && !showsLife(path, life.owner)) life.end = showLife(path, life.owner)
+  return life.owner
 }
 
 const lives = ({ path }: State, owner: string | null): boolean => Boolean(path && owner && isAlive(path, owner))
@@ -84,7 +86,7 @@ export const recentSights = (state: State, since: number) =>
   state.read((db) =>
     db
       .query<{ provider: string; sight: Sight; at: number }, [number]>(
-        "SELECT * FROM sights WHERE at >= ? ORDER BY provider",
+        "SELECT * FROM sights WHERE at >= ? ORDER BY at DESC",
       )
       .all(since),
   )

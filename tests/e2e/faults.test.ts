@@ -3,7 +3,7 @@ import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs"
 import { join } from "node:path"
 import { occurrences } from "../support/expect.ts"
-import { makeHome } from "../support/home.ts"
+import { makeHome, until } from "../support/home.ts"
 import { hosts, oldestHosts } from "../support/hosts.ts"
 import { logLines } from "../support/media.ts"
 import { peak } from "../support/model-server.ts"
@@ -26,7 +26,7 @@ describe.concurrent.each(hosts)("faults on OpenCode $version", (host) => {
   }
 
   test("bad config, a corrupt state file and an unwritable log are each told once, and limits apply", async () => {
-    const budgets = '"budgets": {"steps": {"hard": 3}, "cost": {"hard": "8"}}'
+    const budgets = '"budgets": {"steps": {"hard": 3}, "cost": {"hard": "lots"}, "tools": {"warn": 9, "hard": 8}}'
     const tripwire = `\uFEFF{\r\n// Mine\r\n${budgets}, "onhard": "off", "log": {"enabled": true, "path": "~/project"},\r\n}`
     using home = makeHome(host, { reply, tripwire, guard: "{ nonsense", concurrency: { providerLimits: { locl: 1 } } })
     home.write("project/.opencode/opencode-tripwire.jsonc", {
@@ -38,9 +38,10 @@ describe.concurrent.each(hosts)("faults on OpenCode $version", (host) => {
     const shown = await shownAfterPrompt(home)
     expect(home.server.requests).toHaveLength(3)
     for (const message of [
-      'ignoring "budgets.cost.hard": expected a number, 0 or more, got "8"',
+      'ignoring "budgets.cost.hard": expected a number, 0 or more, got "lots"',
+      "is above",
       'did you mean "onHard"?',
-      "opencode-context-guard.jsonc is skipped",
+      "opencode-context-guard.jsonc is skipped: it cannot be read as JSON (line 1",
       'Did you mean "local"?',
       "expected a path inside the project",
       "loosens your limits: edits 50 → 99",
@@ -105,4 +106,20 @@ test.concurrent.each(oldestHosts)("all three guards work on OpenCode $version, t
   expect(output).toContain("steps 3/3")
   expect(output).not.toContain("OFF")
   expect(code).not.toBe(0)
+})
+
+test.concurrent("the notice for Node stands in the prompt where Desktop draws it, and the model never sees it", async () => {
+  using home = makeHome(hosts[0])
+  for (const plugin of ["context-guard", "tripwire", "provider-concurrency"]) {
+    const path = `.config/opencode/plugins/${plugin}.ts`
+    home.write(path, home.read(path).replace("process.versions.bun", "false"))
+  }
+  const api = await serve(home)
+  const id = await api.create({ untitled: true })
+  await api.prompt(id, "go")
+  const [prompt] = await api.messages(id)
+  const comment = expect.stringContaining("The guards are OFF")
+  expect(prompt.parts).toMatchObject([{ text: "go" }, { synthetic: true, metadata: { opencodeComment: { comment } } }])
+  await until(() => home.server.requests.length === 2)
+  expect(home.server.requests.filter(({ text }) => text.includes("The guards are OFF"))).toEqual([])
 })

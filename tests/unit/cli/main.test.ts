@@ -12,6 +12,8 @@ test.each([
   [["constructor"], 'There is no command "constructor"'],
   [["status", "--jsno"], "--jsno"],
   [["uninstall", "tripwire"], '"tripwire" is one argument too many'],
+  [["grant", "ses_1"], "grant needs a session, and what"],
+  [["status", "--all"], "Only doctor takes --all"],
   [["forget", "a/b", "c/d"], '"c/d" is one argument too many'],
   [["\u001b[2J"], '"\uFFFD[2J"'],
 ])("%j is a usage error", (args, message) => {
@@ -20,11 +22,13 @@ test.each([
   expect(home.json(args)).toEqual({ ok: false, error: expect.any(String) })
 })
 
-test("without valibot, --help and forget work, and a failed fetch is explained", async () => {
+test("without valibot, --help, --version and forget work, and a failed fetch is explained", async () => {
   using home = commandHome()
   const from = join(home.home, "clone")
   copyCheckout(from)
   expect(home.guardrails(["--help"], { from })).toMatchObject({ code: 0, stdout: expect.stringContaining("Usage:") })
+  const { version } = await Bun.file(join(from, "package.json")).json()
+  expect(home.guardrails(["--version"], { from }).stdout).toBe(`opencode-guardrails ${version}\n`)
   expect(home.guardrails(["forget"], { from }).code).toBe(0)
   expect(existsSync(join(from, "node_modules"))).toBe(false)
 

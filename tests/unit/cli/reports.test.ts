@@ -1,20 +1,22 @@
 import { Database } from "bun:sqlite"
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
-import { existsSync, mkdirSync, readFileSync, rmSync } from "node:fs"
+import { copyFileSync, existsSync, mkdirSync, readFileSync, rmSync, utimesSync } from "node:fs"
 import { dirname, join } from "node:path"
+import { tripwire } from "../../../lib/budget/tripwire.ts"
 import { PLUGINS, split } from "../../../lib/options.ts"
-import { Pool } from "../../../lib/slots/pool.ts"
-import { learn, learnedLimits, recall, store } from "../../../lib/store/fits.ts"
-import { Ledger } from "../../../lib/store/ledger.ts"
+import { allLearned, learn } from "../../../lib/store/fits.ts"
+import { sqliteLeases } from "../../../lib/store/leases-sqlite.ts"
 import { recordLoad } from "../../../lib/store/loads.ts"
+import { recordProcess, recordSession, recordSight } from "../../../lib/store/reports.ts"
 import { State } from "../../../lib/store/state.ts"
-import { writeFile } from "../../support/home.ts"
+import { repo, writeFile } from "../../support/home.ts"
+import { requestOf, sessionOf, stageHost, usageOf } from "../../support/stage.ts"
 import { commandHome, filesIn } from "../../support/upstream.ts"
 
 setDefaultTimeout(60_000)
 
 /** A clone's plugin files, and the state that a start of OpenCode leaves. */
-function started({ home, config, statePath }, { plugins = PLUGINS, options, ...record } = {}) {
+function started({ home, config, statePath }, { plugins = PLUGINS, options, origin, ...record } = {}) {
   const state = new State(statePath)
   for (const plugin of PLUGINS) writeFile(join(config, "plugins", `${plugin}.ts`), "")
   for (const plugin of plugins) {
@@ -23,6 +25,7 @@ function started({ home, config, statePath }, { plugins = PLUGINS, options, ...r
       worktree: home,
       directory: home,
       ...(options && split(options, plugin)),
+      ...origin,
     }
     recordLoad(state, { plugin, host: "2.2.5", checkout: config, place, at: Date.now(), ...record })
   }
@@ -32,9 +35,13 @@ function started({ home, config, statePath }, { plugins = PLUGINS, options, ...r
 const statesOf = (report) => report.plugins.map(({ state }) => state)
 
 describe("doctor", () => {
-  test("fails before any load, and creates nothing", () => {
+  test("says once that nothing has loaded yet, exits 1, and creates nothing", () => {
     using home = commandHome()
-    expect(home.guardrails(["doctor"])).toMatchObject({ code: 1, stdout: expect.stringContaining("never loaded") })
+    const { code, stdout } = home.guardrails(["doctor"])
+    expect([code, stdout]).toEqual([1, expect.stringContaining("not loaded yet")])
+    expect(stdout).not.toContain("failed")
+    expect(home.json(["doctor"]).problems).toHaveLength(1)
+    expect(home.guardrails(["grant", "ses_1", "+5"]).code).toBe(1)
     expect(home.guardrails(["status"]).code).toBe(0)
     expect(home.guardrails(["forget"]).code).toBe(0)
     expect(existsSync(dirname(home.statePath))).toBe(false)
@@ -51,7 +58,7 @@ describe("doctor", () => {
 
     const report = home.json(["doctor"], { cwd: join(project, "src"), env: { OPENCODE_TRIPWIRE_STEPS_HARD: "7" } })
     expect(report).toMatchObject({ ok: true, problems: [], state: { health: "sound" } })
-    expect(report.plugins[1].settings).toEqual(
+    expect(report.plugins[1].settings.map(({ differs, ...setting }) => setting)).toEqual(
       expect.arrayContaining([
         { key: "budgets.cost.warn", value: 5, source: "default" },
         { key: "budgets.cost.hard", value: 8, source: "plugin options in opencode.json" },
@@ -61,6 +68,74 @@ describe("doctor", () => {
       ]),
     )
     expect(home.guardrails(["doctor"])).toMatchObject({ code: 0, stdout: expect.stringContaining("in OpenCode 2.2.5") })
+  })
+
+  test("fits a screen with the problems first and no default, and --all shows the rest", () => {
+    using home = commandHome()
+    started(home)
+    copyFileSync(join(repo, "opencode.concurrency.json"), join(home.config, "opencode.concurrency.json"))
+    const budgets = Object.fromEntries(
+      ["cost", "steps", "edits", "tools", "reads"].map((name) => [name, { warn: 1, hard: 77 }]),
+    )
+    writeFile(join(home.config, "opencode-tripwire.jsonc"), { budgets, onHrad: "off" })
+    const [short, long] = [[], ["--all"]].map((flags) => home.guardrails(["doctor", ...flags]).stdout)
+    expect(short.split("\n").length).toBeLessThanOrEqual(24)
+    expect(short).toMatch(/^Problems\n.*onHrad[\s\S]*budgets\.cost\.hard +77[\s\S]*3 more, which --all shows/)
+    for (const hidden of ["budgets.reads.hard", "staleLeaseMs", "saveCuts", home.statePath]) {
+      expect([short.includes(hidden), long.includes(hidden)]).toEqual([false, true])
+    }
+  })
+
+  test("does not carry one project's options to another", () => {
+    using home = commandHome()
+    const origin = { directory: "/elsewhere", projectOptions: true, userOptions: { enabled: true } }
+    started(home, { origin: { ...origin, options: { enabled: false } } })
+    expect(statesOf(home.json(["doctor"]))).toEqual(["ok", "ok", "ok"])
+  })
+
+  test("names what is missing where the wire is off or cannot see, and still exits 0", () => {
+    using home = commandHome()
+    const state = started(home)
+    recordSight(state, "plain", "seen")
+    expect(home.json(["doctor"])).toMatchObject({ notes: [], wire: { on: true, seen: ["plain"] } })
+    recordSight(state, "socket", "missed")
+    recordSight(state, "bedrock", "unreadable")
+    const { ok, notes } = home.json(["doctor"])
+    expect([ok, ...notes]).toEqual([
+      true,
+      expect.stringMatching(/socket.*same turn.*inside streams.*back-off/),
+      expect.stringMatching(/bedrock.*inside streams.*cut streams\.$/),
+    ])
+    const off = home.json(["doctor"], { env: { OPENCODE_GUARDRAILS_WIRE: "0" } })
+    expect(off.notes).toEqual([expect.stringMatching(/wire off.*same turn.*back-off/)])
+  })
+
+  test("says that the running version is old only after an update", () => {
+    using home = commandHome()
+    const file = join(home.config, "lib", "plugins.ts")
+    writeFile(file, "")
+    const at = Date.now() + 1000
+    const state = started(home, { at })
+    expect(home.json(["doctor"]).notes).toEqual([])
+    utimesSync(file, new Date(), new Date(at + 1000))
+    expect(home.json(["doctor"]).notes).toEqual([expect.stringMatching(/^If OpenCode .* old version.*service restart/)])
+
+    started(home, { at, origin: { major: 2 } })
+    expect(home.json(["doctor"]).notes).toEqual([])
+    recordProcess(state, { host: "2.2.5", checkout: home.config })
+    expect(home.json(["doctor"])).toMatchObject({
+      ok: true,
+      notes: [expect.stringContaining(`process ${process.pid})`)],
+    })
+  })
+
+  test("says that 2.x passes over the clone while OPENCODE_CONFIG_DIR is set", () => {
+    using home = commandHome()
+    const notesOn = (major) => {
+      started(home, { origin: { major } })
+      return home.json(["doctor"], { env: { OPENCODE_CONFIG_DIR: join(home.home, "other") } }).notes
+    }
+    expect([notesOn(1), notesOn(2)]).toEqual([[], [expect.stringContaining("does not load the clone")]])
   })
 
   test.each([
@@ -132,58 +207,117 @@ describe("the state file", () => {
   })
 })
 
+/** Runs steps of a dollar each until tripwire denies one, and returns how many were sent. */
+async function work(state, { home }, session, options) {
+  const guard = tripwire(stageHost(options, { state, directory: home }))
+  let sent = 0
+  while (true) {
+    const request = requestOf(session, { watchable: false })
+    if ((await guard.admit(request))?.action === "deny") break
+    guard.requestEnded(request, usageOf())
+    sent++
+  }
+  guard.sessionEnded(session)
+  return sent
+}
+
+const main = sessionOf("main")
+const steps = (hard) => ({ budgets: { steps: { hard } } })
+
 describe("status", () => {
-  test("shows spending, bars, stops and cuts", () => {
+  test("shows titles, spending, cuts, and each stop with its limit as it was then", async () => {
     using home = commandHome()
-    const state = started(home, { options: { budgets: { steps: { hard: 10 }, dailyCost: { hard: 20 } } } })
-    const ledger = new Ledger(state, home.home)
-    ledger.update({ id: "main", ancestors: [], root: "main" }, (account) => {
-      Object.assign(account.own, { steps: 10, stop: "Out of steps." })
-      account.root.tree.cost = account.spentToday = 6
-    })
-    ledger.update({ id: "child", ancestors: ["main"], root: "main" }, (account) => {
-      account.own.stop = "Out of edits."
-    })
-    store(state, "main", "local/big", { ...recall(state, "main", "local/big"), cuts: "shortened 1 text" })
-    store(state, "uncut", "local/big", recall(state, "uncut", "local/big"))
+    const state = started(home, { options: { budgets: { steps: { hard: 50 }, dailyCost: { hard: 20 } } } })
+    await work(state, home, sessionOf("child", main), steps(2))
+    await work(state, home, main, steps(4))
+    recordSession(state, "main", { title: "Fix\nthe \u001b[2Jbuild" })
+    const cuts = (session, memory) => [session, "local/big", JSON.stringify(memory), Date.now()]
+    for (const row of [cuts("main", { cuts: "shortened 1 text" }), cuts("uncut", {})]) {
+      state.write((db) => db.run("INSERT INTO fits VALUES (?, ?, ?, ?)", row))
+    }
 
     const { code, stdout } = home.guardrails(["status"])
     expect(code).toBe(0)
+    expect(stdout).toContain("Fix the \uFFFD[2Jbuild (stopped)")
     expect(stdout).toMatch(/███░{7} +dailyCost +\$6\.00\/\$20/)
     expect(stdout).toMatch(/█████░{5} +cost +\$6\.00\/\$12 +warning/)
-    expect(stdout).toMatch(/█{10} +steps +10\/10 +LIMIT\n +Out of steps\.\n +Subagent child: Out of edits\./)
+    expect(stdout).toMatch(
+      /█{10} +steps +4\/4 +LIMIT[\s\S]*hard limit of steps 4\/4[\s\S]*Subagent child: .*steps 2\/2/,
+    )
     expect(stdout).toContain("local/big: shortened 1 text")
-    expect(home.json(["status"])).toMatchObject({ sessions: [{ id: "main" }], cuts: [{ session: "main" }] })
+    expect(home.json(["status"])).toMatchObject({
+      today: { name: "dailyCost", used: 6, warn: 0, hard: 20, tier: "ok" },
+      sessions: [
+        { id: "main", directory: home.home, running: false, stops: [{ session: "main" }, { session: "child" }] },
+      ],
+      cuts: [{ session: "main" }],
+    })
+
+    recordSession(state, "main", { running: true })
+    expect(home.guardrails(["status"]).stdout).toContain("build (running)")
   })
 
-  test("shows the slots of live processes only", () => {
+  test("shows pauses, and the slots of live processes only", async () => {
     using home = commandHome()
     const state = started(home)
-    const pool = new Pool(state)
-    const target = { provider: "ollama", model: "ollama/qwen3", providerLimit: 1, modelLimit: null }
-    const places = [pool.join(target), pool.join(target)]
-    state.read((db) => db.run("INSERT INTO leases (owner, pid, provider, held, since) VALUES ('dead', 1, 'x', 1, 0)"))
+    const target = { provider: "ollama", model: "ollama/qwen3" }
+    const lease = (counts, held, ticket) => ({
+      ...target,
+      counts,
+      held,
+      ticket,
+      limits: [],
+      pid: 7,
+      since: 0,
+      ttlMs: null,
+    })
+    const store = sqliteLeases(state)
+    const pause = { ...target, id: "pause", kind: "pause", amount: 0, ttlMs: 60_000 }
+    await store.publish(
+      [lease("subagents", false, 2), lease("subagents", true, 1), lease("requests", true, 3)],
+      [pause],
+    )
+    state.write((db) => db.run("INSERT INTO leases (owner, pid, provider, held, since) VALUES ('dead', 1, 'x', 1, 0)"))
     const { slots } = home.json(["status"])
     const { stdout } = home.guardrails(["status"])
-    for (const place of places) pool.leave(place)
-    expect(slots).toMatchObject([true, false].map((held) => ({ held, provider: "ollama", pid: process.pid })))
-    expect(stdout).toMatch(/held +ollama\/qwen3.*\n +queued +ollama\/qwen3/)
+    await store.publish([], [])
+    expect(slots).toEqual([true, false].map((held) => ({ ...target, held, pid: 7, since: 0 })))
+    expect(stdout).toMatch(/paused +ollama .*\n +held +ollama\/qwen3.*\n +queued +ollama\/qwen3.*\n +held .* a request/)
   })
+})
+
+test("grant lifts a stop by what it is given, and exits 1 when nothing changed", async () => {
+  using home = commandHome()
+  const options = { budgets: { cost: { warn: 0, hard: 2 } } }
+  const state = started(home, { options })
+  expect(await work(state, home, main, options)).toBe(2)
+  for (const args of [
+    ["other", "+5"],
+    ["main", "5"],
+    ["main", "stpes", "+5"],
+    ["main", "+0"],
+  ]) {
+    const { code, stderr } = home.guardrails(["grant", ...args])
+    expect([code, stderr]).toEqual([1, expect.stringContaining("Nothing changed")])
+  }
+  expect(await work(state, home, main, options)).toBe(0)
+  expect(home.json(["grant", "ma\u2060in", "+3"])).toMatchObject({
+    ok: true,
+    message: expect.stringContaining("now $5"),
+  })
+  expect(await work(state, home, main, options)).toBe(3)
 })
 
 test("forget drops one model's learned limits, or all", () => {
   using home = commandHome()
   const state = started(home)
-  for (const model of ["a/one", "a/two", "a/three"])
-    learn(state, { model, basis: "" }, "contextLimit", 32_000, 24, false)
+  const limit = { name: "contextLimit", value: 32_000, guessed: false, refused: 40_000 }
+  for (const model of ["a/one", "a/two", "a/three"]) learn(state, model, "", limit, 24)
   expect(home.guardrails(["doctor"]).stdout).toContain("a/one  contextLimit 32,000, named by the provider")
 
   for (const unknown of ["", "a/%", "' OR 1 --"]) expect(home.guardrails(["forget", unknown]).code).toBe(1)
   expect(home.json(["forget", "a/one"]).forgotten).toMatchObject([{ model: "a/one" }])
-  expect(["a/one", "a/two"].map((model) => learnedLimits(state, { model, basis: "" }))).toEqual([
-    {},
-    { contextLimit: 32_000 },
-  ])
+  expect(allLearned(state).map(({ model }) => model)).toEqual(["a/three", "a/two"])
   expect(home.guardrails(["forget"]).stdout).toBe("Forgot 2 learned limits.\n")
   expect(home.json(["doctor"]).learned).toEqual([])
 })
