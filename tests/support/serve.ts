@@ -21,7 +21,7 @@ const routes = {
         model: model && modelOf(model),
       }),
     command: (id, command, args = "") => call("POST", `/session/${id}/command`, { command, arguments: args }),
-    compact: (id) => call("POST", `/session/${id}/summarize`, modelOf()),
+    compact: (id, model) => call("POST", `/session/${id}/summarize`, modelOf(model)),
     shell: (id, command) => call("POST", `/session/${id}/shell`, { agent: "build", command }),
     abort: (id) => call("POST", `/session/${id}/abort`),
     fork: (id) => call("POST", `/session/${id}/fork`, {}),
@@ -118,5 +118,5 @@ export async function serve(home, { on = home.host } = {}) {
       transcript: async (id) => JSON.stringify(await api.messages(id)),
     }
   }
-  return { ...apiFor(home.project), in: apiFor, child }
+  return { ...apiFor(home.project), in: apiFor, child, url }
 }
