@@ -40,3 +40,6 @@ export function closest(word: string, candidates: string[]): string | undefined 
 
 /** The part of `provider/model` before the first slash. */
 export const providerOf = (model: string): string => model.split("/", 1)[0] as string
+
+/** `model` is `provider/model`. Claude binds its signed thinking to all that precedes it, on any route. */
+export const isClaude = (model: string): boolean => /^anthropic\/|claude/i.test(model)

@@ -2,15 +2,32 @@
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { rmSync } from "node:fs"
 import { join } from "node:path"
+import { occurrences } from "../support/expect.ts"
 import { makeHome, repo, until } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
 import { OUTPUT_TOKENS, refusal } from "../support/model-server.ts"
 import { serve } from "../support/serve.ts"
+import { filesIn } from "../support/upstream.ts"
 
 setDefaultTimeout(240_000)
 
 const STOP = "tripwire: Stopped by the test, after a rate limit of 500."
 const plain = (text) => text.replaceAll("\u2060", "")
+
+const STATE = ".local/state/opencode-guardrails"
+/** Each host's way for a plugin to sign requests. */
+const AUTH_PLUGIN = `
+  const signed = (headers) => ({ ...Object.fromEntries(new Headers(headers)), authorization: "Bearer secret-token" })
+  const loader = async () => ({ fetch: (url, init) => fetch(url, { ...init, headers: signed(init.headers) }) })
+  export default {
+    id: "auth",
+    server: async () => ({ auth: { provider: "local", loader, methods: [] } }),
+    async setup({ session }) {
+      await session?.hook("http.request", (event) => {
+        event.request = new Request(event.request, { headers: signed(event.request.headers) })
+      })
+    },
+  }`
 
 function guardedHome(host, options) {
   const home = makeHome(host, options)
@@ -103,13 +120,7 @@ describe.concurrent.each(hosts)("the wire on OpenCode $version", (host) => {
     using home = guardedHome(host)
     const api = await serve(home)
     const go = (...args) => play(home, api, undefined, ...args)
-    const once = (first) => ({
-      aside: (
-        ({ left = [first] } = {}) =>
-        () =>
-          left.shift()
-      )(),
-    })
+    const once = (...left) => ({ aside: () => left.shift() })
 
     const titled = await go("FIRST", [], { untitled: true, ...once(refusal(429, "Please resend")) })
     const titles = () => titled.facts("how").filter(({ kind }) => kind === "title")
@@ -167,5 +178,36 @@ describe.concurrent.each(hosts)("the wire on OpenCode $version", (host) => {
     if (reply.text) expect(output).toContain(reply.text)
     expect(home.server.requests).toHaveLength(1)
     expect(code).toBe(1)
+  })
+
+  test("`run` prints a notice that the model never reads, and an auth plugin's own fetch still works", async () => {
+    const replies = [refusal(429, "Please resend"), { calls: [host.shell("echo WARN")] }]
+    using home = guardedHome(host, { reply: () => replies.shift() })
+    home.write(".local/share/opencode/auth.json", host.major === 1 ? { local: { type: "api", key: "stored" } } : {})
+    home.write(".config/opencode/plugins/auth.ts", AUTH_PLUGIN)
+    const { code, output } = await home.run("FIRST")
+    const { requests } = home.server
+    expect(occurrences(output, "tripwire: A word for the user")).toBe(1)
+    expect(requests.map(({ headers }) => headers.authorization)).toEqual(Array(3).fill("Bearer secret-token"))
+    expect(requests[1].last).toBe("SECOND")
+    expect(requests[2].raw).not.toMatch(/word for the user|notice/)
+    expect(requests.flatMap(({ headers }) => Object.keys(headers)).join()).not.toMatch(/guard/)
+    expect(Object.values(filesIn(join(home.home, STATE))).join()).not.toContain("secret-token")
+    expect(code).toBe(0)
+  })
+
+  test("with the wire off, guards hear of steps and refusals from the host, and doctor says what is missing", async () => {
+    const replies = [{ calls: [host.shell("echo WARN")] }, refusal(400, "A bad temperature")]
+    using home = guardedHome(host, { reply: () => replies.shift(), env: { OPENCODE_GUARDRAILS_WIRE: "0" } })
+    // Through a pipe, which a standalone 2.x server can write to.
+    const run = [host.binary, "run", "--auto", "--title", "t", ...host.flags, "Go"]
+    const { output } = await home.exec(["sh", "-c", '"$@" 2>&1 | cat', "sh", ...run])
+    const facts = (field) => home.factsOf(home.server.requests[0].session, field)
+    expect(output).toContain("A bad temperature")
+    expect(occurrences(output, "tripwire: A word for the user")).toBe(1)
+    expect([facts("how").length, facts("reported").length, facts("refusal").length]).toEqual([0, 1, 1])
+    expect(facts("over")).toHaveLength(2)
+    const doctor = await home.exec([process.execPath, join(home.config, "bin/guardrails.ts"), "doctor"])
+    expect(doctor.output).toContain("OPENCODE_GUARDRAILS_WIRE")
   })
 })

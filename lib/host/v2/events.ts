@@ -8,6 +8,7 @@ import { recordTitle, sessionDeleted } from "../common/activity.ts"
 import { noteAnswered } from "../common/sight.ts"
 import { usageOf } from "../common/usage.ts"
 import { notesOn } from "./notes.ts"
+import { withoutNotice } from "./run-output.ts"
 
 const TYPES = [
   "session.step.ended",
@@ -35,6 +36,9 @@ export const subscribe = (context: Plugin.Context, signal: AbortSignal) =>
   context.event.subscribe({ types: [...TYPES], signal })
 
 export type Event = ReturnType<typeof subscribe> extends AsyncIterable<infer Item> ? Item : never
+
+const withoutNotices = (key: string, value: unknown): unknown =>
+  key === "text" && typeof value === "string" ? withoutNotice(value) : value
 
 const listenersOf = (pipeline: Pipeline): Set<() => void> => pipeline.keep("listeners", () => new Set())
 
@@ -110,7 +114,7 @@ function translate(pipeline: Pipeline, tracked: Tracked, event: Event): void {
       if (child) calls.childStarted(tracked, id, child)
       if (event.type === "session.tool.progress") return
       const threw = event.type === "session.tool.failed"
-      const result = JSON.stringify(threw ? event.data.error : event.data.content)
+      const result = JSON.stringify(threw ? event.data.error : event.data.content, withoutNotices)
       const failed = threw || Boolean(metadata?.exit)
       calls.end(tracked, id, { result, failed, background: !threw && metadata?.status === "running" })
       return
@@ -136,7 +140,7 @@ function translate(pipeline: Pipeline, tracked: Tracked, event: Event): void {
     default:
       // A prompt that was waiting may have started the session again before this event arrived.
       if (event.created < (notes.requestedAt ?? 0)) return
-      Object.assign(notes, { replaying: false, answer: undefined })
+      Object.assign(notes, { replaying: false, answer: undefined, unprinted: undefined })
       pipeline.stopped(tracked, event.type === "session.execution.interrupted" && event.data.reason === "user")
   }
 }

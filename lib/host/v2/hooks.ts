@@ -3,6 +3,7 @@ import type { Plugin } from "@opencode/plugin"
 import type { SessionHooks } from "@opencode/plugin/promise/session"
 import { compactsByItself } from "../../config/opencode-json.ts"
 import { Attempt } from "../../core/attempt.ts"
+import type { Publisher } from "../../core/audience.ts"
 import type { RequestKind } from "../../core/contract.ts"
 import { type Pipeline, pipelineFor } from "../../core/pipeline.ts"
 import { sizeOf } from "../../core/requests.ts"
@@ -34,7 +35,7 @@ export async function connect(entry: PluginEntry, context: Plugin.Context): Prom
     listen(pipeline, client, context, unloaded.signal)
     const screen = await pipeline.safely(() => publish(context, pipeline))
     unloaded.signal.addEventListener("abort", () => screen?.stop())
-    await register(pipeline, client, context, info)
+    await register(pipeline, client, context, info, screen)
   }
   const leave = await pipeline.roster.join({ id: entry.id, client, guards, attach })
 
@@ -68,10 +69,16 @@ function listen(pipeline: Pipeline, client: Client, context: Plugin.Context, unl
   })
 }
 
-async function register(pipeline: Pipeline, client: Client, context: Plugin.Context, info: HostInfo): Promise<void> {
+async function register(
+  pipeline: Pipeline,
+  client: Client,
+  context: Plugin.Context,
+  info: HostInfo,
+  screen?: Publisher,
+): Promise<void> {
   const { sessions, requests } = pipeline
   const { shape, compact } = shaper(pipeline, client, context)
-  const tools = toolHooks(pipeline, client, context)
+  const tools = toolHooks(pipeline, client, context, screen)
   let interrupts = false
 
   async function prompted({ sessionID }: SessionHooks["prompt"]): Promise<void> {

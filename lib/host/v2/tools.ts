@@ -1,10 +1,14 @@
 // The hooks of 2.x round a tool call.
 import type { Plugin } from "@opencode/plugin"
 import type { ShellCreateBefore } from "@opencode/plugin/promise/shell"
-import type { ToolEditor } from "@opencode/plugin/promise/tool"
+import type { Result, ToolEditor } from "@opencode/plugin/promise/tool"
+import { isClaude } from "../../base/text.ts"
+import type { Publisher } from "../../core/audience.ts"
 import type { Pipeline } from "../../core/pipeline.ts"
 import { agentIn, callOf, firstString, modelIn } from "../../core/tools.ts"
 import type { Client } from "./client.ts"
+import { notesOn } from "./notes.ts"
+import { withNotices } from "./run-output.ts"
 
 interface ToolEvent {
   tool: string
@@ -13,7 +17,7 @@ interface ToolEvent {
   input: unknown
 }
 
-export function toolHooks(pipeline: Pipeline, client: Client, context: Plugin.Context) {
+export function toolHooks(pipeline: Pipeline, client: Client, context: Plugin.Context, screen?: Publisher) {
   const { sessions, calls } = pipeline
 
   /** Returns why the call must not run. */
@@ -35,8 +39,18 @@ export function toolHooks(pipeline: Pipeline, client: Client, context: Plugin.Co
     return denial?.message
   }
 
-  async function after({ tool, sessionID }: ToolEvent): Promise<void> {
-    calls.ran(await sessions.claim(sessionID), tool, "execute.before")
+  async function after(event: ToolEvent & { result?: Result }): Promise<void> {
+    const { tool, sessionID, result } = event
+    const tracked = await sessions.claim(sessionID)
+    calls.ran(tracked, tool, "execute.before")
+    const notes = notesOn(tracked)
+    if (tool !== "shell" || !notes.unprinted || screen?.watched(sessionID)) return
+    // A result that changed once the plugins were gone would void Claude's signed thinking.
+    const isBound = isClaude(tracked.work?.request.model.name ?? "")
+    const content = isBound ? undefined : withNotices(result?.content, notes.unprinted)
+    if (!content) return
+    event.result = { ...result, content }
+    notes.unprinted = undefined
   }
 
   /** This hook names no session, so the command is looked for among the open calls. */
