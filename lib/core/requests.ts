@@ -89,7 +89,13 @@ export class Requests {
       return watcher && { loaded, watcher }
     })
     const tell = (action: (watcher: Watcher) => unknown): void => {
-      for (const { loaded, watcher } of watchers) guards.call(loaded, session, () => action(watcher))
+      for (const { loaded, watcher } of watchers) {
+        try {
+          action(watcher)
+        } catch (error) {
+          guards.notices.guardFailed(loaded.name, error, session)
+        }
+      }
     }
     return {
       async leaving() {

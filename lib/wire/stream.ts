@@ -42,12 +42,13 @@ class Events {
 
   #readLines(text: string): void {
     for (let start = 0, end = 0; start < text.length && !this.answer.ended; start = end + 1) {
-      end = text.indexOf("\n", start)
+      end = text.charCodeAt(start) === NEWLINE ? start : text.indexOf("\n", start)
       if (!text.startsWith(DATA, start)) {
         if (end - start < 2) this.#unread = ""
         continue
       }
-      const data = this.#unread + text.slice(start + DATA.length, end)
+      const line = text.slice(start + DATA.length, end)
+      const data = this.#unread ? this.#unread + line : line
       const isRead = this.answer.read(data)
       if (!isRead && data.trim() === "[DONE]") this.answer.close("complete")
       this.#unread = isRead || data.length > 1 << 16 ? "" : data

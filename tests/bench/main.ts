@@ -4,7 +4,7 @@ import { cpus, tmpdir } from "node:os"
 import { join } from "node:path"
 import { install } from "../support/install.ts"
 
-const PARTS = ["estimate", "fitting", "budget", "slots", "outcomes", "hosts"]
+const PARTS = ["estimate", "fitting", "wire", "budget", "slots", "outcomes", "hosts"]
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : PARTS
 const unknown = chosen.find((part) => !PARTS.includes(part))
 if (unknown) throw new Error(`There is no part "${unknown}". The parts are ${PARTS.join(", ")}.`)

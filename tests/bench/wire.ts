@@ -1,0 +1,68 @@
+// Reading a stream on the wire, against JSON.parse of its events, and the memory that a longer one takes.
+import { Pipeline } from "../../lib/core/pipeline.ts"
+import { receive, takeOff } from "../../lib/wire/http.ts"
+import { modelOf } from "../support/stage.ts"
+import { STREAMS, sse, streamOf } from "../support/streams.ts"
+import { median, table, timed } from "./figures.ts"
+
+const EVENTS = 10_000
+/** About 4 KB, as a fast stream arrives. */
+const EVENTS_A_CHUNK = 25
+
+const pipeline = new Pipeline()
+let chars = 0
+const guard = { watch: () => ({ content: ({ text }) => (chars += text.length) }) }
+const client = { parentOf: async () => undefined }
+await pipeline.roster.join({ id: "bench", client, guards: [{ name: "tripwire", guard, notices: [] }] })
+const tracked = await pipeline.sessions.claim("bench")
+
+const eventsOf = (format, count) => Array.from({ length: count }, (_, index) => STREAMS[format].say(` word${index}`))
+
+async function tapped(format, chunks) {
+  const attempt = await pipeline.requests.admit(tracked, { kind: "step", model: modelOf() })
+  const answer = await takeOff(pipeline.requests, tracked, attempt, { url: "", format, body: "", remedies: {} })
+  return (await receive(new Response(streamOf(chunks)), answer)).body
+}
+
+async function drain(stream) {
+  for (const reader = stream.getReader(); !(await reader.read()).done; );
+}
+
+async function times(format, eventsAChunk) {
+  const events = eventsOf(format, EVENTS)
+  const texts = events.map((event) => JSON.stringify(event))
+  const chunks = Array.from({ length: EVENTS / eventsAChunk }, (_, index) =>
+    Buffer.from(sse(events.slice(index * eventsAChunk, (index + 1) * eventsAChunk))),
+  )
+  const ratios = []
+  for (let round = 0; round < 41; round++) {
+    const parsing = await timed(() => texts.reduce((_, text) => JSON.parse(text)))
+    const bare = await timed(() => drain(streamOf(chunks)))
+    const reading = await timed(async () => drain(await tapped(format, chunks)))
+    ratios.push((reading - bare) / parsing)
+  }
+  return `${median(ratios).toFixed(2)}×`
+}
+
+/** The most that is still reachable at any of ten points in the stream. */
+async function kilobytesHeld(format, count) {
+  const chunk = sse(eventsOf(format, EVENTS_A_CHUNK))
+  const reachable = () => Bun.gc(true)
+  const samples = []
+  function* chunks() {
+    for (let sent = 0; sent < count; sent += EVENTS_A_CHUNK) {
+      if (sent % (count / 10) === 0) samples.push(reachable())
+      yield Buffer.from(chunk)
+    }
+  }
+  await drain(await tapped(format, chunks()))
+  return `${((Math.max(...samples) - samples[0]) / 1000).toFixed(0)} KB`
+}
+
+const rows = []
+for (const format of Object.keys(STREAMS)) {
+  const speeds = [await times(format, EVENTS_A_CHUNK), await times(format, 1)]
+  rows.push([format, ...speeds, await kilobytesHeld(format, EVENTS), await kilobytesHeld(format, EVENTS * 10)])
+}
+if (!chars) throw new Error("The guard saw no content.")
+table(["Format", "Of JSON.parse", "With one event a chunk", "Growth, 10,000 events", "100,000 events"], rows)

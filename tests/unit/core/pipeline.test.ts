@@ -1,0 +1,188 @@
+import { describe, expect, test } from "bun:test"
+import { deny } from "../../../lib/core/decision.ts"
+import { Pipeline } from "../../../lib/core/pipeline.ts"
+import { findSession } from "../../../lib/core/sessions.ts"
+import { callOf, draftOf, modelOf } from "../../support/stage.ts"
+
+let sessions = 0
+const asked = (kind = "step") => ({ kind, agent: "build", model: modelOf(), watchable: true, size: () => ({}) })
+
+async function start(...guards) {
+  const pipeline = new Pipeline()
+  const [shown, aborted] = [[], []]
+  const client = {
+    show: (text) => shown.push(text),
+    parentOf: async () => undefined,
+    abort: (_, why) => aborted.push(why),
+  }
+  for (const [name, guard, hasOptions = false] of guards) {
+    await pipeline.roster.join({ id: name, client, guards: [{ name, guard, hasOptions, notices: [] }] })
+  }
+  const tracked = await pipeline.sessions.claim(`pipeline${++sessions}`)
+  const admit = (kind) => pipeline.requests.admit(tracked, asked(kind))
+  const fly = (attempt) => pipeline.requests.watch(tracked, attempt, { request: attempt.request, end() {} })
+  return { pipeline, tracked, shown, aborted, admit, fly }
+}
+
+describe("guards", () => {
+  test("a fault is told once, stops nothing, and leaves the other guards working", async () => {
+    const broken = { admit: () => JSON.parse("{"), watch: () => ({ content: () => JSON.parse("{") }) }
+    const [decisions, heard] = [[undefined, deny("test", "Stopped")], []]
+    const working = { admit: () => decisions.shift(), watch: () => ({ content: (content) => heard.push(content) }) }
+    const { admit, fly, shown } = await start(["context-guard", broken], ["tripwire", working])
+    fly(await admit()).content("Hi")
+    expect(heard).toEqual(["Hi"])
+    expect((await admit()).message).toBe("tripwire: Stopped")
+    expect(shown).toEqual([expect.stringContaining("A fault in context-guard")])
+  })
+
+  test.each([
+    ["tripwire", "context-guard", "provider-concurrency"],
+    ["provider-concurrency", "context-guard", "tripwire"],
+  ])("loaded as %s, %s, %s: the budget line is counted, and the budget judged after any wait", async (...names) => {
+    const order = []
+    const note = (name) => () => void order.push(name)
+    const { pipeline, tracked, admit } = await start(
+      ...names.slice(0, 3).map((name) => [name, { shape: note(name), admit: note(name) }]),
+    )
+    await pipeline.requests.shape(tracked, draftOf(tracked.session, []))
+    await admit()
+    const shaping = ["tripwire", "provider-concurrency", "context-guard"]
+    expect(order).toEqual([...shaping, ...shaping.toReversed()])
+  })
+
+  test("of two installs of a plugin, only the one with options serves", async () => {
+    const saying = (words) => ({ admit: () => deny("test", words) })
+    const { admit } = await start(["tripwire", saying("package"), true], ["tripwire", saying("clone")])
+    expect((await admit()).message).toBe("tripwire: package")
+  })
+
+  test("one plugin leads, its reloaded self takes over, and another when it leaves", async () => {
+    const { roster } = new Pipeline()
+    const attached = []
+    const join = (id, label = id) => roster.join({ id, client: {}, guards: [], attach: () => attached.push(label) })
+    const [leaveOld] = [await join("a"), await join("b")]
+    const leaveNew = await join("a", "a again")
+    await leaveOld()
+    expect(attached).toEqual(["a", "a again"])
+    await leaveNew()
+    expect(attached).toEqual(["a", "a again", "b"])
+  })
+
+  test("a hook that the host never called turns off the guards that need it, aloud", async () => {
+    const { pipeline, shown } = await start(["tripwire", { admit() {} }], ["context-guard", { shape() {} }])
+    await pipeline.hook("context", () => undefined)
+    pipeline.notices.expectHook("context", "shape")
+    pipeline.notices.expectHook("model.request", "admit")
+    pipeline.notices.expectHook("model.request", "admit")
+    expect(shown).toEqual([expect.stringContaining('does not call "model.request", so tripwire is OFF')])
+  })
+
+  test("no escape sequence reaches the terminal", async () => {
+    const { pipeline, shown, admit } = await start(["tripwire", { admit: () => deny("test", "\u001b[2J") }])
+    pipeline.notices.send("tripwire", "a\u001b[2J\u202Eb\nc")
+    expect([shown[0], (await admit()).message]).toEqual(["tripwire: a\uFFFD[2J\uFFFDb\nc", "tripwire: \uFFFD[2J"])
+  })
+})
+
+describe("a request's signal aborts", () => {
+  const usage = { cost: 1 }
+  test.each([
+    ["when its answer ends", ({ fly }, attempt) => fly(attempt).ended({ how: "complete" })],
+    ["when the session stops", ({ pipeline, tracked }) => pipeline.stopped(tracked)],
+    ["when the host asks again", ({ admit }) => admit()],
+    [
+      "unwatched, at its first call",
+      ({ pipeline, tracked }) => pipeline.calls.start(tracked, callOf(tracked.session, "read")),
+    ],
+    ["unwatched, at the host's report", ({ pipeline, tracked }) => pipeline.requests.reported(tracked, usage)],
+  ])("%s", async (_, end) => {
+    const stage = await start()
+    const attempt = await stage.admit()
+    expect(attempt.request.signal.aborted).toBe(false)
+    await end(stage, attempt)
+    expect(attempt.request.signal.aborted).toBe(true)
+  })
+
+  test("when a later guard denies it", async () => {
+    const signals = []
+    const holder = { admit: ({ signal }) => void signals.push(signal) }
+    await (await start(["provider-concurrency", holder], ["tripwire", { admit: () => deny("test", "No") }])).admit()
+    expect(signals[0].aborted).toBe(true)
+  })
+
+  test("not at a call while its answer streams, nor a title's when the session stops", async () => {
+    const { pipeline, tracked, admit, fly } = await start()
+    const [title, step] = [await admit("title"), await admit()]
+    fly(step)
+    await pipeline.calls.start(tracked, callOf(tracked.session, "read"))
+    expect(step.request.signal.aborted).toBe(false)
+    pipeline.stopped(tracked)
+    expect(title.request.signal.aborted).toBe(false)
+  })
+
+  test("only after the guards have heard of its refusal, which they hear of once", async () => {
+    const heard = []
+    const { pipeline, tracked, admit, fly } = await start([
+      "tripwire",
+      { refused: ({ signal }) => void heard.push(signal.aborted) },
+    ])
+    const attempt = await admit()
+    await fly(attempt).ended({ how: "refused" }, { text: "No" })
+    await pipeline.requests.refused(tracked, attempt, { text: "No" })
+    expect([heard, attempt.request.signal.aborted]).toEqual([[false], true])
+  })
+})
+
+test.each([
+  [["deny", "reshape", "resend"], "deny"],
+  [["reshape", "resend"], "reshape"],
+  [["resend"], "resend"],
+  [[], undefined],
+])("of the remedies %j, the guards get %p", async (remedies, action) => {
+  const wanting = (remedy) => ({ refused: () => remedy })
+  const { admit, fly } = await start(
+    ["tripwire", wanting(deny("test", "No"))],
+    ["provider-concurrency", wanting({ action: "resend" })],
+    ["context-guard", wanting({ action: "reshape" })],
+  )
+  expect((await fly(await admit()).ended({ how: "refused" }, { text: "", remedies }))?.action).toBe(action)
+})
+
+test("an interrupt ends a wait with its reason, which is gone once the session is idle", async () => {
+  const waits = [({ signal }) => new Promise((resolve) => signal.addEventListener("abort", () => resolve()))]
+  const { pipeline, tracked, admit, aborted } = await start([
+    "provider-concurrency",
+    { admit: (request) => waits.shift()?.(request) },
+  ])
+  const reason = deny("test", "Out of time")
+  pipeline.interrupt(tracked, reason)
+  expect(aborted).toEqual([])
+  const waiting = admit()
+  pipeline.interrupt(tracked, reason)
+  expect([await waiting, await admit()]).toEqual([reason, reason])
+  pipeline.stopped(tracked)
+  expect((await admit()).stage).toBe("admitted")
+})
+
+test("a session waits for the user until every question is answered, or it stops", async () => {
+  const heard = []
+  const { pipeline, tracked } = await start(["tripwire", { waitingForUser: (_, waiting) => heard.push(waiting) }])
+  for (const [id, open] of [
+    ["a", true],
+    ["b", true],
+    ["a", false],
+  ])
+    pipeline.question(tracked, id, open)
+  expect(heard).toEqual([true])
+  pipeline.stopped(tracked)
+  expect(heard).toEqual([true, false])
+})
+
+test("of many sessions, only those at work and the latest idle ones stay in memory", async () => {
+  const { pipeline, tracked, admit } = await start()
+  await admit()
+  for (let index = 0; index < 1000; index++) await pipeline.sessions.claim(`idle${index}`)
+  expect(pipeline.sessions.list().length).toBeLessThan(110)
+  expect([findSession(tracked.session.id), findSession("idle0")]).toEqual([tracked, undefined])
+})
