@@ -10,7 +10,9 @@ export const RPC = {
 } as const
 
 export type Message<Snapshot> =
-  { kind: "changed" } | { kind: "ask"; id: string; sessionID: string } | { kind: "answer"; id: string; snapshot: Snapshot }
+  | { kind: "changed" }
+  | { kind: "ask"; id: string; sessionID: string }
+  | { kind: "answer"; id: string; snapshot: Snapshot }
 
 const PREFIX = "guardrails.message:"
 

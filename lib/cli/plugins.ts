@@ -62,7 +62,8 @@ function failureOf(name: PluginName, load?: LoadRecord): string | undefined {
 }
 
 function outOfReach({ configDirectory, major }: ConfigOrigin): string[] {
-  const isPassedOver = process.env.OPENCODE_CONFIG_DIR && holdsClone(configDirectory) && !holdsClone(hostConfigDirectory())
+  const isPassedOver =
+    process.env.OPENCODE_CONFIG_DIR && holdsClone(configDirectory) && !holdsClone(hostConfigDirectory())
   if (major === 1 || !isPassedOver) return []
   return [`While OPENCODE_CONFIG_DIR is set, OpenCode 2.x does not load the clone in ${configDirectory}.`]
 }
