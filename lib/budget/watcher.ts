@@ -1,5 +1,5 @@
 // Follows one answer as it comes: for a stall, for a sentence without end, and for what it costs.
-import type { Flight, Host, Watcher } from "../core/contract.ts"
+import type { Deny, Flight, Host, Watcher } from "../core/contract.ts"
 import { deny } from "../core/decision.ts"
 import type { Rules } from "./config.ts"
 import { enforces } from "./gate.ts"
@@ -36,14 +36,14 @@ export function watchAnswer(host: Host, rules: Rules, record: Recorder, flight: 
     flight.end({ action: "retry", message })
   }
 
-  function stopLoop(): void {
+  function denyLoop(): Deny | undefined {
+    const { hard } = gaugeOf(record.accountOf(session), rules, "repeats")
+    if (!hard || !enforces(rules)) return undefined
+    if (kind === "title") return deny("hard-limit", "The title repeats one sentence without end.")
+    ledger.add(session, ({ own }) => Object.assign(own, { recentSteps: repeatedSentence(hard) }))
     const account = record.accountOf(session)
-    const gauge = gaugeOf(account, rules, "repeats")
-    if (!gauge.hard || !enforces(rules)) return
-    if (kind === "title") return flight.end(deny("hard-limit", "The title repeats one sentence without end."))
-    ledger.add(session, ({ own }) => Object.assign(own, { recentSteps: repeatedSentence(gauge.hard) }))
-    const gauges = [gaugeOf(record.accountOf(session), rules, "repeats")]
-    flight.end(record.stop(session, { code: "hard-limit", gauges, alone: account.own !== account.root }).denial)
+    const gauges = [gaugeOf(account, rules, "repeats")]
+    return record.stop(session, { code: "hard-limit", gauges, alone: account.own !== account.root }).denial
   }
 
   return {
@@ -57,7 +57,8 @@ export function watchAnswer(host: Host, rules: Rules, record: Recorder, flight: 
       heardAt = performance.now()
       if (sample.length < SAMPLE_CHARS) sample += text.slice(0, SAMPLE_CHARS)
       if (activity?.silent && kind !== "reasoning" && text.trim()) activity.silent = false
-      if (kind !== "call" && repeats[kind](text)) stopLoop()
+      const denial = kind !== "call" && repeats[kind](text) && denyLoop()
+      if (denial) flight.end(denial)
     },
     ended(ending) {
       clearTimeout(timer)
