@@ -85,7 +85,7 @@ function offerAtStops(screen: Screen, session: () => string | undefined, stop: (
 }
 
 async function goOn(screen: Screen, sessionID: string, { commands }: Choice): Promise<void> {
-  if (!commands.length) return
+  if (!commands) return
   // The stop may have been lifted from elsewhere, and a second grant would be one too many.
   const isStopped = async () => (await screen.snapshot(sessionID)).budget?.stop !== undefined
   if (await isStopped()) for (const args of commands) await screen.budget(sessionID, args)

@@ -14,8 +14,8 @@ export type Line = Span[]
 
 export interface Choice {
   title: string
-  /** The arguments of each `/budget` to run before the task goes on. */
-  commands: string[]
+  /** The arguments of each `/budget` to run before the task goes on. Unset if it does not go on. */
+  commands?: string[]
 }
 
 const span = (text: string, tone: Tone = "muted"): Span => ({ text: printable(text), tone })
@@ -79,10 +79,11 @@ const slotLine = ({ name, counts, held, queued }: SlotView): Line => [
 /** The first is what Enter does, and the last changes nothing. */
 export function choicesAt({ grants }: StopView): Choice[] {
   const amounts = grants.map((grant) => grant.replace(/^(?:cost )?\+\$?/, "cost +$$")).join(", ")
+  const granting = { title: amounts ? `Grant ${amounts} and go on` : "Go on", commands: grants }
   return [
-    ...(grants.length ? [{ title: `Grant ${amounts} and go on`, commands: grants }] : []),
+    ...(grants.includes("reset") ? [] : [granting]),
     { title: "Reset this session's budgets and go on", commands: ["reset"] },
-    { title: "Stay stopped", commands: [] },
+    { title: "Stay stopped" },
   ]
 }
 

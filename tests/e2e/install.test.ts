@@ -1,4 +1,5 @@
 // Each way to install, as the README gives it, with the command run by the host's own binary.
+// Each case starts its host once. tests/ui/install.test.ts starts it after an update, and goes on after a stop.
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { readFileSync, rmSync } from "node:fs"
 import { join } from "node:path"
@@ -47,10 +48,6 @@ describe.each(hosts)("OpenCode $version", (host) => {
     expect(await guardrails(home, from, "update")).toMatchObject({ code: 0 })
     expect(readFileSync(join(from, "lib", "base", "log.ts"), "utf8")).toEndWith("// newer\n")
 
-    const lifted = await home.next("Go on", { env: { OPENCODE_TRIPWIRE_STEPS_HARD: "10" } })
-    expect(lifted).toMatchObject({ code: 0, stdout: expect.stringContaining("Done.") })
-    expect(home.server.agent()).toHaveLength(4)
-
     expect(await guardrails(home, from, "uninstall")).toMatchObject({ code: 0 })
     const left = filesIn(home.config)
     expect(left).toMatchObject(own)
@@ -68,7 +65,7 @@ describe.each(hosts)("OpenCode $version", (host) => {
     return own
   }
 
-  test.concurrent("a clone as the config directory: install, trip, update, lift, remove", async () => {
+  test.concurrent("a clone as the config directory: install, trip, update, remove", async () => {
     using home = makeHome(host, { install: "none", reply })
     const upstream = makeUpstream(join(home.home, "upstream"))
     const settings = filesIn(home.config)
@@ -77,7 +74,7 @@ describe.each(hosts)("OpenCode $version", (host) => {
     await liveThrough(home, upstream, home.config, writeOwn(home, settings))
   })
 
-  test.concurrent("a clone in a lived-in directory: install, trip, update, lift, remove", async () => {
+  test.concurrent("a clone in a lived-in directory: install, trip, update, remove", async () => {
     using home = makeHome(host, { install: "none", reply })
     const upstream = makeUpstream(join(home.home, "upstream"))
     const lock = JSON.stringify({ packages: { "": { dependencies: { "@opencode-ai/plugin": "*" } } } })

@@ -16,12 +16,23 @@ export function git(cwd, ...args) {
 /** The working tree, committed in `folder`. */
 export function makeUpstream(folder) {
   copyCheckout(folder)
+  return upstreamOf(folder)
+}
+
+/** Commits whatever is in `folder`. */
+export function upstreamOf(folder) {
   git(folder, "init", "-q")
   git(folder, "add", "-A")
   git(folder, "commit", "-qm", "First release")
   return {
     folder,
     url: `file://${folder}`,
+    releaseWorkingTree() {
+      git(folder, "rm", "-rq", ".")
+      copyCheckout(folder)
+      git(folder, "add", "-A")
+      git(folder, "commit", "-qm", "The working tree")
+    },
     /** `changes` maps a file to a function of its text. */
     release(changes) {
       for (const [file, change] of Object.entries(changes)) {

@@ -51,9 +51,13 @@ describe("the sidebar", () => {
   test("is empty with nothing to show", () => expect(sidebar({ slots: [] })).toEqual([]))
 })
 
-test("a stop offers its grants first, and no grant if it has none", () => {
-  expect(choicesAt(stop)[0]).toEqual({ title: "Grant steps +60, cost +$5 and go on", commands: stop.grants })
-  expect(choicesAt({ ...stop, grants: [] }).map(({ commands }) => commands)).toEqual([["reset"], []])
+test.each([
+  [["steps +60", "+5"], "Grant steps +60, cost +$5 and go on", 3],
+  [["reset"], "Reset this session's budgets and go on", 2],
+  [[], "Go on", 3],
+])("at a stop that %j lifts, Enter does that", (grants, title, count) => {
+  const choices = choicesAt({ ...stop, grants })
+  expect([choices[0], choices.at(-1), choices.length]).toEqual([{ title, commands: grants }, { title: "Stay stopped" }, count])
 })
 
 test("no control character from a name, a path or an error is drawn", () => {

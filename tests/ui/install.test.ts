@@ -1,0 +1,127 @@
+// Each way in, from the first command to the last: install or update, see the footer, trip a budget, go on, remove.
+import { describe, expect, setDefaultTimeout, test } from "bun:test"
+import { mkdirSync, readFileSync, rmSync, symlinkSync } from "node:fs"
+import { join } from "node:path"
+import { copyCheckout, makeHome, markInstalled, repo, writeFile } from "../support/home.ts"
+import { hosts } from "../support/hosts.ts"
+import { extractRelease } from "../support/released.ts"
+import { filesIn, upstreamOf } from "../support/upstream.ts"
+import { DIALOG, footerWith, openTerminal } from "./terminal.ts"
+
+setDefaultTimeout(230_000)
+
+const readme = readFileSync(join(repo, "README.md"), "utf8")
+const blocks = [...readme.matchAll(/^```sh\n([^`]*)^```/gm)].map(([, commands]) => commands)
+const [PLAIN, NESTED] = blocks.filter((commands) => commands.startsWith("git clone"))
+const OWN_UI = {
+  "tui.json": '{ "scroll_speed": 2 }\n',
+  "tui.jsonc": '// Mine\n{\n\t"mouse": false // for tmux\n}\n',
+}
+const OF_OPENCODE = /^(node_modules\/|package(-lock)?\.json$|cli\.json$)/
+
+describe.each(hosts)("OpenCode $version", (host) => {
+  /** A user with OpenCode on the PATH, a cap of $3, and a task that takes four requests and a title. */
+  async function makeUser(fill = copyCheckout) {
+    const reply = ({ step }) => (step < 3 ? { calls: [host.write(`file-${step}.txt`, "text")] } : { text: "All finished." })
+    const home = makeHome(host, { install: "none", tripwire: { budgets: { cost: { warn: 2, hard: 3 } } }, reply })
+    const folder = join(home.home, "upstream")
+    mkdirSync(folder)
+    await fill(folder)
+    const upstream = upstreamOf(folder)
+    const bin = join(home.home, "bin")
+    mkdirSync(bin)
+    symlinkSync(host.binary, join(bin, "opencode"))
+    let aliases = ""
+
+    async function shell(commands) {
+      const script = `shopt -s expand_aliases\n${aliases}\n${commands.replaceAll("<repository-url>", upstream.url)}`
+      aliases += commands.match(/^alias .*\n/m) ?? ""
+      const env = { PATH: `${bin}:${home.env.PATH}` }
+      expect(await home.exec(["bash", "-ec", script], { env })).toMatchObject({ code: 0 })
+    }
+
+    /** Returns the user's own files. For a plain clone they come after it, into a directory that was empty. */
+    async function clone(commands, files) {
+      const own = { ...filesIn(home.config), ...files }
+      const write = () => Object.entries(own).map(([file, text]) => writeFile(join(home.config, file), text))
+      if (commands === PLAIN) rmSync(home.config, { recursive: true })
+      else write()
+      await shell(commands)
+      if (commands === PLAIN) write()
+      return own
+    }
+
+    async function tripAndGoOn(columns) {
+      await using terminal = await openTerminal(home, { columns })
+      await terminal.submit("Work")
+      await terminal.sees(DIALOG)
+      await terminal.sees(footerWith("/$3 · "))
+      const before = home.server.agent().length
+      expect(before).toBeLessThan(4)
+      terminal.press("Enter")
+      await terminal.sees("All finished.")
+      await terminal.sees(footerWith("$5.00/$"))
+      expect(home.server.agent()).toHaveLength(4)
+    }
+
+    async function uninstall(own) {
+      await shell("guardrails uninstall")
+      const left = Object.entries(filesIn(home.config)).filter(([file]) => !OF_OPENCODE.test(file))
+      expect(Object.fromEntries(left)).toEqual(own)
+    }
+
+    return { ...home, upstream, shell, clone, tripAndGoOn, uninstall }
+  }
+
+  test("the README's plain clone, in a fresh home", async () => {
+    using user = await makeUser()
+    const own = await user.clone(PLAIN)
+    await user.tripAndGoOn(90)
+    await user.uninstall(own)
+  })
+
+  test("the README's clone in a lived-in directory", async () => {
+    using user = await makeUser()
+    const own = await user.clone(NESTED, { ...OWN_UI, ".gitignore": "mine\n" })
+    await user.tripAndGoOn(160)
+    await user.uninstall(own)
+  })
+
+  test("a plain clone of the released version, updated by its own code", async () => {
+    using user = await makeUser(extractRelease)
+    const own = await user.clone(PLAIN, { "tui.json": OWN_UI["tui.json"] })
+    user.upstream.releaseWorkingTree()
+    await user.shell("guardrails update")
+    await user.tripAndGoOn(160)
+    await user.uninstall(own)
+  })
+
+  test("a nested clone of the released version, updated by its own code", async () => {
+    using user = await makeUser(extractRelease)
+    const own = await user.clone(NESTED, { ...OWN_UI, ".gitignore": "mine\n" })
+    user.upstream.releaseWorkingTree()
+    await user.shell("guardrails update")
+    // 1.x has read its list before any plugin runs, so its first start can only connect the UI for the next.
+    if (host.major === 1) await user.shell("opencode debug config")
+    await user.tripAndGoOn(90)
+    await user.uninstall(own)
+  })
+
+  test("the package from a git URL", async () => {
+    using user = await makeUser()
+    markInstalled(user.config)
+    await user.shell(`opencode plugin ${host.major === 1 ? "--global" : "add"} git+<repository-url>`)
+    await user.tripAndGoOn(90)
+  })
+
+  test("the package from a tarball", async () => {
+    using user = await makeUser()
+    markInstalled(user.config)
+    const tarball = join(user.home, "guardrails.tgz")
+    await user.exec([process.execPath, "pm", "pack", "--filename", tarball], { cwd: user.upstream.folder })
+    const settings = ".config/opencode/opencode.json"
+    if (host.major === 1) await user.shell(`opencode plugin --global file:${tarball}`)
+    else user.write(settings, { ...JSON.parse(user.read(settings)), plugin: [`file:${tarball}`] })
+    await user.tripAndGoOn(160)
+  })
+})

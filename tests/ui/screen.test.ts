@@ -1,0 +1,127 @@
+// The footer, the sidebar and the dialog, in both real terminal UIs.
+import { describe, expect, setDefaultTimeout, test } from "bun:test"
+import { join } from "node:path"
+import { makeHome, until } from "../support/home.ts"
+import { hosts } from "../support/hosts.ts"
+import { serve } from "../support/serve.ts"
+import { DIALOG, footerWith, openTerminal } from "./terminal.ts"
+
+setDefaultTimeout(230_000)
+
+describe.each(hosts)("OpenCode $version", (host) => {
+  /** The model works for `steps` steps, and then answers. */
+  const working =
+    (steps) =>
+    ({ step }) =>
+      step < steps ? { calls: [host.write(`file-${step}.txt`, "text")] } : { text: "All finished." }
+
+  const spend = (home) => `$${home.server.requests.length}.00`
+
+  test("at 90 columns: the spend by tier, and each way out of the dialog", async () => {
+    const release = Promise.withResolvers()
+    const reply = async (request) => (request.step === 1 && (await release.promise), working(6)(request))
+    using home = makeHome(host, { tripwire: { budgets: { cost: { warn: 0, hard: 50 }, steps: { warn: 0, hard: 3 } } }, reply })
+    await using terminal = await openTerminal(home, { columns: 90, rows: 24 })
+    await terminal.submit("Work")
+    await terminal.sees(footerWith("$2.00/$50 · steps"))
+    const calm = terminal.colorOf("steps ")
+    release.resolve()
+
+    await terminal.sees(DIALOG)
+    expect(terminal.screen()).toMatch(/hard limit of steps 3\/3[\s\S]*› Grant steps \+\d+ and go on[\s\S]*Stay stopped/)
+    terminal.press("Escape")
+    await terminal.loses(DIALOG)
+    await terminal.sees(footerWith("$4.00/$50 · steps 3/3 · ■ stopped"))
+    expect(terminal.colorOf("steps 3/3")).not.toBe(calm)
+    expect(terminal.colorOf("$4.00/$50")).toBe(calm)
+
+    // A prompt lifts no stop, and brings the dialog back. Typing into it grants nothing.
+    await terminal.submit("Try again")
+    await terminal.sees(DIALOG)
+    terminal.press("-l", "and also")
+    await terminal.sees("› Stay stopped")
+    terminal.press("Enter")
+    await terminal.loses(DIALOG)
+    await terminal.submit("Once more")
+    await terminal.sees(DIALOG)
+    expect(home.server.agent()).toHaveLength(3)
+
+    terminal.press("Down", "Enter")
+    await until(() => home.server.agent().length === 6)
+    await terminal.sees(/› Grant steps/)
+    terminal.press("Enter")
+    await terminal.sees("All finished.")
+    await terminal.sees(footerWith(`${spend(home)}/$50`.replace(/^\$\d+/, "")))
+    await terminal.loses("■ stopped")
+    expect(home.server.agent()).toHaveLength(7)
+  })
+
+  test("at 160 columns: the sidebar with subagents, slots and cuts, and the off switch", async () => {
+    const release = Promise.withResolvers()
+    const jobs = [host.delegate("One", { agent: "faraway" }), host.delegate("Two", { agent: "faraway" })]
+    const reply = async ({ child, step }) =>
+      child ? release.promise : step ? { text: "All finished." } : { calls: jobs }
+    using home = makeHome(host, {
+      concurrency: { mode: "queue", providerLimits: { remote: 1 } },
+      guard: { contextLimitOverride: 24_000 },
+      reply,
+    })
+    const prompt = `Delegate. ${Array.from({ length: 9000 }, (_, index) => `${index * 7919}`).join(" ")}`
+    {
+      await using terminal = await openTerminal(home, { args: [...host.flags, "--prompt", prompt] })
+      await terminal.sees("remote: 1 subagent running, 1 queued")
+      await terminal.sees(footerWith("◌ waiting"))
+      release.resolve()
+      await terminal.sees("All finished.")
+      await terminal.sees(`${spend(home)} today`)
+      await terminal.loses("remote: 1")
+      expect(terminal.screen()).toMatch(/Guardrails[\s\S]*█+░+ cost +\$5\.00\/\$12[\s\S]*\$2\.00 by 2 subagents[\s\S]*Cut: /)
+      expect(terminal.screen()).not.toContain("waiting")
+
+      await terminal.submit("/guardrails")
+      await terminal.loses("/$12")
+      expect(terminal.screen()).not.toContain("Guardrails")
+    }
+    await using terminal = await openTerminal(home, { args: [...host.flags, "--continue"] })
+    await terminal.sees("All finished.")
+    await terminal.submit("/guardrails")
+    await terminal.sees(footerWith("$5.00/$12"))
+  })
+
+  test("attached to a separate server: its own limits, agent and model, a fork, and a grant from elsewhere", async () => {
+    using far = makeHome(host, {
+      env: { OPENCODE_TRIPWIRE_COST_HARD: "2" },
+      opencode: { agent: { careful: { mode: "primary", prompt: "You are the careful agent." } } },
+      reply: working(3),
+    })
+    using near = makeHome(host, { server: far.server })
+    const api = await serve(far)
+    const flags = ["--agent", "careful", "--model", "remote/other", "--title", "t", "--auto"]
+    const remote = host.major === 1 ? ["--attach", api.url, "--dir", far.project] : ["--server", api.url]
+    const env = { OPENCODE_SERVER_PASSWORD: "test" }
+    expect((await far.exec([host.binary, "run", ...remote, ...flags, "Work"], { env })).output).toContain("hard limit")
+    const [{ session }] = far.server.requests
+    const attach = host.major === 1 ? ["attach", api.url, "--dir", far.project] : ["--server", api.url, far.project]
+    const open = (id) => openTerminal(near, { args: [...attach, "--session", id], env })
+
+    {
+      await using terminal = await open(await api.fork(session))
+      await terminal.sees(footerWith("$0.00/$2"))
+      expect(terminal.screen()).not.toContain("stopped")
+    }
+
+    await using terminal = await open(session)
+    await terminal.sees(DIALOG)
+    const command = [host.binary, join(far.config, "bin", "guardrails.ts"), "grant", session, "+7"]
+    expect(await far.exec(command, { env: { BUN_BE_BUN: "1" } })).toMatchObject({ code: 0 })
+    terminal.press("Enter")
+    await terminal.sees("All finished.")
+    await terminal.sees(footerWith("$4.00/$9"))
+    expect(far.server.agent().map(({ model, text }) => [model, text.includes("the careful agent")])).toEqual(
+      Array(4).fill(["other", true]),
+    )
+
+    await api.command(session, "budget", "+1")
+    await terminal.sees(footerWith("$4.00/$10"))
+  })
+})
