@@ -209,12 +209,3 @@ export class Pool {
     else if (this.#published.count) this.#timer = setTimeout(() => this.sync(), RENEW_MS).unref()
   }
 }
-
-/** @deprecated Use `machineLeases`. */
-export const readLeases = (db: import("bun:sqlite").Database) =>
-  db
-    .query<Lease & { owner: string; expires: number | null }, []>(
-      "SELECT *, coalesce(ticket, id) AS ticket FROM leases",
-    )
-    .all()
-    .map((row) => ({ ...row, held: Boolean(row.held) }))
