@@ -9,9 +9,6 @@ import { Connection } from "./connection.ts"
 import { findUnwritten, leaveUnwritten, type Work } from "./rescue.ts"
 import { LATEST_MIGRATION, prune } from "./schema.ts"
 
-export { failedWith } from "./file.ts"
-export { schemaVersion } from "./schema.ts"
-
 const REFRESH_MS = 1000
 const FLUSH_MS = 500
 const PRUNE_PAUSE_MS = 100
@@ -83,11 +80,6 @@ export class State {
       if (this.#backlog.isStuck(since)) return this.#backlog.defer(joined, since)
       await Bun.sleep(1)
     }
-  }
-
-  /** @deprecated Use `recordOnce`. */
-  firstTime(key: string): boolean {
-    return this.recordOnce(key)
   }
 
   /** Records `key`, and returns whether it is new on this machine. It is new again once its row is pruned. */

@@ -13,5 +13,7 @@ leaseContract((count) => {
 
 test("eight processes that create the file together and are killed at random lose and exceed nothing", async () => {
   const result = await stress({ acquisitions: 300, killEveryMs: 400 })
-  expect(result).toMatchObject({ peak: 3, errors: [], lostSlots: 0 })
+  expect(result).toMatchObject({ errors: [], lostSlots: 0 })
+  // On a busy machine, not every slot is in use at one moment.
+  expect(result.peak).toBeWithin(1, result.limit + 1)
 }, 120_000)

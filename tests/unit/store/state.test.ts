@@ -3,8 +3,7 @@ import { expect, test } from "bun:test"
 import { readdirSync, readFileSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { tripwire } from "../../../lib/budget/tripwire.ts"
-import { readLearned } from "../../../lib/cli/stored.ts"
-import { recall } from "../../../lib/store/fits.ts"
+import { allLearned, readFit } from "../../../lib/store/fits.ts"
 import { DAY_MS, KEEP_DAYS } from "../../../lib/store/schema.ts"
 import { State } from "../../../lib/store/state.ts"
 import { draftOf, entriesOf, requestOf, scratch, sessionOf, stageHost, usageOf } from "../../support/stage.ts"
@@ -81,10 +80,10 @@ test("a state file of format 1 opens whole", () => {
   expect(report).toMatch(/cost +\$3\.00\/\$3 +LIMIT/)
   expect(report).toMatch(/steps +2\/120/)
   expect(report).toContain("This session $2.00 · 1 subagent $1.00")
-  expect(state.read(readLearned)).toMatchObject([{ model: "local/big", name: "maxImages", value: 3 }])
-  expect(recall(state, "root", "local/big")).toMatchObject({
+  expect(allLearned(state)).toMatchObject([{ model: "local/big", name: "maxImages", value: 3 }])
+  expect(readFit(state, "root", "local/big")).toMatchObject({
     plan: { amounts: { "m0:0": expect.any(Number) } },
-    through: "m0",
+    lastAcceptedId: "m0",
   })
   expect(state.problems).toEqual([])
 })
