@@ -100,8 +100,8 @@ function trialFor(complaint: Omit<Complaint, "name"> & Limit, size: number, refu
   if (suspect) return { value: 0, cause: "suspect" }
   const inForce = job.limits[name]
   const isTokens = name === "contextLimit"
-  // A window far below what has just been accepted is some other number, such as an error's code.
-  const named = isTokens && !perMinute && (value ?? 0) < (memory.passed[name] ?? 0) / 2 ? undefined : value
+  // A lone number far below what has just been accepted is something else, such as an error's code.
+  const named = isTokens && !counted && (value ?? 0) < (memory.passed[name] ?? 0) / 2 ? undefined : value
   const hours = perMinute ? HOURS.perMinute : HOURS.named
   // A window that is news may have been passed by the output that was asked for.
   const output = isTokens ? 2 * outputReserve(inForce, draft.model, draft.kind) : 0

@@ -7,7 +7,9 @@ import { cutText, mediaNote } from "./placeholders.ts"
 /** What a provider's format adds around each piece. */
 const ENVELOPE = { tokens: 5, bytes: 128 }
 /** How many times too high the estimate can be, as tokenizers and providers' prices differ. */
-export const OVERCOUNT = { ascii: 1.35, accented: 2, otherScript: 5, media: 3 }
+export const OVERCOUNT = { records: 1.12, ascii: 1.35, accented: 2, otherScript: 5, media: 3 }
+/** The tokens for each character of logs and data, on which tokenizers agree. Prose has fewer, and random text more. */
+const RECORDS = { from: 0.4, to: 0.55 }
 /** A shorter text is measured faster than it is looked up. */
 const REMEMBER_FROM_CHARS = 300
 
@@ -36,6 +38,12 @@ interface Known {
   whole?: Form
   reduced?: Map<number, Form>
   file?: string
+}
+
+function overcountOf(bytesPerChar: number, tokensPerChar: number): number {
+  if (bytesPerChar > 1.4) return OVERCOUNT.otherScript
+  if (bytesPerChar > 1.005) return OVERCOUNT.accented
+  return tokensPerChar > RECORDS.from && tokensPerChar < RECORDS.to ? OVERCOUNT.records : OVERCOUNT.ascii
 }
 
 export class Meter {
@@ -104,9 +112,8 @@ export class Meter {
     const tokens = charsPerToken ? text.length / charsPerToken : estimateTokens(sent)
     const plainBytes = Buffer.byteLength(sent)
     const bytes = exactBytes ? Buffer.byteLength(JSON.stringify(sent)) : plainBytes
-    const script =
-      plainBytes <= sent.length * 1.005 ? "ascii" : plainBytes < sent.length * 1.4 ? "accented" : "otherScript"
-    return { tokens: tokens + ENVELOPE.tokens, leastTokens: tokens / OVERCOUNT[script], bytes: bytes + ENVELOPE.bytes }
+    const leastTokens = tokens / overcountOf(plainBytes / sent.length, tokens / sent.length)
+    return { tokens: tokens + ENVELOPE.tokens, leastTokens, bytes: bytes + ENVELOPE.bytes }
   }
 
   #standIn(replacement: string, quoted?: boolean): Form {
