@@ -7,7 +7,7 @@ const WORDED_FIELD =
   /"(?:message|detail|error|msg|code|type)" ?: ?"(?!\d+")(.*?)(?:"(?= ?(?:, ?"\w{1,30}" ?:|\}))|$)|"(n_ctx" ?: ?\d+)/g
 const MARKUP = /<(style|script)\b.*?(<\/\1>|$)|<\/?[a-z][^<>]*>/g
 /** What a path such as `messages.3.content.0.image` can point at, apart from the conversation's text. */
-const PATH_SUBJECT = /image|pdf|document|file|tool|function|id\W{0,3}$/
+const PATH_SUBJECT = /image|pdf|document|file|tool|function|(id|type)\W{0,3}$/
 
 /** In lower case, and without the links, ids, model names and paths whose digits would pass for limits. */
 export function wordsOf(raw: string): string {
@@ -21,7 +21,7 @@ export function wordsOf(raw: string): string {
   return (fields.join(". ") || text)
     .replace(/"(message|error|type)" ?:|\b(request|trace).?id\W{1,4}\S+|invalid_request_\w+/g, " ")
     .replace(/[!-~]+/g, plainWord)
-    .replace(/(?<=\d)[,_](?=\d{3})/g, "")
+    .replace(/(?<=\d)[,_](?=\d{3})|(?<=\b\d{1,3}) (?=\d{3}\b)/g, "")
 }
 
 function unescaped(_: string, code: string): string {
