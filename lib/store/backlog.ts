@@ -62,6 +62,13 @@ export class Backlog {
     return undefined
   }
 
+  /** Notices a file that was deleted, and writes the backlog. Returns whether the file now has everything. */
+  catchUp(waitMs?: number): boolean {
+    if (this.onFile(this.#file.moved ? "write" : "read", () => undefined, waitMs)) return true
+    this.fallBehind()
+    return false
+  }
+
   /** Runs `work` on the copy, and keeps it for the file. */
   defer<T>(work: Work<T>, since?: number): T {
     const copy = this.fallBehind(since)
@@ -74,7 +81,7 @@ export class Backlog {
   fallBehind(since: number = performance.now()): Database {
     this.behind ??= { since, copy: this.#file.copy() }
     this.#timer ??= setInterval(() => {
-      if (!this.onFile("read", () => undefined)) return
+      if (!this.catchUp()) return
       clearInterval(this.#timer)
       this.#timer = undefined
     }, RETRY_MS).unref()

@@ -27,9 +27,9 @@ export class Connection {
     return this.path !== undefined && !this.#given && inodeOf(this.path) !== this.#inode
   }
 
+  /** Only a write checks that the file is still there, as the check costs more than most reads. */
   read<T>(work: (db: Database) => T): T {
-    const db = this.#open()
-    return this.moved ? this.write(work) : work(db)
+    return work(this.#open())
   }
 
   write<T>(work: (db: Database) => T): T {

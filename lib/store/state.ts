@@ -97,7 +97,7 @@ export class State {
 
   /** Notices a file that was deleted, and takes in what processes that have ended could not write. */
   refresh(): void {
-    this.read(() => undefined)
+    this.#backlog.catchUp()
     for (const { id, work, remove } of this.path ? findUnwritten(this.path) : []) {
       if (!this.#taken.has(id)) this.write(work)
       this.#taken.add(id)
@@ -109,7 +109,7 @@ export class State {
   flush(): void {
     try {
       this.refresh()
-      if (this.#backlog.onFile("read", () => undefined, FLUSH_MS) || !this.path) return
+      if (this.#backlog.catchUp(FLUSH_MS) || !this.path) return
       const copy = this.#file.copy()
       // What others left is still in their files, so it must not be part of this one's.
       for (const { work } of findUnwritten(this.path)) replay(work, copy)

@@ -1,4 +1,5 @@
 // Loads a plugin's guards. Nothing imported here at once needs valibot, so a failed install can still be reported.
+import { dirname } from "node:path"
 import { checkout, cloneConfigDirectory } from "../../base/paths.ts"
 import { messageOf } from "../../base/text.ts"
 import type { ConfigOrigin } from "../../config/layers.ts"
@@ -38,7 +39,7 @@ export async function loadGuards(pipeline: Pipeline, entry: PluginEntry, info: H
   const { major, directory, version, options = {} } = info
   const state = sharedState()
   // Outside a repository the hosts name the root of the file system.
-  const worktree = info.worktree === "/" ? directory : info.worktree
+  const worktree = dirname(info.worktree) === info.worktree ? directory : info.worktree
   const hasOptions = Object.keys(options).length > 0
   const guards: LoadedGuard[] = []
 

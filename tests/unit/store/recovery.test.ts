@@ -24,7 +24,11 @@ function twoOn(path) {
 }
 
 async function expectToShare(path, states, total) {
-  await until(() => states.map(spent).every((seen) => seen >= total && seen === spendIn(path)), 20_000)
+  const agrees = (state) => {
+    state.refresh()
+    return spent(state) >= total && spent(state) === spendIn(path)
+  }
+  await until(() => states.map(agrees).every(Boolean), 20_000)
   states.forEach(charge)
   expect([spendIn(path), ...states.map(spent)]).toEqual(Array(states.length + 1).fill(total + states.length))
 }
