@@ -109,8 +109,8 @@ test.each([
   const source = new ReadableStream({
     start: (controller) => controller.enqueue(Buffer.from(sse([STREAMS.chat.say("Hi"), ...closing]))),
     cancel() {
- cancelled = true
-},
+      cancelled = true
+    },
   })
   const { answer, facts } = answerFor("chat")
   const reader = (await receive(new Response(source, EVENT_STREAM), answer, divert)).body.getReader()
