@@ -1,259 +1,359 @@
+// What tripwire does inside a session, with all cases on one running host.
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
-import { mkdirSync, readdirSync } from "node:fs"
+import { readdirSync } from "node:fs"
 import { join } from "node:path"
+import { sharedHost } from "../support/cases.ts"
 import { expectEachExtendsTheLast, occurrences } from "../support/expect.ts"
-import { makeHome, until } from "../support/home.ts"
+import { until, writeFile } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
 import { png } from "../support/media.ts"
-import { OUTPUT_TOKENS, refusal } from "../support/model-server.ts"
-import { serve } from "../support/serve.ts"
+import { refusal, textOf } from "../support/model-server.ts"
+import { hard } from "../support/tripwire.ts"
 
-setDefaultTimeout(180_000)
+setDefaultTimeout(240_000)
 
-const hard = (limits, rest = {}) => ({
-  budgets: Object.fromEntries(Object.entries(limits).map(([name, limit]) => [name, { hard: limit }])),
-  ...rest,
-})
+const SENTENCE = "I should check the file once more. "
+const range = (length) => Array.from({ length }, (_, index) => index)
+const plain = (text) => text.replaceAll("\u2060", "")
+
+async function* endless(...pieces) {
+  while (true) yield* pieces
+}
 
 describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
+  const options = { model: "claude-sonnet-5-5", providers: { signing: "anthropic" } }
+  const startCase = sharedHost(host, options)
+
+  /** A session with this config, if any. A request costs a dollar, or a cent if `cheap`. */
+  async function start(config, { reply, cheap, files = config && {}, model = "local/big", ...script }) {
+    const priced = async (request) => ({ ...(cheap && { usage: { cost: 0.01 } }), ...(await reply(request)) })
+    const own = config ? { ...files, ".opencode/opencode-tripwire.jsonc": config } : files
+    const started = await startCase({ ...script, model, reply: priced, files: own })
+    return { ...started, said: async () => plain(await started.transcript()) }
+  }
+
+  async function prompt(config, script) {
+    const session = await start(config, script)
+    await session.prompt("Go")
+    return session
+  }
+
   let count = 0
-  const work = () => ({ calls: [host.shell(`echo ${++count}`)] })
-  const workFor = (steps) => (request) => (request.step < steps - 1 ? work() : {})
+  /** A call that takes no time, and is never the same twice. */
+  const look = () => host.read(`missing-${++count}`)
+  const work = () => ({ calls: [look()] })
+  const steps = (list) => (request) => (list[request.step] ? { calls: list[request.step] } : { text: "All done." })
+  const edit = (path, oldString, newString) => ["edit", { ...host.read(path)[1], oldString, newString }]
 
-  test("from a clone with no node_modules, a cap of 5 steps allows 5 requests and says why", async () => {
-    using home = makeHome(host, { install: "fresh", tripwire: hard({ steps: 5 }), reply: work })
-    const { code, output } = await home.run("go")
-    expect(home.server.requests).toHaveLength(5)
-    expect(code).not.toBe(0)
-    expect(output).toContain("steps 5/5")
-    expect(output).toContain("/budget steps +")
-  })
-
-  test("block mode writes three files of six and lets the model answer", async () => {
-    const reply = ({ step }) => (step < 6 ? { calls: [host.write(`file${step}.txt`, "x")] } : { text: "Wrapped up." })
-    using home = makeHome(host, { tripwire: hard({ edits: 3 }, { onHard: "block" }), reply })
-    const { code, output } = await home.run("go")
-    expect(readdirSync(home.project).filter((name) => name.endsWith(".txt"))).toHaveLength(3)
-    expect(home.server.requests.at(-1).last).toContain("is blocked at the hard limit of edits 3/3")
-    expect(output).toContain("Wrapped up.")
-    expect(code).toBe(0)
-  })
-
-  test("nine steps carry nine live lines, extend each other across a restart, and match the log", async () => {
-    const reply = ({ step }) => {
-      if (step === 4 || step === 8) return {}
-      return { cachedTokens: 100 * step, calls: step === 2 ? [host.read("missing.txt")] : work().calls }
-    }
-    using home = makeHome(host, { tripwire: { log: { enabled: true, every: 2 } }, reply })
-    await home.run("go")
-    await home.next("go on")
-    const { requests } = home.server
-    expect(requests).toHaveLength(9)
-    requests.forEach(({ last }, step) => {
-      expect(last).toContain(`[BUDGET] cost $${step}.00/$12 · steps ${step}/120 · edits 0/50 · compactions 0/4`)
-      expect(last.includes("reach a checkpoint")).toBe(step >= 5)
+  describe("with no config", () => {
+    test("12 prompts of 12 steps all finish, with at most one nudge", async () => {
+      function reply({ step }) {
+        if (step % 12 === 11) return {}
+        if (step % 12 === 0) return { calls: [host.read("plan")] }
+        return step % 12 <= 5 ? { calls: [host.write(`file${step}.txt`, "x")] } : work()
+      }
+      const session = await start(undefined, { reply, cheap: true, files: { plan: "The plan" } })
+      for (const index of range(12)) await session.prompt(`Task ${index}`)
+      expect(session.requests).toHaveLength(144)
+      expect(readdirSync(session.project).filter((name) => name.endsWith(".txt"))).toHaveLength(60)
+      expect(occurrences(session.requests.at(-1).text, "reach a checkpoint")).toBeLessThanOrEqual(1)
     })
-    expectEachExtendsTheLast(requests)
-    expect(home.server.refused()).toEqual([])
-    const lines = home.read(".config/opencode/opencode-tripwire.sessions.jsonl").trim().split("\n").map(JSON.parse)
-    expect(lines.map((line) => line.steps)).toEqual([2, 4, 5, 6, 8, 9])
-    const cached = 100 * (1 + 2 + 3 + 5 + 6 + 7)
-    expect(lines.at(-1)).toEqual({
-      ts: expect.any(String),
-      sessionID: requests[0].session,
-      parentID: null,
-      directory: home.project,
-      steps: 9,
-      cost: 9,
-      tokensIn: requests.reduce((sum, request) => sum + request.tokens, 0) - cached,
-      tokensOut: 9 * OUTPUT_TOKENS,
-      cacheRead: cached,
-      cacheWrite: 0,
-      edits: 0,
-      tools: 7,
-      compactions: 0,
+
+    test("a prompt that rereads its plan before each batch writes all 48 files", async () => {
+      const batch = (first) => range(6).map((index) => host.write(`file${first * 6 + index}.txt`, "x"))
+      const reply = steps(range(8).flatMap((index) => [[host.read("plan")], batch(index)]))
+      const session = await prompt(undefined, { reply, cheap: true, files: { plan: "The plan" } })
+      expect(readdirSync(session.project).filter((name) => name.endsWith(".txt"))).toHaveLength(48)
+      expect(await session.said()).toContain("All done.")
+      expect(occurrences(session.requests.at(-1).text, "reach a checkpoint")).toBe(1)
+    })
+
+    test("a prompt that never ends is stopped, and only a grant lifts that", async () => {
+      const session = await prompt(undefined, { reply: work, cheap: true })
+      expect(session.requests).toHaveLength(120)
+      expect(await session.said()).toContain("hard limit of steps 120/120")
+      await session.prompt("Continue")
+      expect(session.requests).toHaveLength(120)
+      await session.command("budget", "steps +2")
+      await session.prompt("Continue")
+      expect(session.requests).toHaveLength(122)
     })
   })
 
-  test("a stop outlasts kill -9, new prompts, a revert and a reload, until /budget lifts it", async () => {
-    using home = makeHome(host, { tripwire: hard({ cost: 3 }), reply: work })
-    const { requests } = home.server
-    let api = await serve(home)
-    const id = await api.create()
-    await api.prompt(id, "go")
-    api.child.kill("SIGKILL")
-    api = await serve(home)
-    await api.prompt(id, "continue")
-    await api.compact(id)
-    await api.reload()
-    await api.command(id, "budget")
-    expect(requests).toHaveLength(3)
-    expect(await api.transcript(id)).toContain("██████████  cost        $3.00/$3")
+  describe("a loop is stopped and named", () => {
+    const failing = 'echo "$(date +%H:%M:%S.%N) connection refused, pid $$"; exit 1'
+    test.each([
+      ["the same calls with the same results", ({ step }) => ({ calls: [host.read(`same${step % 2}`)] }), 12],
+      ["the same failure again and again", () => ({ calls: [host.shell(failing)] }), 14],
+      ["edits of one file that fail alike", ({ step }) => ({ calls: [edit("same0", `old text ${step}`, "new")] }), 6],
+    ])("%s", async (kind, reply, most) => {
+      const files = { same0: "A text", same1: "Another" }
+      const session = await prompt(hard({ reads: 0 }), { reply, cheap: true, files })
+      expect(session.requests.length).toBeWithin(6, most + 1)
+      expect(await session.said()).toContain(`hard limit of repeats 5/5 (a loop: ${kind})`)
+    })
 
-    await api.command(id, "budget", "+2")
-    expect(requests).toHaveLength(3)
-    await api.prompt(id, "continue")
-    expect(requests.map(({ kind }) => kind)).toEqual(Array(5).fill("agent"))
-    expect(requests.at(-1).text).not.toMatch(/█|notice for the user/)
+    test("empty replies", async () => {
+      const session = await prompt(undefined, { reply: () => ({ stream: [{ end: true }] }) })
+      expect(session.requests.length).toBeLessThanOrEqual(14)
+      expect(await session.said()).toContain("(a loop: empty replies in a row)")
+    })
 
-    const fork = await api.fork(id)
-    await api.prompt(fork, "continue")
-    expect(requests).toHaveLength(8)
-    await api.revertAll(id)
-    await api.prompt(id, "again")
-    expect(requests).toHaveLength(8)
-    await api.command(id, "budget", "reset")
-    await api.prompt(id, "again")
-    expect(requests).toHaveLength(11)
-
-    home.write(".config/opencode/opencode-tripwire.jsonc", hard({ cost: 4 }))
-    await api.prompt(id, "again, with no restart")
-    expect(requests).toHaveLength(12)
+    test.each([
+      ["reasoning", { reasoning: SENTENCE }],
+      ["text", SENTENCE],
+    ])("one sentence without end in the %s", async (_, piece) => {
+      const session = await prompt(hard({ cost: 0 }), { reply: () => ({ stream: () => endless(piece, { pause: 1 }) }) })
+      await until(() => session.requests[0].left)
+      expect(session.requests).toHaveLength(1)
+      expect(session.requests[0].chunks).toBeLessThan(1000)
+      expect(await session.said()).toMatch(/a loop: one sentence repeated without end.*partly estimated/)
+    })
   })
 
-  test("a parent that keeps delegating passes a $6 cap by at most one step", async () => {
-    const reply = (request) => (request.child ? workFor(2)(request) : { calls: [host.delegate(`job ${request.step}`)] })
-    using home = makeHome(host, { tripwire: hard({ cost: 6 }, { log: { enabled: true } }), reply })
-    const { code, output } = await home.run("go")
-    expect(home.server.requests.length).toBeWithin(6, 8)
-    expect(code).not.toBe(0)
-    expect(output).toContain("/budget +5")
-    const lines = home.read(".config/opencode/opencode-tripwire.sessions.jsonl").trim().split("\n").map(JSON.parse)
-    const child = lines.findLast((line) => line.sessionID === home.server.children()[0].session)
-    expect(child).toMatchObject({ cost: 2, steps: 2, parentID: home.server.requests[0].session })
+  describe("healthy work passes", () => {
+    const check = host.shell('echo "$(date +%T) $(cat left) tests failed"; exit 1')
+    const fix = (left) => [host.write("left", String(left))]
+    test.each([
+      ["polling with changing output", Array(8).fill([host.shell("echo x >> polls; wc -l < polls")])],
+      ["polling that fails while it advances", Array(8).fill([host.shell("echo x >> polls; wc -l < polls; exit 8")])],
+      ["polling that waits", Array(7).fill([host.shell("sleep 2; date; exit 1")])],
+      [
+        "a test that fails alike between fixes",
+        range(7).flatMap((index) => [fix(9), [check], [host.write(`fix${index}`, "x")]]),
+      ],
+      ["edits that fail in different files", range(8).map((index) => [edit(`file${index}`, "absent", "new")])],
+      [
+        "edits that fail and then work",
+        range(7).flatMap((n) => [[edit("left", "absent", "x")], [edit("left", `v${n}`, `v${n + 1}`)]]),
+      ],
+      ["paging", range(7).map((index) => [host.read("file0", { offset: index + 1, limit: 1 })])],
+    ])("%s", async (_, list) => {
+      const files = { left: "v0", ...Object.fromEntries(range(8).map((index) => [`file${index}`, "line\n".repeat(9)])) }
+      const session = await prompt(undefined, { reply: steps(list), cheap: true, files })
+      expect(session.requests).toHaveLength(list.length + 1)
+      expect(session.requests.at(-1).text).not.toMatch(/repeats \d|reads \d/)
+    })
+
+    test("a screenshot that changes", async () => {
+      function reply({ step }) {
+        writeFile(join(session.project, "screen.png"), png(8, 8, { seed: step }))
+        return step < 7 ? { calls: [host.read("screen.png")] } : {}
+      }
+      const session = await start(undefined, { reply, cheap: true, files: {} })
+      await session.prompt("Go")
+      expect(session.requests).toHaveLength(8)
+    })
+
+    test.each([
+      ["a table of like rows", range(1200).map(() => "| It passed. | yes | no |\n")],
+      ["a list of like lines", range(1200).map((index) => `Case ${index} was checked and passed.\n`)],
+      ["a code block of one line", ["```\n", ...Array(1200).fill(`${SENTENCE}\n`), "```\n"]],
+      ["a file of one line", [{ call: host.write("fixture", `${SENTENCE}\n`.repeat(1200)) }]],
+    ])("%s", async (_, pieces) => {
+      const chunks = pieces[0].call ? pieces : pieces.join("").match(/.{1,500}/gs)
+      const reply = ({ step }) => (step ? { text: "All done." } : { stream: [...chunks, { call: look() }] })
+      const session = await prompt(undefined, { reply })
+      expect(session.requests).toHaveLength(2)
+      expect(await session.said()).toContain("All done.")
+    })
+
+    test("an empty reply now and then", async () => {
+      const reply = ({ step }) => (step % 2 ? work() : step < 14 ? { stream: [{ end: true }] } : { text: "All done." })
+      const session = await prompt(undefined, { reply, cheap: true })
+      expect(await session.said()).not.toContain("hard limit")
+      expect(session.requests).toHaveLength(15)
+    })
   })
 
-  test("a stopped root stops its background child, which cannot wake it", async () => {
-    const reply = async (request) => {
-      if (!request.child) return request.step ? work() : { calls: [host.delegate("job", { background: true })] }
-      await Bun.sleep(2500)
-      return work()
-    }
-    using home = makeHome(host, { tripwire: hard({ steps: 3 }), reply })
-    const api = await serve(home)
-    const id = await api.create()
-    await api.prompt(id, "go")
-    await until(() => home.server.children()[0]?.ended)
-    await Bun.sleep(1500)
-    expect(home.server.requests.filter((request) => !request.child)).toHaveLength(3)
-    expect(home.server.children().length).toBeLessThan(3)
+  describe("time", () => {
+    test("a stream of keep-alives is retried and answered", async () => {
+      const stalled = { stream: () => endless({ comment: "keep-alive" }, { pause: 100 }) }
+      const reply = ({ step }) => (step ? { text: "All done." } : stalled)
+      const session = await prompt({ stallSeconds: 2 }, { reply })
+      expect(session.requests.map(({ left }) => !!left)).toEqual([true, false])
+      expect(await session.said()).toContain("All done.")
+    })
+
+    test("a slow stream and a slow tool are no stall", async () => {
+      const slow = [...range(6).flatMap(() => [{ reasoning: "Hm. " }, { pause: 700 }]), { call: host.shell("sleep 4") }]
+      const session = await prompt({ stallSeconds: 3 }, { reply: ({ step }) => (step ? {} : { stream: slow }) })
+      expect(session.requests.map(({ left }) => !!left)).toEqual([false, false])
+    })
+
+    test("the clock ends a hung subagent's stream, holds through a prompt, and takes a grant", async () => {
+      const reply = ({ child, step }) =>
+        child ? { stream: ["Well", { pause: Infinity }] } : step ? {} : { calls: [host.delegate("job")] }
+      const session = await prompt(hard({ minutes: 0.15, cost: 0 }), { reply })
+      await until(() => session.children()[0].left)
+      expect(await session.said()).toContain("hard limit of minutes")
+      await session.prompt("Continue")
+      expect(session.requests).toHaveLength(2)
+      await session.command("budget", "minutes +1")
+      await session.prompt("Continue")
+      expect(session.requests).toHaveLength(3)
+    })
+
+    test("the clock stands still while a permission waits for the user", async () => {
+      const files = { "opencode.json": { permission: { bash: "ask" } } }
+      const session = await start(hard({ minutes: 0.15 }), { reply: steps([[host.shell("touch made")]]), files })
+      const prompted = session.prompt("Go")
+      const asked = await session.api.asked(session.id)
+      await Bun.sleep(10_000)
+      await session.api.answer(asked, "once")
+      await prompted
+      expect(await session.said()).toContain("All done.")
+    })
+
+    const quota = () => refusal(429, "Daily rate limit reached, try again tomorrow", { "retry-after": "14400" })
+
+    test("a Retry-After that would outlast the clock stops at once, in the provider's words", async () => {
+      const session = await prompt(hard({ minutes: 60 }), { reply: quota })
+      expect(session.requests).toHaveLength(1)
+      expect(await session.said()).toMatch(/asks to wait 4 h.*hard limit of minutes.*try again tomorrow/)
+    })
   })
 
-  test("a child that loops is stopped alone, and its parent learns why", async () => {
-    const reply = ({ child, step }) => {
-      if (child) return { calls: [host.shell("echo same")] }
-      return step ? { text: "Finished without it." } : { calls: [host.delegate("job")] }
-    }
-    using home = makeHome(host, { reply })
-    const { output } = await home.run("go")
-    expect(home.server.children()).toHaveLength(6)
-    expect(home.server.requests.at(-1).last).toContain("This subagent is stopped at the hard limit of repeats 5/5")
-    expect(output).toContain("Finished without it.")
+  describe("spend", () => {
+    test("a server that reports zero usage is stopped by estimate", async () => {
+      const reply = () => ({ ...work(), usage: { input: 0, output: 0 } })
+      const session = await prompt(hard({ tokens: 30_000, cost: 0 }), { reply })
+      expect(session.requests.reduce((sum, { tokens }) => sum + tokens, 0)).toBeWithin(22_000, 45_000)
+      expect(await session.said()).toMatch(/hard limit of tokens.*partly estimated/)
+    })
+
+    test("a title, a summary and a step each count once, and a reported cost wins over prices", async () => {
+      const config = { prices: { "local/big": { output: 7e6 } } }
+      const session = await prompt(config, { reply: steps([[look()]]), untitled: true })
+      await until(() => session.requests.some(({ kind, ended }) => kind === "title" && ended))
+      await session.api.compact(session.id)
+      await session.command("budget")
+      expect(session.requests.map(({ kind }) => kind).sort()).toEqual(["agent", "agent", "compaction", "title"])
+      expect(await session.said()).toMatch(/cost +\$4\.00\/\$12/)
+    })
+
+    test("a stream that fails midway is counted by estimate, and a refusal is not", async () => {
+      const replies = [
+        refusal(503, "Busy", { "retry-after": "0" }),
+        { stream: ["Hello", { pause: 200 }, { drop: true }] },
+      ]
+      const session = await prompt(undefined, { reply: () => replies.shift() })
+      await session.command("budget")
+      expect(session.requests).toHaveLength(3)
+      expect(await session.said()).toMatch(/cost +~\$1\.[1-3]0\/\$12/)
+    })
+
+    test("block lets the calls of the step that reaches the cap run, and then the model answer", async () => {
+      const reply = steps(range(5).map((index) => [host.write(`file${index}.txt`, "x")]))
+      const session = await prompt(hard({ cost: 3 }, { onHard: "block" }), { reply })
+      expect(readdirSync(session.project).filter((name) => name.endsWith(".txt"))).toHaveLength(3)
+      expect(session.requests.at(-1).last).toContain("is blocked at the hard limit of cost")
+      expect(await session.said()).toContain("All done.")
+    })
+
+    test("one retry is allowed of a request that always gets 429", async () => {
+      const reply = () => refusal(429, "Slow down", { "retry-after": "0" })
+      const session = await prompt(hard({ retries: 1 }), { reply, model: "remote/big" })
+      expect(session.requests).toHaveLength(2)
+      expect(await session.said()).toContain("retries 1/1")
+    })
   })
 
-  test("a tree in which every session delegates twice ends at the cap on subagents", async () => {
-    const reply = () => ({ calls: [host.delegate("left"), host.delegate("right")] })
-    using home = makeHome(host, { tripwire: hard({ subagents: 4, cost: 0 }), reply })
-    const { code, output } = await home.run("go")
-    expect(new Set(home.server.children().map(({ session }) => session)).size).toBe(4)
-    expect(output).toContain("subagents 4/4")
-    expect(code).not.toBe(0)
+  describe("the tree", () => {
+    test("a parent that keeps delegating passes its cap by at most one step", async () => {
+      const reply = ({ child, step }) => (!child ? { calls: [host.delegate(`job ${step}`)] } : step ? {} : work())
+      const session = await prompt(hard({ cost: 6 }), { reply })
+      expect(session.requests.length).toBeWithin(6, 8)
+      expect(await session.said()).toContain("/budget +5")
+    })
+
+    // The child is below every limit of its own, and is answered only once the root has stopped.
+    test("a stopped root stops its background child, which cannot wake it", async () => {
+      const { promise: rootStopped, resolve } = Promise.withResolvers()
+      async function reply({ child, step }) {
+        if (child) await rootStopped
+        else if (step) await until(() => session.children().length)
+        return child || step ? work() : { calls: [host.delegate("job", { background: true })] }
+      }
+      const session = await start(hard({ steps: 3 }), { reply })
+      const prompted = session.prompt("Go")
+      await until(async () => (await session.said()).includes("steps 3/3 (model"))
+      resolve()
+      const [{ session: child }] = session.children()
+      const isStopped = async () => (await session.api.transcript(child)).includes("Stopped at the hard limit of steps")
+      await until(async () => session.children().length > 1 || (await isStopped()))
+      await prompted
+      await until(async () => occurrences(await session.said(), "To go on, you can") > 1)
+      expect(session.requests.map(({ child }) => child).sort()).toEqual([false, false, false, true])
+    })
+
+    test("a child that loops is stopped alone, and its parent learns why", async () => {
+      const reply = (request) =>
+        request.child ? { calls: [host.read("same")] } : steps([[host.delegate("job")]])(request)
+      const session = await prompt(undefined, { reply })
+      expect(session.children()).toHaveLength(6)
+      expect(session.requests.at(-1).last).toContain("This subagent is stopped at the hard limit of repeats 5/5")
+      expect(await session.said()).toContain("All done.")
+    })
+
+    test("a child's handoff is the result that its parent gets", async () => {
+      function reply(request) {
+        if (!request.child) return steps([[host.delegate("job")]])(request)
+        return request.last.includes("last step") ? { text: "Half is done." } : work()
+      }
+      const session = await prompt(hard({ steps: 2 }, { onHard: "handoff" }), { reply })
+      expect(session.children()).toHaveLength(3)
+      expect(session.requests.at(-1).last).toContain("Half is done.")
+    })
+
+    test("a tree in which every session delegates twice ends at the cap on subagents", async () => {
+      const reply = () => ({ calls: [host.delegate("left"), host.delegate("right")] })
+      const session = await prompt(hard({ subagents: 4, cost: 0 }), { reply })
+      expect(new Set(session.children().map(({ session }) => session)).size).toBe(4)
+      expect(await session.said()).toContain("subagents 4/4")
+    })
   })
 
-  test("the daily cap spans sessions and directories, and a project cannot raise it", async () => {
-    using home = makeHome(host, { tripwire: hard({ dailyCost: 4 }), reply: workFor(3) })
-    const elsewhere = join(home.home, "elsewhere")
-    mkdirSync(elsewhere)
-    home.write("elsewhere/.opencode/opencode-tripwire.jsonc", hard({ dailyCost: 100, steps: 900 }))
-    home.write("elsewhere/.opencode/node_modules/.keep", "")
-    const api = await serve(home)
-    const other = api.in(elsewhere)
-    const [first, second] = [await api.create(), await other.create()]
-    await other.command(second, "budget")
-    await api.prompt(first, "go")
-    await other.prompt(second, "go")
-    expect(home.server.requests).toHaveLength(4)
-    expect(await other.transcript(second)).toContain("dailyCost $4.00/$4")
-  })
+  describe("what the model is told", () => {
+    const thinking = ({ step }) => ({ reasoning: `Thought ${step}`, ...(step < 5 ? work() : {}) })
 
-  test("two commands that alternate for ever are stopped by the default config", async () => {
-    using home = makeHome(host, { free: true, reply: ({ step }) => ({ calls: [host.shell(`echo ${step % 2}`)] }) })
-    const { code, output } = await home.run("go")
-    expect(home.server.requests).toHaveLength(12)
-    expect(output).toContain("repeats 5/5")
-    expect(code).not.toBe(0)
-  })
+    test("Claude gets one notice in a block of its own, and its thinking survives a fork", async () => {
+      const config = { budgets: { steps: { warn: 2 }, cost: { warn: 2 } } }
+      const session = await prompt(config, { reply: thinking, model: "signing/claude-sonnet-5-5" })
+      const fork = await session.api.fork(session.id)
+      const forked = session.home.server.script(fork, {})
+      await session.api.prompt(fork, "Go on", "signing/claude-sonnet-5-5")
+      const [{ body, text, reasoning }] = forked.requests
+      const blocks = body.messages.flatMap(({ content }) => content)
+      expect(occurrences(text, "[BUDGET]")).toBe(1)
+      expect(blocks.filter(({ text }) => text?.startsWith("[BUDGET]"))).toMatchObject([
+        { type: "text", text: expect.stringContaining("Warning (cost, steps)") },
+      ])
+      expect(reasoning.map(({ bound }) => bound)).toEqual(Array(6).fill(true))
+      expect(session.requests).toHaveLength(6)
+    })
 
-  test("polling, paging and reading after an edit are neither loops nor repeated reads", async () => {
-    const calls = [
-      ...Array(15).fill(host.shell("echo x >> polls; wc -l < polls")),
-      ...Array(6).fill(host.shell("sleep 2; echo pending")),
-      ...[1, 2, 3, 4, 5, 6].map((offset) => host.read("polls", { offset, limit: 1 })),
-      ...[1, 2, 3, 4, 5].flatMap((version) => [host.write("draft", `v${version}`), host.read("draft")]),
-      ...Array(6).fill(host.read("screen.png")),
-    ]
-    function reply({ step }) {
-      home.write("project/screen.png", png(8, 8, { seed: step }))
-      return calls[step] ? { calls: [calls[step]] } : { text: "All done." }
-    }
-    using home = makeHome(host, { tripwire: hard({ cost: 0 }), reply })
-    const { code, output } = await home.run("go")
-    expect(output).toContain("All done.")
-    expect(home.server.requests.at(-1).text).not.toMatch(/repeats \d|reads \d/)
-    expect(code).toBe(0)
-  })
+    test("with budgetLine off, no line is added and the earlier ones stay", async () => {
+      const session = await prompt({}, { reply: ({ step }) => (step % 2 ? {} : work()) })
+      writeFile(join(session.project, ".opencode/opencode-tripwire.jsonc"), { budgetLine: "off" })
+      await session.prompt("Go on")
+      expect(session.requests.map(({ text }) => occurrences(text, "[BUDGET]"))).toEqual([1, 2, 2, 2])
+      expectEachExtendsTheLast(session.requests)
+    })
 
-  test("one retry is allowed of a request that always gets 429", async () => {
-    const reply = () => refusal(429, "Slow down", { "retry-after": "0" })
-    using home = makeHome(host, { tripwire: hard({ retries: 1 }), reply })
-    const { code, output } = await home.run("go")
-    expect(home.server.requests).toHaveLength(2)
-    expect(output).toContain("retries 1/1")
-    expect(code).not.toBe(0)
-  })
-
-  test.each([true, false])("tools alone overflow the window (context-guard on: %p)", async (enabled) => {
-    using home = makeHome(host, { context: 4000, output: 500, guard: { enabled } })
-    const { code, output } = await home.run("go")
-    expect(home.server.requests.length).toBeLessThanOrEqual(10)
-    expect(code).not.toBe(0)
-    // 2.x gives up by itself after one compaction.
-    if (enabled || host.major === 1) expect(output).toMatch(/instructions and tool/i)
-  })
-
-  test("a model that reports no cost gets one notice and a token budget, or prices", async () => {
-    using home = makeHome(host, { free: true, tripwire: hard({ tokens: 14_500 }), reply: work })
-    const shown = host.major === 2 ? { flags: ["--print-logs"] } : {}
-    const { output } = await home.run("go", shown)
-    expect(home.server.requests).toHaveLength(3)
-    expect(occurrences(output, "tripwire: local/big reports no cost")).toBe(1)
-
-    const prices = { "local/big": { output: 1e6 / OUTPUT_TOKENS } }
-    home.write(".config/opencode/opencode-tripwire.jsonc", hard({ cost: 2 }, { prices }))
-    await home.run("go")
-    expect(home.server.requests).toHaveLength(5)
-  })
-
-  test("neither a command that the user types nor a notice in mid-step causes a request or an alarm", async () => {
-    using home = makeHome(host, { free: true, reply: () => Bun.sleep(500) })
-    const api = await serve(home)
-    const id = await api.create()
-    await api.shell(id, "echo mine")
-    const first = api.prompt(id, "one")
-    await until(() => home.server.requests.length)
-    await api.command(id, "budget")
-    await first
-    await api.prompt(id, "two")
-    expect(home.server.requests.map(({ last }) => last.split("\n")[0])).toEqual([expect.stringContaining("one"), "two"])
-    expect((await home.exec([process.execPath, join(home.config, "bin/guardrails.ts"), "doctor"])).code).toBe(0)
-  })
-
-  test("a stop whose text holds 500 is not retried", async () => {
-    using home = makeHome(host, { tripwire: hard({ tokens: 500 }), reply: work })
-    const { code, output } = await home.run("go")
-    expect(home.server.requests).toHaveLength(1)
-    expect(output.replaceAll("\u2060", "")).toContain("/500 ")
-    expect(output).not.toMatch(/retr/i)
-    expect(code).not.toBe(0)
+    test("neither a command that the user types nor /budget in mid-step causes a request", async () => {
+      const { promise: typed, resolve } = Promise.withResolvers()
+      const session = await start(undefined, { reply: () => typed })
+      await session.api.shell(session.id, "echo mine")
+      const first = session.prompt("one")
+      await until(() => session.requests.length)
+      const shown = session.command("budget")
+      await Promise.race([shown, Bun.sleep(2000)])
+      resolve()
+      await Promise.all([first, shown])
+      await session.prompt("two")
+      const prompts = session.requests.map(({ messages }) => textOf(messages.at(-1)).split("\n")[0])
+      expect(prompts).toEqual([expect.stringContaining("one"), "two"])
+    })
   })
 })

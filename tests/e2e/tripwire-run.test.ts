@@ -1,0 +1,229 @@
+// What only a process of its own shows of tripwire: what `opencode run` prints and returns, a kill, and an update.
+import { describe, expect, setDefaultTimeout, test } from "bun:test"
+import { existsSync, readdirSync, rmSync } from "node:fs"
+import { join } from "node:path"
+import { startCase } from "../support/cases.ts"
+import { expectEachExtendsTheLast, occurrences } from "../support/expect.ts"
+import { copyCheckout, makeHome, until } from "../support/home.ts"
+import { hosts } from "../support/hosts.ts"
+import { modelServer, OUTPUT_TOKENS, refusal } from "../support/model-server.ts"
+import { extractRelease } from "../support/released.ts"
+import { serve } from "../support/serve.ts"
+import { hard } from "../support/tripwire.ts"
+
+setDefaultTimeout(240_000)
+
+const plain = (text) => text.replaceAll("\u2060", "")
+const logOf = (home) =>
+  home.read(".config/opencode/opencode-tripwire.sessions.jsonl").trim().split("\n").map(JSON.parse)
+
+describe.concurrent.each(hosts)("tripwire under `run` on OpenCode $version", (host) => {
+  let count = 0
+  const work = () => ({ calls: [host.read(`missing-${++count}`)] })
+  const guardrails = (home, ...args) => home.exec([process.execPath, join(home.config, "bin/guardrails.ts"), ...args])
+
+  test("a stop reports, its program outlives the run, and the command that it gives resumes", async () => {
+    const onStop = [
+      "sh",
+      "-c",
+      'cat >> "$HOME/reports"; until [ -e "$HOME/exited" ]; do sleep 0.1; done; touch "$HOME/done"',
+    ]
+    const reply = ({ step }) => (step < 3 ? { calls: [host.write(`file${step}.txt`, "x")] } : {})
+    using home = makeHome(host, { install: "fresh", tripwire: hard({ steps: 2 }, { onStop }), reply })
+    const { code, output } = await home.run("go")
+    const { requests } = home.server
+    const id = requests[0].session
+    expect(requests).toHaveLength(2)
+    expect(code).not.toBe(0)
+    expect(plain(output)).toMatch(
+      /hard limit of steps 2\/2.*\nSpent \$2\.00 .* Changed 2 files: file0\.txt, file1\.txt/,
+    )
+    expect(plain(output)).toContain(`guardrails grant ${id} steps +1 && opencode run -s ${id}`)
+    home.write("exited", "")
+    await until(() => existsSync(join(home.home, "done")))
+
+    expect((await guardrails(home, "grant", id, "steps", "+2")).code).toBe(0)
+    expect((await home.run("Go on", { flags: ["-s", id] })).code).toBe(0)
+    expect(requests).toHaveLength(4)
+    expectEachExtendsTheLast(requests)
+    const files = ["file0.txt", "file1.txt"].map((file) => join(home.project, file))
+    expect(JSON.parse(home.read("reports"))).toMatchObject({ sessionID: id, budget: "steps", cost: 2, files })
+  })
+
+  test("handoff allows one last step whose calls do not run, and a program that fails is reported", async () => {
+    const reply = ({ step }) => ({
+      text: step < 3 ? "Working." : "Two are left.",
+      calls: [host.write(`file${step}.txt`, "x")],
+    })
+    const tripwire = hard({ steps: 3 }, { onHard: "handoff", onStop: ["no-such-program"] })
+    using home = makeHome(host, { tripwire, reply })
+    const { code, output } = await home.run("go")
+    const { requests } = home.server
+    expect(requests.map(({ last }) => last.includes("This is your last step"))).toEqual([false, false, false, true])
+    expectEachExtendsTheLast(requests)
+    expect(output).toContain("Two are left.")
+    expect(output).toContain("hard limit of steps")
+    expect(output).toContain("The onStop program no-such-program failed")
+    expect(readdirSync(home.project).filter((name) => name.endsWith(".txt"))).toHaveLength(3)
+    expect(code).not.toBe(0)
+  })
+
+  test("Claude's handoff is asked for in a block of its own, and a run that ends in words still fails", async () => {
+    const reply = ({ last }) => (last.includes("last step") ? { text: "Two are left." } : work())
+    const tripwire = hard({ steps: 2 }, { onHard: "handoff" })
+    using home = makeHome(host, { format: "anthropic", model: "claude-sonnet-5-5", tripwire, reply })
+    const { code, output } = await home.run("go")
+    expect(home.server.requests).toHaveLength(3)
+    expect(home.server.requests[2].body.messages.at(-1).content.at(-1).text).toMatch(/^\[BUDGET\].*\nHard limit/)
+    expect(output).toMatch(/Two are left\..*hard limit of steps/s)
+    expect(code).not.toBe(0)
+  })
+
+  test("the clock interrupts a tool that sleeps", async () => {
+    const reply = () => ({ calls: [host.shell("sleep 25; touch late")] })
+    using home = makeHome(host, { tripwire: hard({ minutes: 0.1 }), reply })
+    const { code, output } = await home.run("go")
+    // The clock starts before the first request arrives, so this is a little less than the time worked.
+    expect(performance.now() - home.server.requests[0].started).toBeLessThan(15_000)
+    expect(output).toMatch(/hard limit of minutes 0\.1[0-3]?\/0\.1/)
+    expect(home.server.requests).toHaveLength(1)
+    expect(code).not.toBe(0)
+  })
+
+  test("a step that is killed while its tool runs is counted", async () => {
+    const reply = ({ step }) => (step ? work() : { calls: [host.shell("sleep 1; echo $PPID > ../pid; sleep 5")] })
+    using home = makeHome(host, { tripwire: hard({ cost: 3 }), reply })
+    const killed = home.run("go")
+    await until(() => existsSync(join(home.home, "pid")) && home.read("pid").endsWith("\n"))
+    process.kill(Number(home.read("pid")), "SIGKILL")
+    await killed
+    expect(home.server.requests).toHaveLength(1)
+    const { output } = await home.next("go on")
+    expect(home.server.requests).toHaveLength(3)
+    expect(output).toContain("hard limit of cost $3.00/$3")
+  })
+
+  test.each([host.flags, ...(host.major === 2 ? [[]] : [])].map((flags) => [flags]))(
+    "a run that the agent starts from its shell with %j joins the tree",
+    async (flags) => {
+      const nested = host.shell(`"${host.binary}" run --auto --title t ${flags.join(" ")} "inner job" < /dev/null`)
+      const reply = ({ prompt, step }) => (prompt.includes("inner") || step ? work() : { calls: [nested] })
+      using home = makeHome(host, { tripwire: hard({ cost: 3 }), reply })
+      const { code, output } = await home.run("go")
+      if (host.major === 2 && !flags.length) await home.exec([host.binary, "service", "stop"])
+      expect(home.server.requests.map(({ prompt }) => prompt.includes("inner"))).toEqual([false, true, true])
+      expect(output).toContain("Spent $3.00")
+      expect(code).not.toBe(0)
+    },
+  )
+
+  test("the user is told that a hosted model reports no cost, and of a long wait", async () => {
+    using server = modelServer({
+      reply: ({ step }) => (step < 2 ? work() : refusal(429, "No quota left", { "retry-after": "14400" })),
+    })
+    // This form of the loopback address passes for a hosted one.
+    const providerOptions = { baseURL: server.url.replace("127.0.0.1", "[::ffff:127.0.0.1]") }
+    using home = makeHome(host, { server, providerOptions, free: true })
+    const run = home.spawn([host.binary, "run", "--title", "t", ...host.flags, "go"])
+    let output = ""
+    for (const stream of [run.stdout, run.stderr]) {
+      void stream.pipeTo(new WritableStream({ write: (chunk) => void (output += Buffer.from(chunk)) }))
+    }
+    await until(() => output.includes("No quota left")).catch(() => undefined)
+    expect(occurrences(output, "local/big reports no cost")).toBe(1)
+    expect(output).toMatch(/asks to wait 4 h, until \d\d:\d\d.*No quota left/)
+  })
+
+  test("with the wire off, steps carry live lines, cost is capped, and the log matches", async () => {
+    const reply = ({ step }) => ({ cachedTokens: 100 * step, ...work() })
+    const tripwire = hard({ cost: { warn: 2, hard: 5 } }, { log: { enabled: true, every: 2 } })
+    using home = makeHome(host, { tripwire, reply, env: { OPENCODE_GUARDRAILS_WIRE: "0" } })
+    const { code } = await home.run("go")
+    const { requests } = home.server
+    expect(code).not.toBe(0)
+    expect(requests).toHaveLength(5)
+    requests.forEach(({ last }, step) => {
+      expect(last).toContain(`[BUDGET] cost $${step}.00/$5 · steps ${step}/120 · edits 0/50 · compactions 0/4`)
+      expect(last.includes("reach a checkpoint")).toBe(step === 2)
+    })
+    expectEachExtendsTheLast(requests)
+    expect(logOf(home).map((line) => line.steps)).toEqual([2, 4, 5])
+    expect(logOf(home).at(-1)).toEqual({
+      ...{ ts: expect.any(String), sessionID: requests[0].session, parentID: null, directory: home.project },
+      ...{ steps: 5, cost: 5, edits: 0, tools: 5, compactions: 0, cacheRead: 1000, cacheWrite: 0 },
+      tokensIn: requests.reduce((sum, request) => sum + request.tokens, 0) - 1000,
+      tokensOut: 5 * OUTPUT_TOKENS,
+    })
+  })
+
+  test("a stop of the first release outlasts the update, prompts, a revert and a reload, until a grant", async () => {
+    const reply = ({ step }) => ({
+      calls: step ? work().calls : Array.from({ length: 50 }, (_, n) => host.write(`f${n}`, "x")),
+    })
+    using home = makeHome(host, { install: "bare", tripwire: hard({ cost: 3 }), reply })
+    await extractRelease(home.config)
+    const { requests } = home.server
+    expect((await home.run("go")).output).toContain("hard limit of edits 50/50")
+    for (const folder of ["lib", "plugins"]) rmSync(join(home.config, folder), { recursive: true })
+    copyCheckout(home.config)
+
+    const id = requests[0].session
+    const api = await serve(home)
+    await api.prompt(id, "continue")
+    await api.compact(id)
+    await api.reload()
+    await api.command(id, "budget")
+    expect(requests).toHaveLength(1)
+    expect(await api.transcript(id)).toContain("██████████  edits       50/50")
+
+    await api.command(id, "budget", "edits +5")
+    await api.prompt(id, "continue")
+    expect(requests.map(({ kind }) => kind)).toEqual(Array(3).fill("agent"))
+    expectEachExtendsTheLast(requests)
+    expect(requests.at(-1).text).not.toMatch(/█|notice for the user/)
+
+    home.server.script(id, { reply: work })
+    await api.revertAll(id)
+    await api.prompt(id, "again")
+    expect(requests).toHaveLength(3)
+    await api.command(id, "budget", "reset")
+    await api.prompt(id, "again")
+    expect(requests).toHaveLength(6)
+    const fork = await api.fork(id)
+    home.server.script(fork, { reply: work })
+    await api.prompt(fork, "continue")
+    expect(requests).toHaveLength(9)
+  })
+
+  test("the daily cap spans directories, and neither a project's file nor its plugin options lift it", async () => {
+    using home = makeHome(host, { install: "bare" })
+    const spec = join(home.home, "package")
+    copyCheckout(spec)
+    Bun.spawnSync(["cp", "-r", join(home.config, "node_modules"), spec])
+    const entry = (options) =>
+      host.major === 1 ? { plugin: [[spec, options]] } : { plugins: [{ package: spec, options }] }
+    const path = ".config/opencode/opencode.json"
+    home.write(path, { ...JSON.parse(home.read(path)), ...entry(hard({ dailyCost: 4 })) })
+    const api = await serve(home)
+    const first = await startCase(home, api, { reply: ({ step }) => (step < 2 ? work() : {}) })
+    const files = {
+      "opencode.json": entry(hard({ steps: 900 })),
+      ".opencode/opencode-tripwire.jsonc": hard({ dailyCost: 100 }),
+    }
+    const second = await startCase(home, api, { reply: work, files })
+    await first.prompt("go")
+    await second.command("budget", "off")
+    await second.prompt("go")
+    expect(home.server.requests).toHaveLength(4)
+    expect(await second.transcript()).toContain("hard limit of dailyCost $4.00/$4")
+  })
+
+  // 2.x gives up by itself after one compaction.
+  test.if(host.major === 1)("compaction that cannot help is stopped, with its cause", async () => {
+    using home = makeHome(host, { context: 4000, output: 500, guard: { enabled: false } })
+    const { code, output } = await home.run("go")
+    expect(home.server.requests.length).toBeLessThanOrEqual(10)
+    expect(output).toContain("compacted 3 times in a row with no progress. Most likely the instructions and tool")
+    expect(code).not.toBe(0)
+  })
+})
