@@ -100,32 +100,36 @@ export function runCommand(
   ledger: Ledger,
   session: SessionKey,
   rules: Rules,
-  args: string,
+  typed: string,
   spentByTeam?: number,
 ): Answer {
-  const read = (): Account => ({ ...ledger.read(session), spentByTeam })
+  // A command that is copied from a stop can hold invisible characters.
+  const args = typed.replace(/\p{Cf}/gu, "").trim()
+  const read = (key: SessionKey = session): Account => ({ ...ledger.read(key), spentByTeam })
   const before = read()
   const { rootId } = before
-  const { text, change, changeEach } = planFor(before, rules, args.trim())
+  const { text, change, changeEach } = planFor(before, rules, args)
   if (change) {
     ledger.add(session, change)
-    if (changeEach) {
-      for (const id of ledger.tree(rootId).keys())
-        ledger.add({ id, ancestors: id === rootId ? [] : [rootId] }, changeEach)
+    const tree = ledger.tree(rootId)
+    for (const [id, { stop: wasStopped }] of tree) {
+      const key = { id, ancestors: id === rootId ? [] : [rootId] }
+      if (changeEach) ledger.add(key, changeEach)
+      if (!wasStopped) continue
+      const account = read(key)
+      const stop = stopOf(account, rules)
+      const report = stop && reportOf(stop, account, tree.values(), ledger.directory)
+      ledger.add(key, report ? recordStop(stop, report) : clearStop)
     }
-    const account = read()
-    const stop = account.own.stop ? stopOf(account, rules) : undefined
-    const report = stop && reportOf(stop, account, ledger.tree(rootId).values(), ledger.directory)
-    ledger.add(session, report ? recordStop(stop, report, crypto.randomUUID()) : clearStop)
     // A tier that the change has moved out of reach is news again when it is reached.
-    const left = gaugesOf(account, rules).flatMap(({ name, tier }) =>
+    const left = gaugesOf(read(), rules).flatMap(({ name, tier }) =>
       TIERS_ABOVE[tier].map((above) => `${name} ${above}`),
     )
     ledger.save(session, ({ root }) => {
       root.noticesSent = root.noticesSent.filter((key) => !left.some((tier) => key.startsWith(tier)))
     })
   }
-  return { ok: !!change || !args.trim(), text: `${text}\n${viewText(viewOf(read(), rules))}` }
+  return { ok: !!change || !args, text: `${text}\n${viewText(viewOf(read(), rules))}` }
 }
 
 /** The same for a stored session, by the config of its directory. A subagent stands for its root. */

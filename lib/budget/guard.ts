@@ -3,6 +3,7 @@ import { remember } from "../base/records.ts"
 import { retryAfterMs } from "../base/retry-after.ts"
 import type { Deny, Guard, Host, LastStep, Request, Session } from "../core/contract.ts"
 import { deny } from "../core/decision.ts"
+import { mayDoWork } from "../core/tools.ts"
 import { workClock } from "./clock.ts"
 import { runCommand } from "./command.ts"
 import type { Rules } from "./config.ts"
@@ -20,7 +21,7 @@ import { callRefusalText, longWaitText, quoteOf } from "./wording.ts"
 /** A stop waits this long for the user's program, so that `opencode run` can still print its failure. */
 const PROGRAM_WAIT_MS = 2000
 /** The user is told of a provider's demand to wait this long. */
-const LONG_WAIT_MS = 30_000
+const LONG_WAIT_MS = 10_000
 
 export function enforce(host: Host, rules: Rules): Guard & { answer(session: Session, args: string): string } {
   const { ledger, activities } = memoryOf(host)
@@ -50,12 +51,15 @@ export function enforce(host: Host, rules: Rules): Guard & { answer(session: Ses
     const verdict = judgeRequest(account, rules, request, !!activity.model)
     if (verdict.action === "deny") {
       const { denial, program } = record.stop(session, verdict.stop)
-      return program ? Promise.race([program, Bun.sleep(PROGRAM_WAIT_MS)]).then(() => denial) : denial
+      if (!program) return denial
+      return Promise.race([program, Bun.sleep(PROGRAM_WAIT_MS)]).then((failure) =>
+        failure ? { ...denial, message: `${denial.message}\n${failure}` } : denial,
+      )
     }
     ledger.add(session, count.request(request, verdict, rules))
     // A subagent's start counts for its whole tree, so the others have to see it at once.
     if (verdict.startsSubagent) ledger.commit()
-    Object.assign(activity, { model: request.model.name, overBudget: verdict.reached.length > 0, silent: false })
+    Object.assign(activity, { model: request.model, overBudget: verdict.reached.length > 0, silent: false })
     // A subagent's last words are its result, so its parent gets those and no error.
     return verdict.action === "last-step" && !session.ancestors.length ? { action: "last-step" } : undefined
   }
@@ -129,11 +133,10 @@ export function enforce(host: Host, rules: Rules): Guard & { answer(session: Ses
     },
 
     toolEnded(call, outcome) {
-      const { session, effect, writes = [] } = call
+      const { session, tool, writes = [] } = call
       activities.get(session.id)?.calls.push(signatureOf(call, outcome))
       nested.commandEnded(call)
-      const isWork = effect === "edit" || effect === "command" || effect === "delegate"
-      if (isWork && !outcome.failed && !outcome.denied) ledger.add(session, count.progress(writes))
+      if (mayDoWork(tool) && !outcome.failed && !outcome.denied) ledger.add(session, count.progress(writes))
     },
 
     waitingForUser(session, waitingForUser) {

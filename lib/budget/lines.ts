@@ -1,5 +1,5 @@
 // Shows the model its budget: by a line after the newest text of each step, or by a notice in the history at a tier.
-import type { Draft, Host, Session } from "../core/contract.ts"
+import type { Draft, Host, Model, Session } from "../core/contract.ts"
 import type { Account } from "../store/ledger.ts"
 import type { Rules } from "./config.ts"
 import { judgeRequest } from "./gate.ts"
@@ -16,7 +16,7 @@ const SAME_STEP_MS = 100
 
 export function budgetLines(host: Host, rules: Rules, { accountOf }: Recorder) {
   const { ledger } = memoryOf(host)
-  const modeFor = (model: string): Rules["budgetLine"] => rules.budgetLine ?? (CLAUDE.test(model) ? "tier" : "step")
+  const modeFor = ({ name, id }: Model) => rules.budgetLine ?? (CLAUDE.test(`${name} ${id}`) ? "tier" : "step")
 
   /** The line with the nudge that is due, which is recorded as sent. Without one, the bare line if `always`. */
   function takeLine(session: Session, account: Account, always: boolean): string | undefined {
@@ -29,7 +29,7 @@ export function budgetLines(host: Host, rules: Rules, { accountOf }: Recorder) {
 
   /** Where steps get no line, the last step of a handoff is still told what it is for. */
   function lineFor({ session, model }: Draft, activity: Activity): string | undefined {
-    const isEveryStep = modeFor(model.name) === "step"
+    const isEveryStep = modeFor(model) === "step"
     if (!isEveryStep && rules.onHard !== "handoff") return undefined
     const account = accountOf(session)
     const { action } = judgeRequest(account, rules, { kind: "step", retry: false }, !!activity.model)

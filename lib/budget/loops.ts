@@ -27,11 +27,13 @@ const VOLATILE = [
   // A time since the epoch, a duration, and a number that is labelled as an id.
   /\b1\d{9,18}(\.\d+)?\b/,
   /\b\d+(\.\d+)? ?([mnµu]?s|secs?|seconds)\b/,
-  /\b(p?id|request|process|thread|job|trace)[ _-]?(id)?["'\\:=# ]{1,6}\d+\b/,
+  /\b(p?id|req|request|process|thread|job|trace)[ _-]?(id)?["'\\:=#_ -]{1,6}\d+\b/,
   // A UUID, a hash, an address, or another long mix of letters and digits.
   /\b[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}\b/,
   /(?<![a-z\d])(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{8,}/,
 ]
+/** A command that sleeps, or an error that says "not yet", is a poll. A new time in its output is news. */
+const POLLING = /\b(sleep|pending|queued|in[ _]progress|not ready|not yet|still running)\b/i
 const ANY_VOLATILE = new RegExp(VOLATILE.map(({ source }) => source).join("|"), "gi")
 
 export const noSteps = (): RecentSteps => ({ recent: [], matches: [] })
@@ -49,7 +51,10 @@ export function signatureOf({ tool, args, writes }: Call, outcome: Outcome): str
   const { result, failed, denied, durationMs } = outcome
   if (denied?.temporary || durationMs >= WAITING_MS) return undefined
   if (!failed || denied || result.length > LONGEST_ERROR_CHARS) return hashOf(tool, args, digest(result))
-  if (!writes?.length) return `failure:${hashOf(tool, args, result.replace(ANY_VOLATILE, ""))}`
+  if (!writes?.length) {
+    const isPoll = POLLING.test(`${args.command} ${result}`)
+    return `failure:${hashOf(tool, args, isPoll ? result : result.replace(ANY_VOLATILE, ""))}`
+  }
   // Each try of an edit looks for other text, which its error may quote after the first line or inside quotes.
   const [error = ""] = result.split(/\n|\\n/, 1)
   const sought = String(args.oldString ?? "").split("\n", 1)[0] as string

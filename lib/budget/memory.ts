@@ -1,5 +1,5 @@
 // All that tripwire holds in memory. It outlives a change of config, and has nothing of a session that is idle.
-import type { Host, Request, Session } from "../core/contract.ts"
+import type { Host, Model, Request, Session } from "../core/contract.ts"
 import { Ledger } from "../store/ledger.ts"
 import type { Reports } from "./spend.ts"
 
@@ -11,7 +11,7 @@ export interface Activity {
   /** The current step's answer is seen to hold nothing but reasoning and white space. */
   silent?: boolean
   /** The model of the last request that was let through. */
-  model?: string
+  model?: Model
   /** A hard limit was already reached when that request left. */
   overBudget?: boolean
   waitingForUser?: boolean

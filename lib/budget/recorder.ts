@@ -74,17 +74,18 @@ export function recorder(host: Host, rules: Rules) {
       for (const { text, keys } of noticesFor(account, gaugesOf(account, rules), rules)) notify(session, text, keys)
     },
 
-    /** `program` is set if this starts the user's `onStop`, and settles when that has ended. */
-    stop(session: Session, stop: Stop): { denial: Deny; program?: Promise<void> } {
+    /** `program` is set if this starts the user's `onStop`, and resolves to its failure, if it fails. */
+    stop(session: Session, stop: Stop): { denial: Deny; program?: Promise<string | undefined> } {
       const account = accountOf(session)
       const report = reportOf(stop, account, ledger.tree(account.rootId).values(), host.directory)
-      ledger.save(session, recordStop(stop, report, crypto.randomUUID()))
+      ledger.save(session, recordStop(stop, report))
       const denial = deny(stop.code, report.text)
       // A stop of the whole tree comes to each of its sessions, and is the root's to tell of.
       const isNew = !account.own.stop && (stop.alone || account.own === account.root)
       if (!isNew || !rules.onStop.length) return { denial }
-      const failure = runOnStop({ command: rules.onStop, report, session }, host.configDirectory)
-      return { denial, program: failure.then((text) => void (text && host.notify(text, session))) }
+      const program = runOnStop({ command: rules.onStop, report, session }, host.configDirectory)
+      void program.then((failure) => failure && host.notify(failure, session))
+      return { denial, program }
     },
 
     /** Writes the session's totals to the usage log, if its steps are a multiple of `every`. */

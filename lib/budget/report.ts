@@ -91,9 +91,9 @@ export function reportOf(stop: Stop, account: Account, tree: Iterable<Tally>, di
   }
 }
 
-/** `id` is kept if the session is stopped already. */
+/** A session that is stopped already keeps the id of that stop. */
 export const recordStop =
-  ({ gauges }: Stop, { text, grants }: Report, id: string): Change =>
+  ({ gauges }: Stop, { text, grants }: Report, id: string = crypto.randomUUID()): Change =>
   (tallies) => {
     const { own } = tallies
     own.stopFacts = { id: (own.stop && own.stopFacts?.id) || id, textHash: digest(text), grants, gauges }

@@ -15,6 +15,8 @@ export interface Charge extends Usage {
 
 /** What has been heard of one request's usage. */
 export interface Reports {
+  /** An estimate of an answer that is about to be cut short. */
+  early?: Charge
   wire?: Charge
   host?: Usage
 }
@@ -38,7 +40,7 @@ export function wireReport({ model, size }: Request, ending: Ending, sample: str
 }
 
 /** The best account of a request. A cost that the provider states wins, then the host's, then the user's prices. */
-export function chargeFor({ wire, host }: Reports, model: Model, prices: Prices | undefined): Charge {
+export function chargeFor({ early, wire = early, host }: Reports, model: Model, prices: Prices | undefined): Charge {
   const tokens = host && tokensOf(host) ? { ...host, estimates: 0 } : (wire ?? NOTHING)
   const stated = wire && !wire.estimates && Math.abs(wire.cost - model.costOf(wire)) > EPSILON ? wire.cost : 0
   const priced = prices ? KINDS.reduce((cost, kind) => cost + (tokens[kind] * prices[kind]) / 1e6, 0) : 0

@@ -31,9 +31,12 @@ function gaugesAtStop(account: Account, rules: Rules): Gauge[] {
 
 export function viewOf(account: Account, rules: Rules, gauges: Gauge[] = gaugesOf(account, rules)): BudgetView {
   const { root, spentToday } = account
-  const inUse = gauges.filter(
-    ({ name, warn, hard }) => warn || hard || (name !== "minutes" && name !== "teamDailyCost"),
-  )
+  // The command line does not ask the team's server here, and this machine's spend must not pass for the team's.
+  const isTeamUnknown = rules.team.redisUrl && account.spentByTeam === undefined
+  const inUse = gauges.filter(({ name, warn, hard, tier }) => {
+    if (name === "teamDailyCost" && isTeamUnknown) return tier === "hard"
+    return warn || hard || (name !== "minutes" && name !== "teamDailyCost")
+  })
   return {
     gauges: inUse.map((gauge) => {
       const { name, used, warn, hard, tier } = gauge

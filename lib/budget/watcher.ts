@@ -21,6 +21,7 @@ export function watchAnswer(host: Host, rules: Rules, record: Recorder, flight: 
   const stallMs = rules.stallSeconds * 1000
   const repeats = { text: repetitionDetector(), reasoning: repetitionDetector() }
   let sample = ""
+  let contentChars = 0
   let heardAt = 0
   let timer: Timer | undefined
   if (activity && format) activity.silent = true
@@ -40,6 +41,8 @@ export function watchAnswer(host: Host, rules: Rules, record: Recorder, flight: 
     const { hard } = gaugeOf(record.accountOf(session), rules, "repeats")
     if (!hard || !enforces(rules)) return undefined
     if (kind === "title") return deny("hard-limit", "The title repeats one sentence without end.")
+    // The stop's report has to include what this answer cost.
+    record.charge(request, { early: wireReport(request, { how: "cut", contentChars }, sample) })
     ledger.add(session, ({ own }) => Object.assign(own, { recentSteps: repeatedSentence(hard) }))
     const account = record.accountOf(session)
     const gauges = [gaugeOf(account, rules, "repeats")]
@@ -55,6 +58,7 @@ export function watchAnswer(host: Host, rules: Rules, record: Recorder, flight: 
     content({ kind, text }) {
       if (!text) return
       heardAt = performance.now()
+      contentChars += text.length
       if (sample.length < SAMPLE_CHARS) sample += text.slice(0, SAMPLE_CHARS)
       if (activity?.silent && kind !== "reasoning" && text.trim()) activity.silent = false
       const denial = kind !== "call" && repeats[kind](text) && denyLoop()

@@ -103,7 +103,7 @@ export function quoteOf(error: string): string {
 }
 
 export const longWaitText = (model: string, ms: number, quote: string): string =>
-  `${model} asks to wait ${waitText(ms)}, so the session waits. It said: ${quote}`
+  `${model} asks to wait ${waitText(ms)}, before the next try. It said: ${quote}`
 
 export function gaugeRow({ name, used, hard, tier, reading }: GaugeView): string {
   const state = { ok: "", warn: "  warning", hard: "  LIMIT" }[tier]

@@ -26,6 +26,12 @@ export const WORKING_TOOLS: string[] = Object.keys(EFFECTS).filter((tool) =>
   ["edit", "command", "delegate"].includes(effectOf(tool)),
 )
 
+/** The hosts' own tools that change nothing in the project or beyond it. */
+const LOOKING = /^(read|grep|glob|list|lsp|skill|compress|invalid|todo(read|write)|web(fetch|search)|codesearch)$/
+
+/** An unknown tool, such as an MCP server's, may well. */
+export const mayDoWork = (tool: string): boolean => !LOOKING.test(tool)
+
 /** So that one config serves both hosts. */
 export const isSameTool = (a: string, b: string): boolean =>
   (ownValue(FORMER_NAMES, a) ?? a) === (ownValue(FORMER_NAMES, b) ?? b)
