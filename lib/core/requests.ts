@@ -4,7 +4,7 @@ import { sum } from "../base/records.ts"
 import { type Asked, Attempt } from "./attempt.ts"
 import type { Deny, Remedy, Retry } from "./decision.ts"
 import type { Draft, Shaping } from "./draft.ts"
-import type { Ending, Flight, Refusal, Watcher } from "./flight.ts"
+import type { Content, Ending, Flight, Refusal, Watcher } from "./flight.ts"
 import { type Guards, isDenial, signed } from "./guards.ts"
 import type { Request, RequestKind, Usage } from "./request.ts"
 import type { Tracked } from "./sessions.ts"
@@ -88,10 +88,10 @@ export class Requests {
       const watcher = guard.watch?.({ ...flight, end: (reason) => flight.end(signed(loaded, reason)) })
       return watcher && { loaded, watcher }
     })
-    const tell = (action: (watcher: Watcher) => unknown): void => {
+    function tell<Fact>(action: (watcher: Watcher, fact: Fact) => unknown, fact: Fact): void {
       for (const { loaded, watcher } of watchers) {
         try {
-          action(watcher)
+          action(watcher, fact)
         } catch (error) {
           guards.notices.guardFailed(loaded.name, error, session)
         }
@@ -101,11 +101,11 @@ export class Requests {
       async leaving() {
         for (const { loaded, watcher } of watchers) await guards.ask(session, () => watcher.leaving?.(), [loaded])
       },
-      responded: (status, headers) => tell((watcher) => watcher.responded?.(status, headers)),
-      content: (content) => tell((watcher) => watcher.content?.(content)),
+      responded: (status, headers) => tell((watcher) => watcher.responded?.(status, headers), status),
+      content: (content) => tell(tellContent, content),
       ended: async (ending, cause) => {
         Object.assign(attempt, { stage: ending.how === "complete" ? "answered" : "failed", flight: undefined })
-        tell((watcher) => watcher.ended?.(ending))
+        tell((watcher) => watcher.ended?.(ending), ending)
         if (cause && "action" in cause) attempt.verdict = { remedy: cause }
         else if (cause) await this.refused(tracked, attempt, cause)
         if (tracked.work === attempt) tracked.advance({ type: cause ? "failed" : "answered" })
@@ -139,6 +139,9 @@ export class Requests {
     this.changed(tracked)
   }
 }
+
+/** Made once, as it runs for every event of a stream. */
+const tellContent = (watcher: Watcher, content: Content): unknown => watcher.content?.(content)
 
 /** A request's `size`, which is worked out only for a guard that asks. */
 export const sizeOf =

@@ -50,8 +50,8 @@ function chat(event: Json, sink: Sink): void {
 
 function responses(event: Json, sink: Sink): void {
   const type: string = event.type ?? ""
-  if (type.endsWith(".delta")) {
-    const isText = type === "response.output_text.delta" || type === "response.refusal.delta"
+  const isText = type === "response.output_text.delta" || type === "response.refusal.delta"
+  if (isText || type.endsWith(".delta")) {
     sink.content(isText ? "text" : type.includes("reasoning") ? "reasoning" : "call", event.delta)
     return
   }

@@ -6,6 +6,8 @@ const NEWLINE = 10
 const DATA = "data:"
 /** A longer event passes unread. */
 const MAX_EVENT_BYTES = 32 << 20
+/** An event on several lines is parsed again at each, so it must be far shorter. */
+const MAX_MULTILINE_CHARS = 1 << 16
 
 /** How the host's stream ends when the guards want a remedy: with this error, or else as if it were empty. */
 export type Divert = (remedy: Remedy | Retry) => Error | undefined
@@ -29,8 +31,9 @@ class Events {
   push(chunk: Uint8Array): void {
     const complete = chunk.lastIndexOf(NEWLINE) + 1
     if (complete) {
-      const lines = Buffer.from(chunk.buffer, chunk.byteOffset, complete)
-      this.#readLines((this.#partial?.length ? Buffer.concat([...this.#partial, lines]) : lines).toString())
+      const bytes = this.#partial?.length ? Buffer.concat([...this.#partial, chunk]) : chunk
+      // This spares making a Buffer of each chunk, which costs as much as decoding it.
+      this.#readLines(Buffer.prototype.toString.call(bytes, "utf8", 0, bytes.length - chunk.length + complete))
       this.#partial = []
       this.#partialBytes = 0
     }
@@ -40,18 +43,20 @@ class Events {
     this.#partial?.push(chunk.slice(complete))
   }
 
+  /** `text` is whole lines. */
   #readLines(text: string): void {
-    for (let start = 0, end = 0; start < text.length && !this.answer.ended; start = end + 1) {
-      end = text.charCodeAt(start) === NEWLINE ? start : text.indexOf("\n", start)
-      if (!text.startsWith(DATA, start)) {
-        if (end - start < 2) this.#unread = ""
-        continue
-      }
-      const line = text.slice(start + DATA.length, end)
+    for (let next = 0; next < text.length && !this.answer.ended; ) {
+      const start = text.indexOf(DATA, next)
+      if (start !== next) this.#unread = ""
+      if (start < 0) return
+      const startsLine = start === next || text.charCodeAt(start - 1) === NEWLINE
+      next = text.indexOf("\n", start) + 1
+      if (!startsLine) continue
+      const line = text.slice(start + DATA.length, next)
       const data = this.#unread ? this.#unread + line : line
       const isRead = this.answer.read(data)
       if (!isRead && data.trim() === "[DONE]") this.answer.close("complete")
-      this.#unread = isRead || data.length > 1 << 16 ? "" : data
+      this.#unread = isRead || data.length > MAX_MULTILINE_CHARS ? "" : data
     }
   }
 }
@@ -70,6 +75,7 @@ export function tap(response: Response, answer: Answer, divert: Divert): Respons
   function passable(chunk: Uint8Array): Uint8Array[] {
     if (readable && !answer.ended) events.push(chunk)
     const mayBeError = readable && !answer.ended && !answer.contentChars && events.inData
+    if (!mayBeError && !held.length) return [chunk]
     const complete = mayBeError ? chunk.lastIndexOf(NEWLINE) + 1 : chunk.length
     const passed = complete ? [...held.splice(0), chunk.subarray(0, complete)] : []
     if (complete < chunk.length) held.push(chunk.subarray(complete))
@@ -78,14 +84,17 @@ export function tap(response: Response, answer: Answer, divert: Divert): Respons
 
   async function pull(host: ReadableStreamDefaultController<Uint8Array>): Promise<void> {
     for (let passed: Uint8Array[] = []; !passed.length; ) {
-      const { value, done } = await source.read().catch(async (error) => {
-        answer.close(error?.name === "AbortError" ? "cancelled" : "broken")
+      let chunk: Uint8Array | undefined
+      try {
+        chunk = (await source.read()).value
+      } catch (error) {
+        answer.close((error as Error)?.name === "AbortError" ? "cancelled" : "broken")
         if (!(await answer.remedy)) throw error
-        return { value: undefined, done: true } as const
-      })
+      }
+      const done = !chunk
       if (done && readable) events.push(Uint8Array.of(NEWLINE))
       if (done) answer.close(readable ? "broken" : "complete")
-      passed = done ? held : passable(value)
+      passed = chunk ? passable(chunk) : held
       const remedy = answer.ended && (await answer.remedy)
       if (remedy) {
         release()

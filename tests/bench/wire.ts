@@ -3,7 +3,7 @@ import { Pipeline } from "../../lib/core/pipeline.ts"
 import { receive, takeOff } from "../../lib/wire/http.ts"
 import { modelOf } from "../support/stage.ts"
 import { STREAMS, sse, streamOf } from "../support/streams.ts"
-import { median, table, timed } from "./figures.ts"
+import { median, table, target, timed } from "./figures.ts"
 
 const EVENTS = 10_000
 /** About 4 KB, as a fast stream arrives. */
@@ -41,7 +41,7 @@ async function times(format, eventsAChunk) {
     const reading = await timed(async () => drain(await tapped(format, chunks)))
     ratios.push((reading - bare) / parsing)
   }
-  return `${median(ratios).toFixed(2)}×`
+  return median(ratios)
 }
 
 /** The most that is still reachable at any of ten points in the stream. */
@@ -60,9 +60,13 @@ async function kilobytesHeld(format, count) {
 }
 
 const rows = []
+const speedsOfAll = []
 for (const format of Object.keys(STREAMS)) {
   const speeds = [await times(format, EVENTS_A_CHUNK), await times(format, 1)]
-  rows.push([format, ...speeds, await kilobytesHeld(format, EVENTS), await kilobytesHeld(format, EVENTS * 10)])
+  speedsOfAll.push(speeds[0])
+  const shown = speeds.map((ratio) => `${ratio.toFixed(2)}×`)
+  rows.push([format, ...shown, await kilobytesHeld(format, EVENTS), await kilobytesHeld(format, EVENTS * 10)])
 }
 if (!chars) throw new Error("The guard saw no content.")
 table(["Format", "Of JSON.parse", "With one event a chunk", "Growth, 10,000 events", "100,000 events"], rows)
+target("Reading 10,000 events in the slowest format", Math.max(...speedsOfAll), 2, "× JSON.parse")

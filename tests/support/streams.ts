@@ -30,6 +30,8 @@ export const STREAMS = {
       item_id: "msg_1",
       output_index: 0,
       content_index: 0,
+      sequence_number: 4,
+      logprobs: [],
       delta,
     }),
     closing: [
