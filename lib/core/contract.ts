@@ -63,6 +63,8 @@ export interface Host extends ConfigOrigin {
   isService: boolean
   /** Loads a plugin's config. The user is told what is wrong with it, and the guard is made anew when it changes. */
   configure<T>(spec: ConfigSpec<T>): Loaded<T>
+  /** Makes the guard anew now if its config has changed, which otherwise happens at the user's next prompt. */
+  refresh(): void
   /** Shows the user a message, which never reaches the model. */
   notify(text: string, session?: Session): void
   /** The same, unless this text was already shown in this directory. */

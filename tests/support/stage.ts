@@ -28,6 +28,7 @@ export function stageHost(options = {}, overrides = {}) {
     tellModel: (session, text) => toldModel.push({ session, text }),
     interrupt: (session, reason) => interruptions.push({ session, reason }),
     changed: () => undefined,
+    refresh: () => undefined,
     configure(spec) {
       return loadConfig(spec, this)
     },

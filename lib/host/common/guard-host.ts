@@ -38,6 +38,7 @@ export function startGuard(loaded: LoadedGuard, create: CreateGuard, surrounding
       }
       return read
     },
+    refresh: () => loaded.refresh?.(),
     notify: (text, session) => notices.send(name, text, session),
     notifyOnce: (text, session) => notices.sendOnce(name, text, session),
     tellModel: ({ id }, text) => void sessions.owned(id)?.forModel.push(text),
