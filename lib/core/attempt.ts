@@ -26,6 +26,7 @@ export class Attempt {
   }
 
   close(): void {
-    this.#over.abort()
+    // Without a reason, each abort makes an error and its stack.
+    this.#over.abort("over")
   }
 }

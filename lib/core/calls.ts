@@ -46,7 +46,7 @@ export class Calls {
     const { call, since, denied } = open
     const outcome = { ...ending, denied, durationMs: since === undefined ? 0 : performance.now() - since }
     this.guards.tell(tracked.session, (guard) => guard.toolEnded?.(call, outcome))
-    open.over.abort()
+    open.over.abort("over")
     this.changed(tracked)
   }
 

@@ -16,6 +16,7 @@ export const sightOf = ({ name }: Model): Sight => (isWireOn() ? (sights.get(pro
 export const isWatchable = (model: Model): boolean => sightOf(model) === "seen" || sightOf(model) === "unreadable"
 
 export function noteSight({ name }: Model, sight: Sight): void {
+  if (sights.get(providerOf(name)) === sight) return
   sights.set(providerOf(name), sight)
   recordSight(sharedState(), providerOf(name), sight)
 }

@@ -14,12 +14,23 @@ const SUMMARY_INSTRUCTION_CHARS = 5000
 const USUAL_OUTPUT_TOKENS = 32_000
 
 export function shaper(pipeline: Pipeline, client: Client, context: Plugin.Context) {
+  let tools = { key: "", text: "{}" }
+
+  /** The schemas are slow to serialise, and are taken to be the same while the names and descriptions are. */
+  function toolsText(given: object): string {
+    const key = Object.entries(given)
+      .map(([name, { description = "" }]) => `${name} ${description.length}`)
+      .join()
+    if (key !== tools.key) tools = { key, text: JSON.stringify(given) }
+    return tools.text
+  }
+
   async function shape(event: SessionRequest & { tools?: object }, kind: RequestKind): Promise<void> {
     const { sessionID, options } = event
     const tracked = await (kind === "title" ? pipeline.sessions.claim(sessionID) : settled(pipeline, sessionID))
     const model = await client.model(event.model)
     const { entries, commit } = readMessages(withoutNotices(event.messages as unknown as Message[]), model)
-    const texts = [...event.system.map((part) => part.text), JSON.stringify(event.tools ?? {})]
+    const texts = [...event.system.map((part) => part.text), toolsText(event.tools ?? {})]
     const unseenChars = kind === "compaction" ? SUMMARY_INSTRUCTION_CHARS : 0
     const { outputRoom, leastOutput = 0 } = await pipeline.requests.shape(tracked, {
       session: tracked.session,
