@@ -181,7 +181,7 @@ describe.concurrent.each(hosts)("the wire on OpenCode $version", (host) => {
   })
 
   test("`run` prints a notice that the model never reads, and an auth plugin's own fetch still works", async () => {
-    const replies = [refusal(429, "Please resend"), { calls: [host.shell("echo WARN")] }]
+    const replies = [refusal(429, "Please resend"), { calls: [host.write("a.txt", "WARN")] }]
     using home = guardedHome(host, { reply: () => replies.shift() })
     home.write(".local/share/opencode/auth.json", host.major === 1 ? { local: { type: "api", key: "stored" } } : {})
     home.write(".config/opencode/plugins/auth.ts", AUTH_PLUGIN)
@@ -199,9 +199,9 @@ describe.concurrent.each(hosts)("the wire on OpenCode $version", (host) => {
   test("with the wire off, guards hear of steps and refusals from the host, and doctor says what is missing", async () => {
     const replies = [{ calls: [host.shell("echo WARN")] }, refusal(400, "A bad temperature")]
     using home = guardedHome(host, { reply: () => replies.shift(), env: { OPENCODE_GUARDRAILS_WIRE: "0" } })
-    // Through a pipe, which a standalone 2.x server can write to.
+    // Appended to a file, which a standalone 2.x server can write to.
     const run = [host.binary, "run", "--auto", "--title", "t", ...host.flags, "Go"]
-    const { output } = await home.exec(["sh", "-c", '"$@" 2>&1 | cat', "sh", ...run])
+    const { output } = await home.exec(["sh", "-c", '"$@" >> ../log 2>&1; cat ../log', "sh", ...run])
     const facts = (field) => home.factsOf(home.server.requests[0].session, field)
     expect(output).toContain("A bad temperature")
     expect(occurrences(output, "tripwire: A word for the user")).toBe(1)

@@ -58,7 +58,7 @@ export const scriptedGuard = (log) => (host) => {
     shellVariables: ({ id }) => ({ GUARD_SESSION: id }),
     toolStarting({ session, args }) {
       if (args.command?.includes("TELL")) host.tellModel(session, "A word for the model")
-      if (args.command?.includes("WARN")) host.notify("A word for the user", session)
+      if (JSON.stringify(args).includes("WARN")) host.notify("A word for the user", session)
       if (args.command?.includes("sleep")) setTimeout(() => host.interrupt(session, stop), 500)
     },
     toolEnded: ({ session }, { failed }) => note({ session }, { toolFailed: failed }),

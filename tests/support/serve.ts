@@ -47,7 +47,7 @@ const routes = {
       await at(id, action, body)
       await call("POST", `/api/experimental/session/${id}/wait`)
     }
-    const messages = (id) => call("GET", `/api/session/${id}/message?order=asc`)
+    const messages = async (id) => (await call("GET", `/api/session/${id}/message?order=desc&limit=200`)).reverse()
     return {
       create: (title) => call("POST", "/api/session", { title, location: { directory } }),
       async prompt(id, text, model) {

@@ -108,7 +108,7 @@ function handlersFor(pipeline: Pipeline, client: Client, directory: string): { [
     if (!(attempt instanceof Attempt)) {
       if (kind === "compaction") await pipeline.safely(() => client.dropManualCompaction(sessionID, message.id))
       const thrown = unretriable(attempt.message)
-      // The command that resumes the session must be there to copy.
+      // A script may look for the session's id as it is.
       if (attempt.message.includes(sessionID) && !thrown.includes(sessionID)) client.show(attempt.message)
       return thrown
     }

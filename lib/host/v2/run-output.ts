@@ -1,23 +1,26 @@
-// `opencode run` on 2.x prints no notice, and its server has no terminal. It does print what a shell command returns,
+// `opencode run` on 2.x prints no notice, and its server has no terminal. It does print what some tools return,
 // so a notice is added to the next such result, and is taken out again before the model reads it.
-import { appendFileSync, readFileSync, statSync } from "node:fs"
+import { appendFileSync, constants, readFileSync, statSync } from "node:fs"
 import type { Message } from "./messages.ts"
 
 const HEADING = "\n\n[A notice for the user, from opencode-guardrails]\n"
 /** A notice must not carry a result over the size at which the host cuts it. */
 const LONGEST = { chars: 20_000, lines: 1000 }
 
+export const PRINTED_TOOLS = new Set(["shell", "write", "edit"])
+
 type Content = string | readonly { type: string; text?: string }[]
 
-/** On Linux, a standalone server can reach the terminal or pipe of the `run` that started it. Returns whether it did. */
+/** On Linux, a standalone server can reach the stderr of the `run` that started it, unless that is a socket. */
 export function printInRun(text: string): boolean {
   if (!process.argv.includes("--stdio")) return false
   if (process.env.OPENCODE_PRINT_LOGS === "1") return true
   try {
     const stderr = `/proc/${process.ppid}/fd/2`
     const isRun = readFileSync(`/proc/${process.ppid}/cmdline`, "utf8").split("\0")[1] === "run"
-    // In a file, the next thing that `run` prints would overwrite it.
-    if (!isRun || statSync(stderr).isFile()) return false
+    const flags = readFileSync(`/proc/${process.ppid}/fdinfo/2`, "utf8").match(/flags:\s*(\d+)/)?.[1] ?? "0"
+    // In a file that `run` does not append to, the next thing that it prints would overwrite the notice.
+    if (!isRun || (statSync(stderr).isFile() && !(Number.parseInt(flags, 8) & constants.O_APPEND))) return false
     appendFileSync(stderr, `${text}\n`)
     return true
   } catch {
@@ -42,7 +45,7 @@ export function withoutNotice(text: string): string {
 export function withoutPrintedNotices(message: Message): Message {
   if (message.role !== "tool") return message
   const content = message.content.map((part) => {
-    if (part.type !== "tool-result" || part.name !== "shell") return part
+    if (part.type !== "tool-result" || !PRINTED_TOOLS.has(part.name)) return part
     const { result } = part
     if (result.type === "text") return { ...part, result: { ...result, value: withoutNotice(String(result.value)) } }
     if (result.type !== "content") return part

@@ -8,7 +8,7 @@ import type { Pipeline } from "../../core/pipeline.ts"
 import { agentIn, callOf, firstString, modelIn } from "../../core/tools.ts"
 import type { Client } from "./client.ts"
 import { notesOn } from "./notes.ts"
-import { withNotices } from "./run-output.ts"
+import { PRINTED_TOOLS, withNotices } from "./run-output.ts"
 
 interface ToolEvent {
   tool: string
@@ -44,7 +44,7 @@ export function toolHooks(pipeline: Pipeline, client: Client, context: Plugin.Co
     const tracked = await sessions.claim(sessionID)
     calls.ran(tracked, tool, "execute.before")
     const notes = notesOn(tracked)
-    if (tool !== "shell" || !notes.unprinted || screen?.watched(sessionID)) return
+    if (!PRINTED_TOOLS.has(tool) || !notes.unprinted || screen?.watched(sessionID)) return
     // A result that changed once the plugins were gone would void Claude's signed thinking.
     const isBound = isClaude(tracked.work?.request.model.name ?? "")
     const content = isBound ? undefined : withNotices(result?.content, notes.unprinted)

@@ -24,6 +24,13 @@ test.each([
   expect(stop.replaceAll(WORD_JOINER, "")).toBe(`The provider said: ${words}.`)
 })
 
+test("a session's id in a stop is not retried, and a shell reads it as it was", () => {
+  const id = "ses_4a503ffe429Socket"
+  const shown = unretriable(id)
+  expect(shown).not.toMatch(/503|429|socket/i)
+  expect(Bun.spawnSync(["sh", "-c", `printf %s ${shown}`]).stdout.toString()).toBe(id)
+})
+
 test("an error that is to be retried holds words that 1.x retries", () => {
   expect(retriable("No content")).toContain("stream timed out")
 })
