@@ -48,6 +48,8 @@ export class State {
 
   /** What the user should be told. */
   get problems(): string[] {
+    // Every hook asks, and there is seldom anything.
+    if (!this.#file.problems.size && !this.outages.size && !this.#backlog.behind) return []
     const problems = [...this.#file.problems, ...this.outages.values()]
     if (!this.#backlog.isStuck()) return problems
     const meanwhile = "Limits go on from its last known counts, and new counts are added when it is free."

@@ -3,13 +3,19 @@ import { Database } from "bun:sqlite"
 import { statSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { DAY_MS, KEEP_DAYS } from "../../lib/store/schema.ts"
-import { State } from "../../lib/store/state.ts"
+import { State, statePath } from "../../lib/store/state.ts"
 import { until } from "../support/home.ts"
 import { scratch } from "../support/stage.ts"
-import { lock } from "../support/state.ts"
-import { median, table, timed } from "./figures.ts"
+import { lock, spendIn } from "../support/state.ts"
+import { median, table, target, timed } from "./figures.ts"
+import { growthFor } from "./sessions.ts"
 
 const SESSIONS = 5000
+const BLOCK_MS = 100
+
+const growth = await growthFor(SESSIONS)
+if (!(spendIn(statePath()) > SESSIONS / 100)) throw new Error("The sessions were not counted.")
+
 const path = join(scratch(), "state", "state.db")
 const state = new State(path)
 const add = (db) =>
@@ -41,7 +47,7 @@ async function longestBlock(trouble) {
   await trouble()
   await Bun.sleep(10)
   clearInterval(timer)
-  return `${longest.toFixed(0)} ms`
+  return longest
 }
 
 const locked = await longestBlock(async () => {
@@ -63,12 +69,15 @@ const pruned = await longestBlock(() => {
 
 const file = `${SESSIONS} sessions in ${megabytes.toFixed(0)} MB`
 const ratio = (median(writes) / median(floors)).toFixed(1)
+const longest = Math.max(locked, deleted, pruned)
+target(`Longest block of the event loop, trouble with a state file of ${file}`, longest, BLOCK_MS, "ms")
 table(
   ["Measure", "Result"],
   [
     ["A write, median", `${(median(writes) * 1000).toFixed(0)} µs, ${ratio} times the bare statement`],
-    [`Longest block while the file is locked, ${file}`, locked],
-    ["The same while it comes back after being deleted", deleted],
-    ["The same while all of it is pruned", pruned],
+    [`Longest block while the file is locked, ${file}`, `${locked.toFixed(0)} ms`],
+    ["The same while it comes back after being deleted", `${deleted.toFixed(0)} ms`],
+    ["The same while all of it is pruned", `${pruned.toFixed(0)} ms`],
+    [`Growth of the heap over ${SESSIONS} sessions on 1.x`, `${growth.toFixed(1)} MB`],
   ],
 )
