@@ -1,33 +1,36 @@
-// tripwire's check before a request, with an empty state file and with 100,000 steps in it.
+// tripwire's share of a step, from the draft to the host's report, with an empty state file and a well-used one.
 import { join } from "node:path"
-import { tripwire } from "../../lib/budget/tripwire.ts"
 import { State } from "../../lib/store/state.ts"
-import { draftOf, requestOf, scratch, sessionOf, stageHost, usageOf } from "../support/stage.ts"
+import { draftOf, scratch, sessionOf, usageOf } from "../support/stage.ts"
+import { start } from "../support/tripwire.ts"
 import { median, quantile, table, timed } from "./figures.ts"
 
 const STEPS_A_SESSION = 100
+const ROUNDS = 1000
 
 function recorded(steps) {
   const state = new State(join(scratch(), "state.db"))
-  const guard = tripwire(stageHost({ budgets: { cost: { hard: 1e9 } } }, { state }))
+  const { guard, fly, call } = start({ cost: 1e9, edits: 1e9 }, {}, { state })
   let count = 0
-  async function step() {
+  function step() {
     const session = sessionOf(`ses_${Bun.hash(String(Math.floor(count / STEPS_A_SESSION)))}`)
     const appendTo = { kind: "text", key: `msg_${++count}:0`, text: "" }
-    const draft = draftOf(session, [{ id: appendTo.key, role: "user", pieces: [appendTo], appendTo }])
-    const time = await timed(() => guard.shape(draft) ?? guard.admit(requestOf(session)))
-    guard.requestEnded(requestOf(session), usageOf())
+    guard.shape(draftOf(session, [{ id: appendTo.key, role: "user", pieces: [appendTo], appendTo }]))
+    const { request, say, end } = fly(session)
+    say("I will write the next file.")
+    end({ usage: usageOf() })
+    call(session, "write", { filePath: `src/file${count}.ts`, content: "x" })
+    guard.requestEnded(request, usageOf())
     if (count % STEPS_A_SESSION === 0) guard.sessionEnded(session)
-    return time
   }
+  for (let done = 0; done < steps; done++) step()
   return { step, steps, times: [] }
 }
 
-const files = [recorded(0), recorded(100_000)]
-for (const file of files) for (let step = 0; step < file.steps; step++) await file.step()
-for (let round = 0; round < 1000; round++) for (const file of files) file.times.push(await file.step())
+const files = [recorded(0), recorded(10_000)]
+for (let round = 0; round < ROUNDS; round++) for (const file of files) file.times.push(await timed(file.step))
 table(
-  ["Steps recorded", "Median", "99th percentile", "Of the empty file's"],
+  ["Steps recorded", "Median step", "99th percentile", "Of the empty file's"],
   files.map(({ steps, times }) => [
     steps,
     `${median(times).toFixed(3)} ms`,

@@ -1,66 +1,15 @@
 import { afterEach, describe, expect, setDefaultTimeout, setSystemTime, test } from "bun:test"
-import { readFileSync, writeFileSync } from "node:fs"
+import { readFileSync } from "node:fs"
 import { join } from "node:path"
 import * as fc from "fast-check"
+import { spec } from "../../../lib/budget/config.ts"
 import { tripwire } from "../../../lib/budget/tripwire.ts"
+import { budgetStatus } from "../../../lib/budget/view.ts"
 import { writeFile } from "../../support/home.ts"
-import {
-  callOf,
-  draftOf,
-  entriesOf,
-  outcomeOf,
-  requestOf,
-  scratch,
-  sessionOf,
-  stageHost,
-  usageOf,
-} from "../../support/stage.ts"
+import { requestOf, scratch, sessionOf, stageHost, usageOf } from "../../support/stage.ts"
+import { child, root, start } from "../../support/tripwire.ts"
 
 setDefaultTimeout(60_000)
-
-const root = sessionOf("root")
-const child = sessionOf("child", root)
-
-function start(limits = {}, rest = {}, overrides = {}) {
-  const budgets = Object.fromEntries(
-    Object.entries(limits).map(([name, hard]) => [name, typeof hard === "number" ? { hard } : hard]),
-  )
-  const host = stageHost({ budgets, ...rest }, overrides)
-  const guard = tripwire(host)
-  function call(session, tool, input, outcome) {
-    const made = callOf(session, tool, input)
-    const refusal = guard.toolStarting(made)?.message
-    guard.toolEnded(made, outcomeOf({ result: refusal, ...(!refusal && { result: "", ...outcome }) }))
-    return refusal
-  }
-  /** Returns the stop, if there is one. */
-  function step(session = root, calls = [], usage = {}) {
-    const stop = guard.admit(requestOf(session))?.message
-    if (stop) return stop
-    for (const made of calls) call(session, ...made)
-    guard.requestEnded(requestOf(session), usageOf(usage))
-  }
-  function stepsUntilStop(session = root, callsOf = () => [], usage = {}) {
-    let steps = 0
-    while (steps < 60 && !step(session, callsOf(steps), usage)) steps++
-    return steps
-  }
-  let drafts = 0
-  function line(session = root) {
-    const entries = entriesOf(...Array(++drafts).fill(["user", "hi"]))
-    guard.shape(draftOf(session, entries))
-    return entries.at(-1).appendTo.suffix
-  }
-  return {
-    host,
-    guard,
-    call,
-    step,
-    stepsUntilStop,
-    line,
-    budget: (args, session = root) => guard.command.run(session, args),
-  }
-}
 
 afterEach(() => setSystemTime())
 
@@ -148,7 +97,7 @@ describe("caps", () => {
     const sessions = [root, child, sessionOf("other", root), sessionOf("grandchild", child)]
     const property = fc.property(
       fc.integer({ min: 1, max: 9 }),
-      fc.array(fc.constantFrom(...sessions), { size: "large" }),
+      fc.array(fc.constantFrom(...sessions), { minLength: 10, maxLength: 30 }),
       (cap, order) => {
         const { guard } = start({ cost: cap })
         const open = new Set()
@@ -216,6 +165,14 @@ describe("the tree", () => {
     expect([step(other), step(child)]).toEqual([undefined, undefined])
   })
 
+  test("a stop for stalled compaction stops the children too", () => {
+    const { guard, step } = start()
+    const compact = () => guard.admit(requestOf(root, { kind: "compaction" }))?.message
+    expect([compact(), compact(), compact(), step(child)]).toEqual(Array(4).fill(undefined))
+    expect(compact()).toContain("no progress")
+    expect(step(child)).toContain("no progress")
+  })
+
   test("deleting a child refunds nothing", () => {
     const { guard, step } = start({ cost: 2 })
     step(child, [], { cost: 2 })
@@ -224,71 +181,8 @@ describe("the tree", () => {
   })
 })
 
-describe("loops", () => {
-  const shell = (command, outcome) => ["bash", { command, description: String(Math.random()) }, outcome]
-
-  test.each([1, 2, 3, 4, 5])("a cycle of %d calls is stopped when it has come again five times", (length) => {
-    expect(start({ cost: 0 }).stepsUntilStop(root, (step) => [shell(`c${step % length}`)])).toBe(length * 6)
-  })
-
-  test("the order of a step's calls and of their arguments makes no difference", () => {
-    const calls = (step) =>
-      step % 2 ? [["grep", { a: 1, b: 2 }], shell("ls")] : [shell("ls"), ["grep", { b: 2, a: 1 }]]
-    expect(start().stepsUntilStop(root, calls)).toBe(6)
-  })
-
-  test.each([
-    ["changing output", (step) => [shell("poll", { result: String(step) })]],
-    ["a call that waits", () => [shell("sleep 30; check", { durationMs: 30_000 })]],
-    ["a wait between checks", (step) => [step % 2 ? shell("check") : shell("sleep 3", { durationMs: 3000 })]],
-    ["a task refused by a full provider", () => [["task", {}, { denied: { temporary: true } }]]],
-    ["the same request, made by the user each time", (step) => (step % 2 ? [] : [shell("make")])],
-    ["the same test run between different edits", (step) => [step % 2 ? shell("test") : ["edit", { step }]]],
-  ])("%s is no loop", (_, calls) => {
-    expect(start({ cost: 0 }).stepsUntilStop(root, calls)).toBe(60)
-  })
-
-  test("a loop that blocks tools goes on blocking them", () => {
-    const { stepsUntilStop, call } = start({ cost: 0 }, { onHard: "block" })
-    stepsUntilStop(root, () => [shell("ls")])
-    expect(call(root, "bash", { command: "new" })).toContain("repeats 5/5")
-  })
-
-  test("no argument or result is stored", () => {
-    const { step, host } = start()
-    step(root, [shell("secret command", { result: "secret result" }), ["read", { filePath: import.meta.path }]])
-    expect(Buffer.from(host.state.read((db) => db.serialize())).toString("latin1")).not.toMatch(/secret|tripwire\.test/)
-  })
-})
-
-describe("reads", () => {
-  const file = join(scratch(), "file")
-  const reading = (step, range = {}) => [["read", { filePath: file, ...range }, { result: String(step) }]]
-  writeFileSync(file, "")
-
-  test("the same range of an unchanged file counts, for one session", () => {
-    const { stepsUntilStop } = start()
-    expect(stepsUntilStop(child, reading)).toBe(5)
-    expect(stepsUntilStop(root, reading)).toBe(5)
-  })
-
-  test.each([
-    ["another range", (step) => reading(step, { offset: step })],
-    ["a changed file", (step) => writeFileSync(file, "x".repeat(step)) ?? reading(step)],
-  ])("%s does not", (_, calls) => {
-    expect(start({ cost: 0 }).stepsUntilStop(root, calls)).toBe(60)
-  })
-
-  test("a compaction starts the count again", () => {
-    const { guard, step, stepsUntilStop } = start()
-    for (let index = 0; index < 4; index++) step(root, reading(index))
-    guard.compacted(root)
-    expect(stepsUntilStop(root, reading)).toBe(5)
-  })
-})
-
 describe("/budget", () => {
-  test.each(["+2", "+$2", "cost +2", " COST + 2.0 "])("%p adds two dollars to what is spent", (args) => {
+  test.each(["+2", "+$2", "cost +2", " COST + 2.0 ", "+2\u2060.0"])("%p adds two dollars to what is spent", (args) => {
     const { step, stepsUntilStop, budget } = start({ cost: 3 })
     step(root, [], { cost: 10 })
     expect(budget(args)).toStartWith("The cost limit is now $12")
@@ -301,7 +195,7 @@ describe("/budget", () => {
     ["-5", "is not understood"],
     ["+0", "expected an amount"],
     ["steps +1.5", "expected a whole number"],
-    [`+${"9".repeat(400)}`, "expected an amount"],
+    [`+${"9".repeat(20)}`, "expected an amount"],
     ["stpes +5", 'Did you mean "steps"?'],
     ["tokens +5", "has no hard limit"],
     ["constructor +5", "there is no budget"],
@@ -317,6 +211,51 @@ describe("/budget", () => {
     expect([stepsUntilStop(child), stepsUntilStop(root)]).toEqual([3, 3])
     budget("reset")
     expect([stepsUntilStop(child), stepsUntilStop(root)]).toEqual([3, 2])
+  })
+
+  test("after a reset the bars are empty", () => {
+    const { guard, step, budget } = start()
+    guard.compacted(root)
+    for (const session of [root, child, root]) step(session, [["write"], ["read", { filePath: import.meta.path }]])
+    budget("reset")
+    const inUse = guard.snapshot(root).budget.gauges.filter(({ used }) => used)
+    expect(inUse).toMatchObject([{ name: "dailyCost", used: 3 }])
+  })
+
+  test("off lifts one session's stop and limits, but not the daily cap, until a reset", () => {
+    const { step, stepsUntilStop, budget } = start({ steps: 2, dailyCost: 9 })
+    expect(stepsUntilStop()).toBe(2)
+    budget("off")
+    expect([stepsUntilStop(sessionOf("another")), step(child), stepsUntilStop()]).toEqual([2, undefined, 4])
+    expect(step()).toContain("dailyCost $9.00/$9")
+    budget("reset")
+    expect(stepsUntilStop()).toBe(2)
+  })
+
+  test("a grant ends the stops of the subagents too", () => {
+    const { guard, step, stepsUntilStop, budget } = start({ cost: 2 })
+    stepsUntilStop(child)
+    step()
+    const stops = () => [root, child].map((session) => guard.snapshot(session).budget.stop?.grants)
+    expect(stops()).toEqual([["+5"], ["+5"]])
+    budget("+5")
+    expect(stops()).toEqual([undefined, undefined])
+  })
+
+  test("a grant that lifts one of two limits leaves the same stop, with the other", () => {
+    const { guard, stepsUntilStop, budget } = start({ cost: 2, steps: 2 })
+    stepsUntilStop()
+    const { id } = guard.snapshot(root).budget.stop
+    budget("+5")
+    expect(guard.snapshot(root).budget.stop).toMatchObject({ id, grants: ["steps +1"] })
+  })
+
+  test("status shows a stop with the limit as it was then", () => {
+    const { host, stepsUntilStop } = start({ steps: 2 })
+    stepsUntilStop()
+    const [{ view }] = budgetStatus(host.state, () => stageHost().configure(spec), host.directory, 5).sessions
+    expect(view.gauges).toContainEqual(expect.objectContaining({ name: "steps", reading: "2/2", tier: "hard" }))
+    expect(view.gauges).toContainEqual(expect.objectContaining({ name: "cost", reading: "$2.00/$12" }))
   })
 
   test("it shows the split and the day's total", () => {

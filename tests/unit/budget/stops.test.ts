@@ -1,0 +1,184 @@
+// What a stop says and does, and the stops that time brings.
+import { afterEach, beforeEach, describe, expect, jest, setDefaultTimeout, test } from "bun:test"
+import { existsSync, readFileSync } from "node:fs"
+import { join } from "node:path"
+import { runOnStop } from "../../../lib/budget/on-stop.ts"
+import { until, writeFile } from "../../support/home.ts"
+import { requestOf, scratch } from "../../support/stage.ts"
+import { child, root, start } from "../../support/tripwire.ts"
+
+setDefaultTimeout(60_000)
+
+const MINUTE = 60_000
+
+describe("the report", () => {
+  test("has the reason, the tree's spend and files, and the way on", () => {
+    const { step } = start({ cost: 2 }, {}, { directory: "/app" })
+    step(root, [
+      ["write", { filePath: "/app/a.ts" }],
+      ["edit", { filePath: "/app/failed.ts" }, { failed: true }],
+    ])
+    step(child, [["apply_patch", { patchText: "*** Add File: /etc/b.conf\n*** Update File: /app/a.ts" }]])
+    expect(step().split("\n")).toEqual([
+      "Stopped at the hard limit of cost $2.00/$2 (US dollars, with subagents).",
+      "Spent $2.00 and 220 tokens. Changed 2 files: a.ts, /etc/b.conf.",
+      "To go on, you can type /budget +5, or raise the limit in opencode-tripwire.jsonc or by OPENCODE_TRIPWIRE_COST_HARD.",
+      'From a shell: guardrails grant root +5 && opencode run -s root "Go on"',
+    ])
+  })
+
+  test("gives a parent's model no command that would lift a subagent's stop", () => {
+    const { step, stepsUntilStop } = start({ steps: 1 })
+    stepsUntilStop(child)
+    expect(step(child)).toStartWith("This subagent is stopped")
+    expect(step(child)).not.toContain("guardrails grant")
+  })
+})
+
+describe("handoff", () => {
+  test("allows one last step, refuses its calls, and then holds through a prompt until a grant", () => {
+    const { guard, step, line, call, prompt, budget } = start({ steps: 1 }, { onHard: "handoff" })
+    step()
+    expect(line()).toContain("This is your last step")
+    expect(guard.admit(requestOf(root))).toEqual({ action: "last-step" })
+    expect(call(root, "read")).toContain("did not run")
+    expect(step()).toContain("hard limit of steps")
+    prompt()
+    expect(step()).toContain("hard limit of steps")
+    budget("steps +1")
+    expect([guard.admit(requestOf(root)), call(root, "write")]).toEqual([undefined, undefined])
+  })
+
+  test("gives no last step to a session that has done no work", () => {
+    const { step, prompt } = start({ cost: 1 }, { onHard: "handoff" })
+    step()
+    prompt()
+    expect(step()).toContain("hard limit of cost")
+  })
+})
+
+describe("onStop", () => {
+  const append = "require('fs').appendFileSync(process.argv[1], (await Bun.stdin.text()) + '\\n')"
+
+  test("runs once for each stop of a tree, with its arguments as they are", async () => {
+    const configDirectory = scratch()
+    const path = join(configDirectory, "a $HOME; *")
+    const onStop = [process.execPath, "-e", append, path]
+    const { guard, step, budget, prompt } = start({ cost: 1 }, { onStop }, { configDirectory })
+    const reports = () => (existsSync(path) ? readFileSync(path, "utf8").trim().split("\n").map(JSON.parse) : [])
+    for (const stops of [1, 2]) {
+      step()
+      for (const session of [child, root, root]) await guard.admit(requestOf(session))
+      prompt()
+      await guard.admit(requestOf(root))
+      await until(() => reports().length >= stops)
+      budget("+1")
+    }
+    expect(reports()).toMatchObject([1, 2].map((cost) => ({ sessionID: "root", budget: "cost", cost })))
+  })
+
+  test.each([
+    ["fails", "console.error('No route'); process.exit(3)", undefined, "exit code 3: No route"],
+    ["hangs", "await Bun.sleep(1e6)", 200, "may take 0.2 s at most"],
+  ])("that %s is reported", async (_, script, timeLimitMs, failure) => {
+    const directory = scratch()
+    const job = { command: [process.execPath, "-e", script], report: { directory }, session: root, timeLimitMs }
+    expect(await runOnStop(job, directory)).toContain(failure)
+  })
+
+  test("is not taken from a project", () => {
+    const directory = scratch()
+    writeFile(join(directory, ".opencode", "opencode-tripwire.jsonc"), { onStop: ["true"] })
+    const { guard, step } = start({ steps: 1 }, {}, { directory, configDirectory: scratch() })
+    step()
+    expect(guard.admit(requestOf(root))).toMatchObject({ action: "deny" })
+  })
+})
+
+describe("time", () => {
+  beforeEach(() => jest.useFakeTimers())
+  afterEach(() => jest.useRealTimers())
+  const pass = (ms) => jest.advanceTimersByTime(ms)
+
+  test("the clock interrupts every session of the tree at its limit, and not before", () => {
+    const { host, step, prompt } = start({ minutes: 1.5 })
+    for (const session of [root, child]) step(session)
+    pass(1.5 * MINUTE - 10)
+    expect(host.interruptions).toEqual([])
+    pass(20)
+    expect(host.interruptions.map(({ session }) => session)).toEqual([root, child])
+    prompt()
+    expect(step()).toContain("hard limit of minutes 1.5/1.5")
+  })
+
+  test.each([
+    ["idle", ({ guard }) => [root, child].map((session) => guard.sessionEnded(session))],
+    ["waiting for the user", ({ guard }) => [guard.sessionEnded(child), guard.waitingForUser(root, true)]],
+    ["waiting for a subagent that waits for the user", ({ guard }) => guard.waitingForUser(child, true)],
+  ])("it stands still while the session is %s", (_, pause) => {
+    const session = start({ minutes: 2 })
+    for (const working of [root, child]) session.step(working)
+    pass(MINUTE)
+    pause(session)
+    pass(60 * MINUTE)
+    expect([session.step(), session.gauge("minutes").used]).toEqual([undefined, 1])
+    expect(session.host.interruptions).toEqual([])
+  })
+
+  test("each prompt has the whole time, with no backstop", () => {
+    const { host, step, prompt } = start({ minutes: 1, cost: 0 })
+    for (let prompts = 0; prompts < 20; prompts++) {
+      prompt()
+      expect(step()).toBeUndefined()
+      pass(0.9 * MINUTE)
+    }
+    expect(host.interruptions).toEqual([])
+  })
+
+  test("handoff has two more minutes for its last step", () => {
+    const { host, guard, step } = start({ minutes: 10 }, { onHard: "handoff" })
+    step()
+    pass(11 * MINUTE)
+    expect([guard.admit(requestOf(root)), host.interruptions]).toEqual([{ action: "last-step" }, []])
+    pass(MINUTE + 10)
+    expect(host.interruptions).toHaveLength(1)
+  })
+
+  test.each([
+    ["outlasts the clock is a stop", { minutes: 60 }, 14_400, /asks to wait 4 h.*minutes 0\/60.*"No quota"/, 0],
+    ["fits the clock is told of", { minutes: 60 }, 600, undefined, 1],
+    ["meets no clock is told of", {}, 14_400, undefined, 1],
+    ["is short passes in silence", { minutes: 60 }, 2, undefined, 0],
+  ])("a Retry-After that %s", (_, limits, seconds, stop, notices) => {
+    const { guard, host } = start(limits)
+    const headers = new Headers({ "retry-after": String(seconds) })
+    guard.admit(requestOf(root))
+    const refusal = { status: 429, headers, text: '{"error":{"message":"No quota"}}', remedies: ["deny"] }
+    expect(guard.refused(requestOf(root), refusal)?.message).toEqual(stop && expect.stringMatching(stop))
+    expect(host.notices).toEqual(Array(notices).fill(expect.stringMatching(/until \d\d:\d\d.*"No quota"/)))
+  })
+
+  test("a stream with no content for 900 s is ended, to be retried", () => {
+    const { say, endings } = start().fly()
+    pass(899_000)
+    say("Hm", "reasoning")
+    pass(899_000)
+    say("")
+    expect(endings).toEqual([])
+    pass(2000)
+    expect(endings).toMatchObject([{ action: "retry" }])
+  })
+
+  test.each([
+    ["stallSeconds is 0", { stallSeconds: 0 }, {}, () => undefined],
+    ["the wire cannot read the format", {}, { format: null }, () => undefined],
+    ["the answer has ended", {}, {}, (_, flight) => flight.end()],
+    ["the host waits for the user", {}, {}, (guard) => guard.waitingForUser(root, true)],
+  ])("silence is no stall if %s", (_, config, fields, act) => {
+    const { guard, fly } = start({}, config)
+    const flight = fly(root, fields)
+    act(guard, flight)
+    pass(60 * MINUTE)
+    expect(flight.endings).toEqual([])
+  })
+})
