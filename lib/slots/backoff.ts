@@ -1,51 +1,57 @@
 // What to do when a provider says that it has too much to do.
 import { retryAfterMs } from "../base/retry-after.ts"
 import type { Refusal } from "../core/contract.ts"
+import type { Mark } from "../store/leases.ts"
 
-const FIRST_PAUSE_MS = 500
-/** A longer wait is a quota, which the user should hear of from the host. */
+const FIRST_PAUSE_MS = 1000
+/** A longer wait is a quota, which no one else should be held for. */
 const LONGEST_PAUSE_MS = 600_000
-/** How many requests may follow a pause at once, at most, and the number at which they are no longer counted. */
-const WIDTH = { first: 4, last: 16, step: 0.5 }
+/** How many requests may fly after a pause: if none was flying, and at most. From `last` on they are not counted. */
+const WIDTH = { alone: 2, first: 4, last: 16, step: 0.5 }
+/** Slow answers must not hold the others for good, so a width doubles this often until it is `last`. */
+const DOUBLING_MS = 60_000
+const WIDTH_TTL_MS = DOUBLING_MS * Math.log2(WIDTH.last)
 /** A request is sent again until it has this many strikes. Then the host gets the refusal. */
 const MAX_STRIKES = 25
 /** A refusal weighs more if no other request is being served, as the provider may refuse everything. */
 const STRIKES_ALONE = 5
 
 const OVERLOADED = /overload|rate.?limit|too many requests|high demand|server.{0,4}busy|at capacity/i
-const INCURABLE = /per.?day|daily|insufficient|spend(ing)?.(cap|limit)|usage.?limit|budget|too large/i
-/** Gemini and Groq speak of these in every 429, but then name a delay. */
+const TOO_LARGE = /too large/i
+const QUOTA =
+  /per.?day|daily|\b[RT]PD\b|insufficient.(quota|credit|balance|fund)|(spend|spending|usage).?(cap|limit)|budget/i
+/** Many providers speak of these in every 429, but then name a delay or the minute. */
 const MONEY = /quota|billing|credit|balance/i
+const BY_THE_MINUTE = /per.?min|\b[RT]PM\b/i
 
-export interface Backoff {
-  pauseMs: number
-  /** How many requests may fly at once after the pause. */
-  width: number
-  strikes: number
-  resend: boolean
-}
-
-/**
- * Nothing, unless waiting can cure the refusal.
- * `flying` counts the other requests that the provider has now, and `strikes` are those of this one's earlier tries.
- */
-export function backoffAfter(refusal: Refusal, flying: number, strikes: number): Backoff | undefined {
+/** `busy` if a wait can cure the refusal, and `quota` if it is a limit that none can. Nothing for any other error. */
+export function causeOf(refusal: Refusal): "busy" | "quota" | undefined {
   const { status, text } = refusal
   const asked = retryAfterMs(refusal)
   const busy = status === 429 || status === 529 || (status === 503 && asked !== undefined)
   const saysBusy = (!status || status >= 500) && OVERLOADED.test(text)
-  if (!(busy || saysBusy) || INCURABLE.test(text)) return undefined
-  if (asked === undefined ? MONEY.test(text) : asked > LONGEST_PAUSE_MS) return undefined
-  const resend = strikes < MAX_STRIKES
-  return {
-    // The host's own retries grow further apart, so the pause need not once they have begun.
-    pauseMs: asked || FIRST_PAUSE_MS * 2 ** (resend ? Math.floor(strikes / STRIKES_ALONE) : 0),
-    width: Math.min(Math.max(flying, 1), WIDTH.first),
-    strikes: strikes + (flying ? 1 : STRIKES_ALONE),
-    resend,
-  }
+  if (!(busy || saysBusy) || TOO_LARGE.test(text)) return undefined
+  const lasts = asked === undefined ? MONEY.test(text) && !BY_THE_MINUTE.test(text) : asked > LONGEST_PAUSE_MS
+  return lasts || QUOTA.test(text) ? "quota" : "busy"
 }
 
-/** The width after a request that was not refused. Nothing means that the provider has recovered. */
-export const widened = (width: number): number | undefined =>
-  width + WIDTH.step < WIDTH.last ? width + WIDTH.step : undefined
+/** `flying` counts the other requests that the provider has now, and `strikes` are those of this one's earlier tries. */
+export function backoffAfter(refusal: Refusal, provider: string, flying: number, strikes: number) {
+  const resend = strikes < MAX_STRIKES
+  // The host's own retries grow further apart, so the pause need not once they have begun.
+  const pauseMs = retryAfterMs(refusal) || FIRST_PAUSE_MS * 2 ** (resend ? Math.floor(strikes / STRIKES_ALONE) : 0)
+  const pause: Mark = { id: crypto.randomUUID(), kind: "pause", provider, model: null, amount: 0, ttlMs: pauseMs }
+  const amount = Math.min(flying || WIDTH.alone, WIDTH.first)
+  const width: Mark = { ...pause, id: `width ${provider}`, kind: "width", amount, ttlMs: pauseMs + WIDTH_TTL_MS }
+  return { marks: [pause, width], strikes: strikes + (flying ? 1 : STRIKES_ALONE), resend }
+}
+
+/** How many requests a pause or a width lets fly now. */
+export const widthOf = ({ amount, ttlMs }: Mark): number =>
+  amount * 2 ** Math.floor(Math.max(0, WIDTH_TTL_MS - ttlMs) / DOUBLING_MS)
+
+/** The width after a request that was answered. It has no time left once the provider has recovered. */
+export function widened(width: Mark): Mark {
+  const amount = widthOf(width) + WIDTH.step
+  return { ...width, amount, ttlMs: amount < WIDTH.last ? Math.max(width.ttlMs, WIDTH_TTL_MS) : 0 }
+}

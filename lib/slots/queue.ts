@@ -2,6 +2,7 @@
 import { remember, sum } from "../base/records.ts"
 import type { SlotView } from "../core/contract.ts"
 import type { Lease, Limit, Mark } from "../store/leases.ts"
+import { widthOf } from "./backoff.ts"
 
 /** A configured limit, or one that the provider has set by refusing. */
 type Rule = Omit<Limit, "measure"> & { measure: Limit["measure"] | "pause" | "width" }
@@ -21,8 +22,10 @@ const isUnder = (name: string, { provider, model }: Lease | Mark): boolean => na
 
 export function rulesOf({ counts, provider, limits }: Lease, marks: Mark[]): Rule[] {
   if (counts === "subagents") return limits
-  const imposed = marks.flatMap(({ kind, provider: name, amount }): Rule[] =>
-    kind === "sent" || name !== provider ? [] : [{ name, measure: kind, max: Math.floor(amount) }],
+  const imposed = marks.flatMap((mark): Rule[] =>
+    mark.kind === "sent" || mark.provider !== provider
+      ? []
+      : [{ name: provider, measure: mark.kind, max: Math.floor(widthOf(mark)) }],
   )
   // A pause has a max of 0, so it comes first and is the obstacle that the user hears of.
   return [...imposed.sort((a, b) => a.max - b.max), ...limits]

@@ -1,13 +1,14 @@
 // Paces every model request, and backs off when a provider refuses one.
 import { providerOf } from "../base/text.ts"
 import type { Ending, Guard, Host, Request } from "../core/contract.ts"
-import type { Limit, Mark } from "../store/leases.ts"
-import { backoffAfter, widened } from "./backoff.ts"
+import type { Limit } from "../store/leases.ts"
+import { backoffAfter, causeOf, widened } from "./backoff.ts"
 import type { Config } from "./config.ts"
 import { MINUTE_MS, type Pool, type Slot, TRANSIT_MS } from "./pool.ts"
 import { countsMinute, sentMark } from "./queue.ts"
 import { limitsOf, type Target } from "./target.ts"
 import type { Waits } from "./waits.ts"
+import { quotaUsedUp } from "./wording.ts"
 
 /** A server finishes the answer for a suspended process too, so its slot is not kept for long. */
 const STALE_MS = 10_000
@@ -43,10 +44,7 @@ export function paceRequests(host: Host, config: Config, pool: Pool, waits: Wait
       pool.mark(sentMark(slot.id, { ...lease, tokens: tokensUsed(ending) ?? lease.tokens }, ttlMs))
     }
     const width = pool.marks().find(({ kind, provider }) => kind === "width" && provider === lease.provider)
-    if (width && lease.held && (!ending || ending.how === "complete")) {
-      const amount = widened(width.amount)
-      pool.mark({ ...width, amount: amount ?? 0, ttlMs: amount ? Math.max(width.ttlMs, MINUTE_MS) : 0 })
-    }
+    if (width && lease.held && (!ending || ending.how === "complete")) pool.mark(widened(width))
     open.delete(request)
     pool.release(slot)
   }
@@ -84,16 +82,16 @@ export function paceRequests(host: Host, config: Config, pool: Pool, waits: Wait
     refused(request, refusal) {
       const { session, kind, model } = request
       const provider = providerOf(model.name)
+      const cause = causeOf(refusal)
+      if (cause === "quota") waits.tellOnce(host, session, `${model.name} quota`, quotaUsedUp(model.name, refusal.text))
+      if (cause !== "busy") return undefined
       const own = open.get(request)?.slot.lease
       const flying = pool
         .leases()
         .filter((lease) => lease.held && lease.counts === "requests" && lease.provider === provider && lease !== own)
-      const backoff = backoffAfter(refusal, flying.length, refused.get(session.id)?.strikes ?? 0)
-      if (!backoff) return undefined
-      const { pauseMs, width, strikes, resend } = backoff
-      const mark: Mark = { id: crypto.randomUUID(), kind: "pause", provider, model: null, amount: 0, ttlMs: pauseMs }
-      pool.mark(mark)
-      pool.mark({ ...mark, id: `width ${provider}`, kind: "width", amount: width, ttlMs: pauseMs + MINUTE_MS })
+      const earlier = refused.get(session.id)?.strikes ?? 0
+      const { marks, strikes, resend } = backoffAfter(refusal, provider, flying.length, earlier)
+      for (const mark of marks) pool.mark(mark)
       // A title is not worth holding up the work for, again and again.
       if (kind === "title") return undefined
       refused.set(session.id, { strikes, ticket: own?.ticket })

@@ -1,11 +1,14 @@
 // Waits for slots, where the user can see them.
 import { remember } from "../base/records.ts"
+import { loadConfig } from "../config/layers.ts"
 import type { Host, Session } from "../core/contract.ts"
+import { spec } from "./config.ts"
 import type { Slot } from "./pool.ts"
 import { queued } from "./wording.ts"
 
 /** A request that waits less than this is not worth a notice. */
 const BRIEF_MS = 2000
+const CONFIG_POLL_MS = 1000
 
 export interface Wait {
   session: Session
@@ -19,6 +22,7 @@ export class Waits {
   readonly #open = new Map<Slot, Wait>()
   /** The limits that each session was told of. A paced session meets the same one at every step. */
   readonly #noticed = new Map<string, Set<string>>()
+  #configReadAt = -Infinity
 
   /** Resolves to whether the slot is held. */
   async until(host: Host, slot: Slot, wait: Wait, signal: AbortSignal): Promise<boolean> {
@@ -31,11 +35,9 @@ export class Waits {
       const text = queued(what, obstacle)
       if (text !== shown) host.changed(session)
       shown = text
-      if (quiet || performance.now() - began < BRIEF_MS) return
-      const noticed = remember(this.#noticed, session.id, () => new Set())
-      const limit = `${obstacle.name} ${obstacle.measure}`
-      if (!noticed.has(limit)) host.notify(text, session)
-      noticed.add(limit)
+      if (performance.now() - began < BRIEF_MS) return
+      if (!quiet) this.tellOnce(host, session, `${obstacle.name} ${obstacle.measure}`, text)
+      this.#takeUpEdits(host)
     }
     this.#open.set(slot, wait)
     try {
@@ -44,6 +46,12 @@ export class Waits {
       this.#open.delete(slot)
       if (shown) host.changed(session)
     }
+  }
+
+  tellOnce(host: Host, session: Session, limit: string, text: string): void {
+    const noticed = remember(this.#noticed, session.id, () => new Set())
+    if (!noticed.has(limit)) host.notify(text, session)
+    noticed.add(limit)
   }
 
   /** What waits in the session or its subagents. */
@@ -56,5 +64,12 @@ export class Waits {
 
   forget(id: string): void {
     this.#noticed.delete(id)
+  }
+
+  /** A user who raises a limit should not have to send a prompt too. An edit with a mistake waits for that prompt. */
+  #takeUpEdits(host: Host): void {
+    if (performance.now() - this.#configReadAt < CONFIG_POLL_MS) return
+    this.#configReadAt = performance.now()
+    if (!loadConfig(spec, host).problems.length) host.refresh()
   }
 }

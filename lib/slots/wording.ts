@@ -4,6 +4,7 @@ import type { Lease } from "../store/leases.ts"
 import { spec } from "./config.ts"
 import type { Obstacle } from "./queue.ts"
 
+const QUOTED_CHARS = 300
 const ADVICE = "Wait for a running subagent to finish and delegate again, one at a time, or do the work yourself."
 
 export const CANCELLED = "The task was cancelled while it waited for a slot."
@@ -21,6 +22,11 @@ export const timedOut = (name: string, timeoutMs: number): string =>
 export const rejected = (what: string, obstacle: Obstacle): string =>
   `${what} was rejected, as ${obstacle.name} is full (${loadOf(obstacle)}). ` +
   `To queue such tasks, set "mode": "queue" in ${spec.file}.`
+
+export function quotaUsedUp(model: string, error: string): string {
+  const message = error.match(/"message"\s*:\s*"((?:[^"\\]|\\.)+)"/)?.[1] ?? error
+  return `${model} has reached a limit that a short wait cannot cure, so nothing is paused: "${message.slice(0, QUOTED_CHARS)}"`
+}
 
 export function queued(what: string, obstacle: Obstacle): string {
   const { name, measure, holders, ahead } = obstacle

@@ -1,27 +1,63 @@
-// How fast a freed slot is handed on, what waiting costs, and the stress run.
+// What a request pays for its slot, how fast a freed one is handed on, how fully a limit is used, and the stress run.
 import { join } from "node:path"
+import { spec } from "../../lib/slots/config.ts"
+import { guardOn } from "../../lib/slots/guard.ts"
 import { Pool } from "../../lib/slots/pool.ts"
+import { sqliteLeases } from "../../lib/store/leases-sqlite.ts"
 import { State } from "../../lib/store/state.ts"
-import { scratch } from "../support/stage.ts"
-import { median, table, timed } from "./figures.ts"
+import { requestOf, scratch, sessionOf, stageHost } from "../support/stage.ts"
+import { median, table, target, timed } from "./figures.ts"
 import { stress } from "./stress.ts"
 
-const TARGET = { provider: "local", model: null, providerLimit: 1, modelLimit: null }
+const ONE = { requestLimits: { local: { inFlight: 1 } } }
+const PER_MINUTE = 120
 const now = () => performance.timeOrigin + performance.now()
-const path = process.argv[2] ?? join(scratch(), "state.db")
-const pool = new Pool(new State(path))
-pool.staleMs = 600_000
+const newPath = () => join(scratch(), "state.db")
+
+/** Returns a function that waits for a request's slot, and resolves to the function that ends the request. */
+function terminal(options, path = newPath()) {
+  const host = stageHost(options, { state: new State(path) })
+  const pool = new Pool(sqliteLeases(host.state))
+  const guard = guardOn(pool, host, host.configure(spec).config)
+  return async () => {
+    const over = new AbortController()
+    const request = requestOf(sessionOf("session"), { signal: over.signal })
+    await guard.admit(request)
+    guard.watch({ request }).responded()
+    return () => over.abort() ?? pool.sync()
+  }
+}
+
+async function uncontended(options, rounds) {
+  const [send, times] = [terminal(options), []]
+  for (let round = 0; round < rounds; round++) times.push(await timed(async () => (await send())()))
+  return median(times)
+}
+
+/** The share of the allowed rate that a long queue gets: each request should leave a minute after the one it replaces. */
+async function pacedShare() {
+  const send = terminal({ requestLimits: { local: { perMinute: PER_MINUTE } } })
+  const sent = []
+  const sendOne = async () => {
+    const end = await send()
+    sent.push(now())
+    await end()
+  }
+  await Promise.all(Array.from({ length: 2 * PER_MINUTE }, sendOne))
+  return 60_000 / Math.max(...sent.slice(PER_MINUTE).map((time, index) => time - sent[index]))
+}
 
 if (process.send) {
   // The other process: it takes the slot when asked, and frees it when asked again.
-  let place = null
-  process.on("message", () => {
+  const send = terminal(ONE, process.argv[2])
+  let end = null
+  process.on("message", async () => {
     const freed = now()
-    if (place) pool.leave(place)
-    place = place ? null : pool.join(TARGET)
+    end = end ? await end() : await send()
     process.send(freed)
   })
 } else {
+  const path = newPath()
   let answer = Promise.withResolvers()
   const other = Bun.spawn([process.execPath, import.meta.path, path], { ipc: (time) => answer.resolve(time) })
   function ask() {
@@ -30,37 +66,46 @@ if (process.send) {
     return answer.promise
   }
 
-  const [inside, between] = [[], []]
-  for (let round = 0; round < 101; round++) {
-    const [held, next] = [pool.join(TARGET), pool.join(TARGET)]
-    const granted = pool.wait(next)
-    inside.push(await timed(() => pool.leave(held) ?? granted))
-    pool.leave(next)
+  const unlimited = await uncontended({}, 1001)
+  const inFlight = await uncontended(ONE, 1001)
+  const perMinute = await uncontended({ requestLimits: { local: { perMinute: 101 } } }, 101)
 
+  const send = terminal(ONE, path)
+  await ask()
+  const waiters = Array.from({ length: 100 }, () => send().then((end) => end()))
+  await Bun.sleep(500)
+  const cpu = process.cpuUsage()
+  const waited = await timed(() => Bun.sleep(3000))
+  const { user, system } = process.cpuUsage(cpu)
+  await Promise.all([ask(), ...waiters])
+
+  // This takes a real minute, which the rest fills.
+  const paced = pacedShare()
+  const between = []
+  for (let round = 0; round < 101; round++) {
     await ask()
-    const place = pool.join(TARGET)
-    const grantedAt = pool.wait(place).then(now)
+    const granted = send().then((end) => ({ end, at: now() }))
     await Bun.sleep(Math.random() * 100)
     const freed = await ask()
-    between.push((await grantedAt) - freed)
-    pool.leave(place)
+    between.push((await granted).at - freed)
+    await (await granted).end()
   }
-
   await ask()
-  const waiters = Array.from({ length: 100 }, () => pool.join(TARGET))
-  const first = pool.wait(waiters[0])
-  await Bun.sleep(2000)
-  const cpu = process.cpuUsage()
-  const waited = await timed(() => Bun.sleep(10_000))
-  const { user, system } = process.cpuUsage(cpu)
-  const recovered = await timed(() => other.kill("SIGKILL") ?? first)
-  for (const place of waiters) pool.leave(place)
-
+  const next = send()
+  const recovered = await timed(() => other.kill("SIGKILL") ?? next)
+  await (await next)()
   const { acquisitions, kills, limit, peak, lostSlots, errors } = await stress()
+  const share = 100 * (await paced)
+
+  target("An uncontended request with a limit", Math.max(inFlight, perMinute), 1, "ms")
+  target("Allowed rate that a paced queue leaves unused", 100 - share, 5, "%")
   table(
     ["Measure", "Result"],
     [
-      ["Handed on in one process, median", `${median(inside).toFixed(2)} ms`],
+      ["A request with no limit, median", `${unlimited.toFixed(2)} ms`],
+      ["An uncontended request under `inFlight`, median", `${inFlight.toFixed(2)} ms`],
+      ["An uncontended request under `perMinute`, median", `${perMinute.toFixed(2)} ms`],
+      [`A queue paced at ${PER_MINUTE} a minute, share of that rate`, `${share.toFixed(1)}%`],
       ["Handed on between processes, median", `${median(between).toFixed(0)} ms`],
       ["Back from a killed process, one try", `${recovered.toFixed(0)} ms`],
       ["100 waiters, share of a core", `${((user + system) / waited / 10).toFixed(2)}%`],

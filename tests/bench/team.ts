@@ -1,4 +1,4 @@
-// What a team's server costs, on real Valkey over loopback, and the stress run against it.
+// What a team's server costs, on real Valkey over loopback.
 import { Pool } from "../../lib/slots/pool.ts"
 import { sqliteLeases } from "../../lib/store/leases-sqlite.ts"
 import { teamLeases } from "../../lib/store/redis/leases.ts"
@@ -6,8 +6,7 @@ import { teamSpend } from "../../lib/store/redis/spend.ts"
 import { State } from "../../lib/store/state.ts"
 import { startValkey } from "../servers/support.ts"
 import { scratch } from "../support/stage.ts"
-import { median, quantile, table, timed } from "./figures.ts"
-import { teamStress } from "./stress.ts"
+import { median, quantile, table, target, timed } from "./figures.ts"
 
 const ROUNDS = 101
 const WANTED = {
@@ -40,7 +39,7 @@ async function acquire(pool) {
 async function measure(work) {
   const [before, times] = [await scriptsRun(), []]
   for (let round = 0; round < ROUNDS; round++) times.push(await timed(work))
-  return `${median(times).toFixed(2)} ms, ${(((await scriptsRun()) - before) / ROUNDS).toFixed(1)} round trips`
+  return { ms: median(times), trips: ((await scriptsRun()) - before) / ROUNDS }
 }
 
 const [here, far] = [machine(), machine()]
@@ -60,19 +59,17 @@ for (let round = 0; round < ROUNDS; round++) {
 }
 client.close()
 
-const { acquisitions, kills, restarts, limit, peak, lostSlots, errors } = await teamStress()
+target("Round trips to a team's server for an uncontended request", uncontended.trips, 2, "trips")
+target("A freed slot reaches another machine, worst of 101", quantile(handed, 1), 100, "ms")
+const shown = ({ ms, trips }) => `${ms.toFixed(2)} ms, ${trips.toFixed(1)} round trips`
 table(
   ["Measure", "Result"],
   [
-    ["An uncontended request, to take and free its slot", uncontended],
-    ["Checking the team's spend", checked],
+    ["An uncontended request, to take and free its slot", shown(uncontended)],
+    ["Checking the team's spend", shown(checked)],
     [
       "A freed slot reaches another machine, median and worst",
       `${median(handed).toFixed(0)} ms, ${quantile(handed, 1).toFixed(0)} ms`,
-    ],
-    [
-      `Stress: 16 processes, ${acquisitions} acquisitions, ${kills} kills, ${restarts} restart`,
-      `peak ${peak} of ${limit}, ${lostSlots} slots lost, ${errors.length} errors`,
     ],
   ],
 )

@@ -93,6 +93,12 @@ test("in an outage the machine stands in and says so once, and then it rejoins a
   expect((await readTeam(team)).spent).toBeCloseTo(6.3)
 })
 
+test("a cost that is corrected downward is set against the next", async () => {
+  const { spend } = processOn(teamOn(shared))
+  for (const cost of [2, -1, 3]) spend.add(cost)
+  expect(await spend.refresh()).toBe(4)
+})
+
 test("the spend of a process that ended during an outage is sent by the next on its machine", async () => {
   await using valkey = await startValkey()
   const [team, path] = [teamOn(valkey), newMachine()]
@@ -138,8 +144,8 @@ test("a password is used and never shown, and a wrong one is named as the cause"
   expect(JSON.stringify([right, state.problems])).not.toContain("s3cret")
 })
 
-test("processes that are killed at random, and a restart of the server, lose and exceed no slot", async () => {
-  const result = await teamStress({ acquisitions: 400, processes: 8 })
+test("16 processes, 2,000 acquisitions, random kills and a restart of the server lose and exceed no slot", async () => {
+  const result = await teamStress()
   expect(result).toMatchObject({ restarts: 1, lostSlots: 0, errors: [] })
   expect(result.peak).toBeOneOf([2, 3])
 })

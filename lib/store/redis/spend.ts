@@ -66,10 +66,11 @@ export class TeamSpend {
     return totalOf(knownSpend(this.#state, this.#name, this.#day()))
   }
 
+  /** A correction downward cannot lower the total, so it is set against what this process spends next. */
   add(cost: number): void {
-    if (!(cost > 0)) return
+    if (!cost) return
     const day = this.#day()
-    this.#own = { day, cost: cost + (this.#own.day === day ? this.#own.cost : 0) }
+    this.#own = { day, cost: Math.max(0, cost + (this.#own.day === day ? this.#own.cost : 0)) }
     raiseSpend(this.#state, this.#name, day, [[this.#source, this.#own.cost]])
     void this.refresh()
   }
