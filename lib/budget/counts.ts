@@ -101,9 +101,12 @@ export const call =
   }
 
 function countRead(tally: Tally, read: string): void {
-  const { [read]: earlier = 0, ...others } = tally.readCounts
-  const count = earlier + 1
-  tally.readCounts = Object.fromEntries([...Object.entries(others).slice(1 - REMEMBERED_READS), [read, count]])
+  const { readCounts } = tally
+  const count = (readCounts[read] ?? 0) + 1
+  // The newest goes last.
+  delete readCounts[read]
+  readCounts[read] = count
+  for (const oldest of Object.keys(readCounts).slice(0, -REMEMBERED_READS)) delete readCounts[oldest]
   const inPrompt = Math.max(tally.reads - (tally.atPrompt.reads ?? 0), count - (tally.readCountsAtPrompt[read] ?? 0))
   tally.reads = Math.max(tally.reads, count)
   tally.atPrompt.reads = tally.reads - inPrompt

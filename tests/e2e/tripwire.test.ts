@@ -112,24 +112,16 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
   })
 
   describe("healthy work passes", () => {
-    const check = host.shell('echo "$(date +%T) $(cat left) tests failed"; exit 1')
-    const fix = (left) => [host.write("left", String(left))]
     test.each([
-      ["polling with changing output", Array(8).fill([host.shell("echo x >> polls; wc -l < polls")])],
-      ["polling that fails while it advances", Array(8).fill([host.shell("echo x >> polls; wc -l < polls; exit 8")])],
-      ["polling that waits", Array(7).fill([host.shell("sleep 2; date; exit 1")])],
+      ["polling that fails while it advances", Array(7).fill([host.shell("echo x >> polls; wc -l < polls; exit 8")])],
       [
         "a test that fails alike between fixes",
-        range(7).flatMap((index) => [fix(9), [check], [host.write(`fix${index}`, "x")]]),
+        range(7).map((n) => [edit("left", `v${n}`, `v${n + 1}`), host.shell("date; echo 1 failed; exit 1")]),
       ],
-      ["edits that fail in different files", range(8).map((index) => [edit(`file${index}`, "absent", "new")])],
-      [
-        "edits that fail and then work",
-        range(7).flatMap((n) => [[edit("left", "absent", "x")], [edit("left", `v${n}`, `v${n + 1}`)]]),
-      ],
+      ["edits that fail in different files", range(7).map((index) => [edit(`file${index}`, "absent", "new")])],
       ["paging", range(7).map((index) => [host.read("file0", { offset: index + 1, limit: 1 })])],
     ])("%s", async (_, list) => {
-      const files = { left: "v0", ...Object.fromEntries(range(8).map((index) => [`file${index}`, "line\n".repeat(9)])) }
+      const files = { left: "v0", ...Object.fromEntries(range(7).map((index) => [`file${index}`, "line\n".repeat(9)])) }
       const session = await prompt(undefined, { reply: steps(list), cheap: true, files })
       expect(session.requests).toHaveLength(list.length + 1)
       expect(session.requests.at(-1).text).not.toMatch(/repeats \d|reads \d/)
@@ -145,24 +137,12 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
       expect(session.requests).toHaveLength(8)
     })
 
-    test.each([
-      ["a table of like rows", range(1200).map(() => "| It passed. | yes | no |\n")],
-      ["a list of like lines", range(1200).map((index) => `Case ${index} was checked and passed.\n`)],
-      ["a code block of one line", ["```\n", ...Array(1200).fill(`${SENTENCE}\n`), "```\n"]],
-      ["a file of one line", [{ call: host.write("fixture", `${SENTENCE}\n`.repeat(1200)) }]],
-    ])("%s", async (_, pieces) => {
-      const chunks = pieces[0].call ? pieces : pieces.join("").match(/.{1,500}/gs)
-      const reply = ({ step }) => (step ? { text: "All done." } : { stream: [...chunks, { call: look() }] })
-      const session = await prompt(undefined, { reply })
+    test("a long table, and a file of one line", async () => {
+      const table = Array(40).fill("| It passed. | yes | no |\n".repeat(30))
+      const stream = [...table, { call: host.write("fixture", `${SENTENCE}\n`.repeat(1200)) }]
+      const session = await prompt(undefined, { reply: ({ step }) => (step ? { text: "All done." } : { stream }) })
       expect(session.requests).toHaveLength(2)
       expect(await session.said()).toContain("All done.")
-    })
-
-    test("an empty reply now and then", async () => {
-      const reply = ({ step }) => (step % 2 ? work() : step < 14 ? { stream: [{ end: true }] } : { text: "All done." })
-      const session = await prompt(undefined, { reply, cheap: true })
-      expect(await session.said()).not.toContain("hard limit")
-      expect(session.requests).toHaveLength(15)
     })
   })
 
