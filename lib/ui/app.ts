@@ -17,7 +17,11 @@ export interface App {
 }
 
 /** A fault that reached the host would replace its whole screen with an error. */
-const contained = <T>(run: () => T): T | undefined => solid.catchError(run, (error) => console.error(error))
+const contained = <T>(run: () => T, onFault?: () => void): T | undefined =>
+  solid.catchError(run, (error) => {
+    console.error(error)
+    if (onFault) setTimeout(onFault)
+  })
 
 export function startApp(screen: Screen): App {
   return solid.createRoot((dispose) => {
@@ -78,7 +82,8 @@ function offerAtStops(screen: Screen, session: () => string | undefined, stop: (
     }
     isOpen = true
     screen.showDialog(
-      () => solid.untrack(() => contained(() => stopDialog(screen, stop, choose))),
+      // An empty dialog would still take every key.
+      () => solid.untrack(() => contained(() => stopDialog(screen, stop, choose), screen.closeDialog)),
       () => (isOpen = false),
     )
   }

@@ -22,7 +22,8 @@ const OF_OPENCODE = /^(node_modules\/|package(-lock)?\.json$|cli\.json$)/
 describe.each(hosts)("OpenCode $version", (host) => {
   /** A user with OpenCode on the PATH, a cap of $3, and a task that takes four requests and a title. */
   async function makeUser(fill = copyCheckout) {
-    const reply = ({ step }) => (step < 3 ? { calls: [host.write(`file-${step}.txt`, "text")] } : { text: "All finished." })
+    const reply = ({ step }) =>
+      step < 3 ? { calls: [host.write(`file-${step}.txt`, "text")] } : { text: "All finished." }
     const home = makeHome(host, { install: "none", tripwire: { budgets: { cost: { warn: 2, hard: 3 } } }, reply })
     const folder = join(home.home, "upstream")
     mkdirSync(folder)
@@ -51,17 +52,24 @@ describe.each(hosts)("OpenCode $version", (host) => {
       return own
     }
 
+    /** The released version works and trips first, so that the update finds its state and the files that the host writes. */
+    async function update() {
+      expect(await home.run("Work")).toMatchObject({ code: 1, output: expect.stringContaining("hard limit") })
+      upstream.releaseWorkingTree()
+      await shell("guardrails update")
+    }
+
     async function tripAndGoOn(columns) {
+      const earlier = home.server.agent().length
       await using terminal = await openTerminal(home, { columns })
       await terminal.submit("Work")
       await terminal.sees(DIALOG)
       await terminal.sees(footerWith("/$3 · "))
-      const before = home.server.agent().length
-      expect(before).toBeLessThan(4)
+      expect(home.server.agent().length - earlier).toBeLessThan(4)
       terminal.press("Enter")
       await terminal.sees("All finished.")
       await terminal.sees(footerWith("$5.00/$"))
-      expect(home.server.agent()).toHaveLength(4)
+      expect(home.server.agent()).toHaveLength(earlier + 4)
     }
 
     async function uninstall(own) {
@@ -70,7 +78,7 @@ describe.each(hosts)("OpenCode $version", (host) => {
       expect(Object.fromEntries(left)).toEqual(own)
     }
 
-    return { ...home, upstream, shell, clone, tripAndGoOn, uninstall }
+    return { ...home, upstream, shell, clone, update, tripAndGoOn, uninstall }
   }
 
   test("the README's plain clone, in a fresh home", async () => {
@@ -90,8 +98,7 @@ describe.each(hosts)("OpenCode $version", (host) => {
   test("a plain clone of the released version, updated by its own code", async () => {
     using user = await makeUser(extractRelease)
     const own = await user.clone(PLAIN, { "tui.json": OWN_UI["tui.json"] })
-    user.upstream.releaseWorkingTree()
-    await user.shell("guardrails update")
+    await user.update()
     await user.tripAndGoOn(160)
     await user.uninstall(own)
   })
@@ -99,8 +106,7 @@ describe.each(hosts)("OpenCode $version", (host) => {
   test("a nested clone of the released version, updated by its own code", async () => {
     using user = await makeUser(extractRelease)
     const own = await user.clone(NESTED, { ...OWN_UI, ".gitignore": "mine\n" })
-    user.upstream.releaseWorkingTree()
-    await user.shell("guardrails update")
+    await user.update()
     // 1.x has read its list before any plugin runs, so its first start can only connect the UI for the next.
     if (host.major === 1) await user.shell("opencode debug config")
     await user.tripAndGoOn(90)

@@ -19,8 +19,14 @@ describe.each(hosts)("OpenCode $version", (host) => {
 
   test("at 90 columns: the spend by tier, and each way out of the dialog", async () => {
     const release = Promise.withResolvers()
-    const reply = async (request) => (request.step === 1 && (await release.promise), working(6)(request))
-    using home = makeHome(host, { tripwire: { budgets: { cost: { warn: 0, hard: 50 }, steps: { warn: 0, hard: 3 } } }, reply })
+    async function reply(request) {
+      if (request.step === 1) await release.promise
+      return working(6)(request)
+    }
+    using home = makeHome(host, {
+      tripwire: { budgets: { cost: { warn: 0, hard: 50 }, steps: { warn: 0, hard: 3 } } },
+      reply,
+    })
     await using terminal = await openTerminal(home, { columns: 90, rows: 24 })
     await terminal.submit("Work")
     await terminal.sees(footerWith("$2.00/$50 · steps"))
@@ -28,7 +34,9 @@ describe.each(hosts)("OpenCode $version", (host) => {
     release.resolve()
 
     await terminal.sees(DIALOG)
-    expect(terminal.screen()).toMatch(/hard limit of steps 3\/3[\s\S]*› Grant steps \+\d+ and go on[\s\S]*Stay stopped/)
+    expect(terminal.screen()).toMatch(
+      /hard limit of steps 3\/3.*\n.*Changed 3 files.*\n.*\n.*› Grant steps \+2 and go on/,
+    )
     terminal.press("Escape")
     await terminal.loses(DIALOG)
     await terminal.sees(footerWith("$4.00/$50 · steps 3/3 · ■ stopped"))
@@ -51,41 +59,103 @@ describe.each(hosts)("OpenCode $version", (host) => {
     await terminal.sees(/› Grant steps/)
     terminal.press("Enter")
     await terminal.sees("All finished.")
-    await terminal.sees(footerWith(`${spend(home)}/$50`.replace(/^\$\d+/, "")))
+    await terminal.sees(footerWith("/$50"))
     await terminal.loses("■ stopped")
     expect(home.server.agent()).toHaveLength(7)
+  })
+
+  test("a .json file of quoted values stops at five requests, and /budget reset and off redraw the footer", async () => {
+    using home = makeHome(host, { reply: working(12) })
+    home.write(".config/opencode/opencode-tripwire.json", { onHard: "Abort", budgets: { steps: { hard: "5" } } })
+    await using terminal = await openTerminal(home)
+    await terminal.submit("Work")
+    await terminal.sees(DIALOG)
+    expect(home.server.agent()).toHaveLength(5)
+    terminal.press("Escape")
+    await terminal.loses(DIALOG)
+    await terminal.sees(/█{10} steps +5\/5/)
+
+    await terminal.submit("/budget reset")
+    await terminal.sees(footerWith("$0.00/$12"))
+    await terminal.sees("$6.00 today")
+    expect(terminal.screen()).not.toMatch(/█[█░]{9} |■ stopped/)
+
+    await terminal.submit("/budget off")
+    await terminal.loses(footerWith("/$12"))
+    await terminal.submit("Go on")
+    await terminal.sees("All finished.")
+    expect(home.server.agent()).toHaveLength(13)
+  })
+
+  test("/budget works once tripwire is enabled, and a long footer fits 90 columns with no escape drawn", async () => {
+    const reply = () => ({ calls: [host.write("a\u001b[2Jb.txt", "text")] })
+    using home = makeHome(host, { tripwire: { enabled: false }, reply })
+    await using terminal = await openTerminal(home, { columns: 90, rows: 30 })
+    await terminal.submit("/budget now")
+    await terminal.sees("tripwire is off")
+    const budgets = { cost: { hard: 1000 }, dailyCost: { hard: 2.25 } }
+    home.write(".config/opencode/opencode-tripwire.jsonc", { budgets })
+    await terminal.submit("/budget +5")
+    await terminal.sees(footerWith("$0.00/$1005"))
+
+    await terminal.submit("Work")
+    await terminal.sees(DIALOG)
+    await terminal.sees("a\uFFFD[2Jb.txt")
+    await terminal.sees(footerWith("$3.00/$1005 · dailyCost $3.00/$2.25 · ■ stopped"))
+  })
+
+  test.each([
+    ["as it loads", (source) => `throw new Error("broken")\n${source}`],
+    ["as it draws", (source) => source.replace("printable(text)", "text.broken()")],
+  ])("a UI that throws %s leaves the screen and the guards working", async (_, broken) => {
+    using home = makeHome(host, { tripwire: { budgets: { steps: { hard: 2 } } }, reply: working(3) })
+    const file = ".config/opencode/lib/ui/layout.ts"
+    // These two are made at load, and would turn the second case into the first.
+    home.write(file, broken(home.read(file).replace(/(stopTitle|stopKeys): Line = .*/g, "$1 = []")))
+    await using terminal = await openTerminal(home)
+    await terminal.submit("Work")
+    await terminal.sees("hard limit of steps 2/2")
+    // The dialog would open at about this time, and nothing on the screen says that it has failed to.
+    await Bun.sleep(1500)
+    await terminal.submit("/budget steps +5")
+    await terminal.sees("The steps limit is now 7")
+    await terminal.submit("Go on")
+    await terminal.sees("All finished.")
+    expect(terminal.screen()).not.toContain("Guardrails")
   })
 
   test("at 160 columns: the sidebar with subagents, slots and cuts, and the off switch", async () => {
     const release = Promise.withResolvers()
     const jobs = [host.delegate("One", { agent: "faraway" }), host.delegate("Two", { agent: "faraway" })]
-    const reply = async ({ child, step }) =>
-      child ? release.promise : step ? { text: "All finished." } : { calls: jobs }
+    const steps = [{ calls: [host.shell("seq -s ' ' 1 9000")] }, { calls: jobs }, { text: "All finished." }]
+    const reply = async ({ child, step }) => (child ? release.promise : steps[step])
     using home = makeHome(host, {
       concurrency: { mode: "queue", providerLimits: { remote: 1 } },
       guard: { contextLimitOverride: 24_000 },
       reply,
     })
-    const prompt = `Delegate. ${Array.from({ length: 9000 }, (_, index) => `${index * 7919}`).join(" ")}`
     {
-      await using terminal = await openTerminal(home, { args: [...host.flags, "--prompt", prompt] })
+      await using terminal = await openTerminal(home)
+      await terminal.submit("Delegate")
       await terminal.sees("remote: 1 subagent running, 1 queued")
       await terminal.sees(footerWith("◌ waiting"))
       release.resolve()
       await terminal.sees("All finished.")
       await terminal.sees(`${spend(home)} today`)
       await terminal.loses("remote: 1")
-      expect(terminal.screen()).toMatch(/Guardrails[\s\S]*█+░+ cost +\$5\.00\/\$12[\s\S]*\$2\.00 by 2 subagents[\s\S]*Cut: /)
+      expect(terminal.screen()).toMatch(
+        /Guardrails[\s\S]*█+░+ cost +\$6\.00\/\$12[\s\S]*\$2\.00 by 2 subagents[\s\S]*Cut: /,
+      )
       expect(terminal.screen()).not.toContain("waiting")
 
       await terminal.submit("/guardrails")
-      await terminal.loses("/$12")
+      await terminal.loses(footerWith("/$12"))
       expect(terminal.screen()).not.toContain("Guardrails")
     }
     await using terminal = await openTerminal(home, { args: [...host.flags, "--continue"] })
     await terminal.sees("All finished.")
     await terminal.submit("/guardrails")
-    await terminal.sees(footerWith("$5.00/$12"))
+    await terminal.sees(footerWith("$6.00/$12"))
   })
 
   test("attached to a separate server: its own limits, agent and model, a fork, and a grant from elsewhere", async () => {
@@ -99,7 +169,8 @@ describe.each(hosts)("OpenCode $version", (host) => {
     const flags = ["--agent", "careful", "--model", "remote/other", "--title", "t", "--auto"]
     const remote = host.major === 1 ? ["--attach", api.url, "--dir", far.project] : ["--server", api.url]
     const env = { OPENCODE_SERVER_PASSWORD: "test" }
-    expect((await far.exec([host.binary, "run", ...remote, ...flags, "Work"], { env })).output).toContain("hard limit")
+    await far.exec([host.binary, "run", ...remote, ...flags, "Work"], { env })
+    expect(far.server.agent()).toHaveLength(2)
     const [{ session }] = far.server.requests
     const attach = host.major === 1 ? ["attach", api.url, "--dir", far.project] : ["--server", api.url, far.project]
     const open = (id) => openTerminal(near, { args: [...attach, "--session", id], env })

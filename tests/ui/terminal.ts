@@ -35,7 +35,7 @@ export async function openTerminal(home, { columns = 160, rows = 44, args = home
     sees: (pattern) => wait(() => holds(pattern), `showed ${pattern}`),
     loses: (pattern) => wait(() => !holds(pattern), `lost ${pattern}`),
     press: (...keys) => tmux("send-keys", ...keys),
-    resize: (columns) => tmux("resize-window", "-x", `${columns}`, "-y", `${rows}`),
+    resize: (width, height) => tmux("resize-window", "-x", `${width}`, "-y", `${height}`),
     async submit(text) {
       tmux("send-keys", "-l", text)
       await terminal.sees(new RegExp(`┃ +${RegExp.escape(text)}`))
