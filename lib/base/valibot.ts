@@ -4,6 +4,7 @@ import { copyFileSync, existsSync, mkdirSync, mkdtempSync, readFileSync, renameS
 import { dirname, join } from "node:path"
 import { checkout } from "./paths.ts"
 import { processWide } from "./records.ts"
+import { RESTART } from "./restart.ts"
 
 const VERSION = "1.6.0"
 const INSTALL_TIMEOUT_MS = 30_000
@@ -45,10 +46,17 @@ function explain(error: Error): string {
   // Another host may have got there first.
   const folder = installed()
   if (folder) return folder
-  const quote = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`
-  const mend = `BUN_BE_BUN=1 ${quote(process.execPath)} ${quote(import.meta.path)}`
-  const remedy = `To mend it, run this and restart (on 2.x, with "opencode service restart"): ${mend}`
+  const remedy = `To mend it, run the command below. ${RESTART}\n${commandToRun(import.meta.path)}`
   throw new Error(`valibot could not be installed (${error.message}). ${remedy}`)
+}
+
+/** Runs a script with the Bun inside the host: in PowerShell on Windows, and elsewhere in a POSIX shell. */
+function commandToRun(script: string): string {
+  const quoted = (escaped: string): string =>
+    [process.execPath, script].map((path) => `'${path.replaceAll("'", escaped)}'`).join(" ")
+  return process.platform === "win32"
+    ? `$env:BUN_BE_BUN = '1'; & ${quoted("''")}; Remove-Item Env:BUN_BE_BUN`
+    : `BUN_BE_BUN=1 ${quoted("'\\''")}`
 }
 
 // One attempt serves the process, though 2.x may evaluate this module again.

@@ -96,10 +96,10 @@ const shortened = (rows: string[]): string[] =>
 const settingRows = ({ name, settings }: Inspected, all: boolean): string[] =>
   settings
     .filter(({ differs }) => all || differs)
-    .map(
-      ({ key, value, source }) =>
-        `${name.padEnd(20)}  ${key.padEnd(22)} ${(JSON.stringify(value) ?? "unset").padEnd(7)} ${source}`,
-    )
+    .map(({ key, value, source }) => {
+      const setting = `${key} ${JSON.stringify(value) ?? "unset"}`
+      return `${name.padEnd(20)}  ${setting.padEnd(32)}  ${source}`
+    })
 
 const learnedRow = ({ model, name, value, guessed, expires }: Learned): string =>
   `${model}  ${name} ${grouped(value)}, ${guessed ? "guessed" : "named by the provider"}, until ${timeOf(expires)}`

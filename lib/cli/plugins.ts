@@ -38,7 +38,7 @@ export function inspectPlugin(name: PluginName, directory: string, loads: LoadRe
       key,
       value,
       source: sources.get(key) ?? "default",
-      differs: !Bun.deepEquals(value, defaults.get(key)),
+      differs: sources.has(key) && !Bun.deepEquals(value, defaults.get(key)),
     })),
     problems: off === "removed" ? [] : [...(failure ? [failure] : []), ...problems],
     notes: off === "removed" ? [] : [...advice, ...outOfReach(origin)],

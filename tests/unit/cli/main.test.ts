@@ -35,5 +35,7 @@ test("without valibot, --help, --version and forget work, and a failed fetch is 
   writeFile(join(from, "node_modules"), "a file, where the fetch needs a folder")
   const { code, stderr } = home.guardrails(["doctor"], { from })
   expect(code).toBe(1)
-  expect(stderr).toMatch(/^guardrails: valibot could not be installed .*To mend it.*\n$/)
+  expect(stderr).toMatch(
+    /^guardrails: valibot could not be installed .*To mend it.*service restart.*\nBUN_BE_BUN=1 .*\n$/,
+  )
 })

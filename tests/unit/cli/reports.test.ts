@@ -86,6 +86,14 @@ describe("doctor", () => {
     }
   })
 
+  test("lists only the keys that were set in an entry of a map", () => {
+    using home = commandHome()
+    started(home)
+    writeFile(join(home.config, "opencode.concurrency.json"), { requestLimits: { gpu: { inFlight: 1 } } })
+    const { stdout } = home.guardrails(["doctor"])
+    expect(stdout.match(/requestLimits\S+ \S+/g)).toEqual(["requestLimits.gpu.inFlight 1"])
+  })
+
   test("does not carry one project's options to another", () => {
     using home = commandHome()
     const origin = { directory: "/elsewhere", projectOptions: true, userOptions: { enabled: true } }

@@ -57,7 +57,11 @@ test.each([
   [[], "Go on", 3],
 ])("at a stop that %j lifts, Enter does that", (grants, title, count) => {
   const choices = choicesAt({ ...stop, grants })
-  expect([choices[0], choices.at(-1), choices.length]).toEqual([{ title, commands: grants }, { title: "Stay stopped" }, count])
+  expect([choices[0], choices.at(-1), choices.length]).toEqual([
+    { title, commands: grants },
+    { title: "Stay stopped" },
+    count,
+  ])
 })
 
 test("no control character from a name, a path or an error is drawn", () => {
