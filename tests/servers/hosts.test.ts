@@ -1,6 +1,6 @@
 // Real OpenCode on real model servers, judged by what the model is given.
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
-import { makeHome } from "../support/home.ts"
+import { makeHome, until } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
 import { logLines } from "../support/media.ts"
 import { serve } from "../support/serve.ts"
@@ -74,22 +74,35 @@ describe.each(hosts)("OpenCode $version", (host) => {
       const session = await api.create()
       for (const prompt of prompts) await api.prompt(session, prompt)
       expect(proxy.chats.at(-1).tokens).toBeLessThan(window)
-      return { session, prompt: await rendered(ollama, proxy.chats.at(-1)) }
+      return rendered(ollama, proxy.chats.at(-1))
     }
 
     // The model has never been loaded when this first request is fitted.
     const first = await given(WINDOW, `${TASK}\n\n${paste(100_000)}`)
     const later = await given(WINDOW, TASK, paste(100_000))
-    for (const { prompt } of [first, later]) {
+    for (const prompt of [first, later]) {
       expect(prompt).toContain(TASK)
       expect(prompt).toContain(QUESTION)
     }
-    expect(await api.transcript(first.session)).toContain("OLLAMA_CONTEXT_LENGTH")
-    expect((await given(WINDOW, TASK, paste(8000))).prompt).toContain(paste(8000))
+    expect(await given(WINDOW, TASK, paste(8000))).toContain(paste(8000))
 
     await ollama.stop()
     await ollama.start(2 * WINDOW)
-    expect((await given(2 * WINDOW, TASK, paste(35_000))).prompt).toContain(paste(35_000))
+    expect(await given(2 * WINDOW, TASK, paste(35_000))).toContain(paste(35_000))
+  })
+
+  test("where Ollama's default window cannot hold the instructions, the user is told how to raise it", async () => {
+    await using ollama = await startOllama(4096)
+    using home = homeOn(host, ollama)
+    const api = await serve(home)
+    const session = await api.create()
+    const stderr = []
+    api.child.stderr.pipeTo(new WritableStream({ write: (chunk) => void stderr.push(chunk) }))
+    await api.prompt(session, TASK)
+    expect(await api.transcript(session)).toContain('"OK"')
+    // 1.x has no toast without its terminal UI, and 2.x puts a notice in the session.
+    const told = () => (host.major === 1 ? Buffer.concat(stderr).toString() : api.transcript(session))
+    await until(async () => /4,096.*OLLAMA_CONTEXT_LENGTH/.test(await told()))
   })
 
   test.each([
