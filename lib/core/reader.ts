@@ -5,10 +5,19 @@ import type { Attachment, Entry, Media, Model, Text } from "./contract.ts"
 /** Shorter strings in a tool's input are counted together, and never cut. */
 const MIN_INPUT_CHARS = 400
 
+const mayChange = (text: string): boolean => text.length >= MIN_INPUT_CHARS || !text.isWellFormed()
+
+function holdsChangeable(value: unknown): boolean {
+  if (typeof value === "string") return mayChange(value)
+  if (typeof value !== "object") return false
+  for (const name in value) if (holdsChangeable(value[name as keyof object])) return true
+  return false
+}
+
 export class Reader {
   readonly entries: Entry[] = []
   readonly #model: Model
-  readonly #texts: [Text, (text: string) => void][] = []
+  readonly #texts: (Text & { write?(text: string): void })[] = []
   readonly #media: [Media, (replacement: string | Attachment) => void][] = []
 
   constructor(model: Model) {
@@ -16,18 +25,19 @@ export class Reader {
   }
 
   get entry(): Entry {
-    return this.entries.at(-1) as Entry
+    return this.entries[this.entries.length - 1] as Entry
   }
 
   begin(id: string, role: Entry["role"], pinned: boolean): void {
-    this.entries.push({ id, role, pinned, pieces: [] })
+    this.entries.push({ id, role, pinned, pieces: [], appendTo: undefined })
   }
 
   /** Without `write`, the text is sealed. */
   text(key: string, text: string, write?: (text: string) => void, quoted?: boolean): Text {
-    const piece: Text = { kind: "text", key: `${this.entry.id}:${key}`, text, sealed: !write, quoted }
-    this.entry.pieces.push(piece)
-    if (write) this.#texts.push([piece, write])
+    const { id, pieces } = this.entry
+    const piece = { kind: "text" as const, key: `${id}:${key}`, text, sealed: !write, quoted, write }
+    pieces.push(piece)
+    if (write) this.#texts.push(piece)
     return piece
   }
 
@@ -44,12 +54,16 @@ export class Reader {
     this.#media.push([piece, write])
   }
 
-  /** Returns a copy of a tool's input. Only its strings can change, so it keeps its JSON shape. */
+  /** Returns a tool's input, or a copy if it may be cut. Only its strings can change, so it keeps its JSON shape. */
   input<T>(key: string, input: T): T {
+    if (!holdsChangeable(input)) {
+      this.text(`${key}:shape`, JSON.stringify({ input }))
+      return input
+    }
     let count = 0
     const lifted: (() => void)[] = []
     const copy = (value: unknown, write: (text: string) => void): unknown => {
-      if (typeof value === "string" && (value.length >= MIN_INPUT_CHARS || !value.isWellFormed())) {
+      if (typeof value === "string" && mayChange(value)) {
         this.text(`${key}:${count++}`, value, write, true)
         lifted.push(() => write(value))
         return ""
@@ -67,13 +81,15 @@ export class Reader {
 
   /** Returns whether anything was cut. */
   commit(): boolean {
-    for (const [{ text, replacement, suffix }, write] of this.#texts) {
+    let cut = this.entries.some((entry) => entry.omitted)
+    for (const { text, replacement, suffix, write } of this.#texts) {
       const body = replacement ?? text
-      if (suffix) write(body ? `${body}\n\n${suffix}` : suffix)
-      else if (replacement !== undefined) write(body)
+      if (suffix) write?.(body ? `${body}\n\n${suffix}` : suffix)
+      else if (replacement !== undefined) write?.(body)
+      cut ||= replacement !== undefined
     }
     for (const [{ replacement }, write] of this.#media) if (replacement) write(replacement)
-    return this.entries.some((entry) => entry.omitted || entry.pieces.some((piece) => piece.replacement !== undefined))
+    return cut || this.#media.some(([{ replacement }]) => replacement)
   }
 }
 

@@ -22,9 +22,9 @@ export function sizesOf(items: Item[], { tokens, bytes }: Record<Dimension, numb
 }
 
 /** The newest attachments stay. An image that is too large is scaled, and any other is left out. */
-export async function obeyMediaLimits(items: Item[], limits: Limits): Promise<void> {
+export async function obeyMediaLimits(attachments: Item[], limits: Limits): Promise<void> {
   const kept = noSizes()
-  for (const item of items.filter(({ form }) => form.media).reverse()) {
+  for (const item of attachments.toReversed()) {
     const { mime = "", length = 0, pages = 0 } = item.form.media ?? {}
     const count = countLimitOf(mime)
     const tooLong = kept.maxPdfPages + pages > limits.maxPdfPages || length > limits.maxDocumentBytes

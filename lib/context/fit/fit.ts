@@ -1,7 +1,7 @@
-// Finds the least loss that makes a request fit. It reads the entries and changes none.
+// Finds the cuts that make a request fit, the least missed first. It reads the entries and changes none.
 
 import { setImmediate } from "node:timers/promises"
-import { remember, sum } from "../../base/records.ts"
+import { sum } from "../../base/records.ts"
 import type { Entry } from "../../core/contract.ts"
 import type { Plan } from "../../store/fits.ts"
 import type { Room } from "../limits/limits.ts"
@@ -14,6 +14,8 @@ import { expendable } from "./turns.ts"
 
 /** The host's other work gets a turn after this long. */
 const SLICE_MS = 20
+/** What a cut string will take up is known only to within this factor before it is cut. */
+const FORECAST_ERROR = 1.2
 
 export interface Job {
   entries: Entry[]
@@ -49,13 +51,15 @@ export async function fit(job: Job): Promise<Fit> {
   const fitting = new Fitting(job)
   await fitting.start()
   const before = fitting.totals()
-  const waived = job.waive(sizesOf(fitting.items, before), fitting.items)
-  await obeyMediaLimits(fitting.items, { ...job.limits, ...Object.fromEntries(waived.map((name) => [name, Infinity])) })
+  const media = fitting.items.filter(({ form }) => form.media)
+  const waived = job.waive(sizesOf(media, before), fitting.items)
+  await obeyMediaLimits(media, { ...job.limits, ...Object.fromEntries(waived.map((name) => [name, Infinity])) })
   // Tokens come first, because an old turn left out for them may make cuts for bytes needless.
   const dimensions = (["tokens", "bytes"] as const).filter((dimension) => !waived.includes(LIMIT_OF[dimension]))
-  for (const dimension of dimensions) await fitting.fit(dimension)
+  const mayChange = media.length > 0 || dimensions.some((dimension) => before[dimension] > job.rooms[dimension].ceiling)
+  if (mayChange) for (const dimension of dimensions) await fitting.fit(dimension)
   const { items, omitted, crowded } = fitting
-  const after = fitting.totals()
+  const after = mayChange ? fitting.totals() : before
   const amounts: Plan["amounts"] = {}
   for (const { piece, amount } of items) if (amount !== undefined) amounts[piece.key] = amount
   const over = dimensions.find((dimension) => after[dimension] > job.rooms[dimension].ceiling)
@@ -98,7 +102,9 @@ class Fitting {
 
   total(dimension: Dimension, items: Item[] = this.items): number {
     const note = this.omitted.size ? NOTE[dimension] : 0
-    return this.job.rooms[dimension].fixed + note + sum(items, (item) => item.size(dimension))
+    let total = this.job.rooms[dimension].fixed + note
+    for (const item of items) total += item.size(dimension)
+    return total
   }
 
   totals(): Record<Dimension, number> {
@@ -124,9 +130,12 @@ class Fitting {
       if (fits()) return
     }
 
+    const { old, last } = expendable(entries)
+    // Entries that would go even with every string at its floor go first, which spares the work of cutting them.
+    const atFloor = (item: Item): number => (item.form.media ? 0 : item.least(dimension, floors.usual))
+    this.#omit(old, dimension, ceiling * FORECAST_ERROR, atFloor)
     await this.#shrink(this.items, dimension, target, floors.usual, spared)
     if (fits()) return
-    const { old, last } = expendable(entries)
     this.#omit(old, dimension, target)
     if (fits()) return
     await this.#shrink(this.items, dimension, target, floors.last, new Set())
@@ -191,17 +200,22 @@ class Fitting {
     }
   }
 
-  #omit(groups: Entry[][], dimension: Dimension, goal: number): void {
-    const held = new Map<Entry, Item[]>()
-    for (const item of this.items) remember(held, item.entry, () => []).push(item)
-    let total = this.total(dimension) + (this.omitted.size ? 0 : NOTE[dimension])
+  #omit(groups: Entry[][], dimension: Dimension, goal: number, sizeOf = (item: Item) => item.size(dimension)): void {
+    const sizes = new Map<Entry, number>()
+    let total = this.job.rooms[dimension].fixed + NOTE[dimension]
+    for (const item of this.items) {
+      const size = sizeOf(item)
+      sizes.set(item.entry, (sizes.get(item.entry) ?? 0) + size)
+      total += size
+    }
     for (const group of groups) {
       if (total <= goal) break
       for (const entry of group) {
-        total -= sum(held.get(entry) ?? [], (item) => item.size(dimension))
+        total -= sizes.get(entry) ?? 0
+        sizes.delete(entry)
         this.omitted.add(entry.id)
       }
     }
-    this.items = this.items.filter((item) => !this.omitted.has(item.entry.id))
+    this.items = this.items.filter((item) => sizes.has(item.entry))
   }
 }

@@ -57,10 +57,11 @@ export class Meter {
   /** With `keep`, cut to that many characters. */
   text(piece: Text, keep: number = Infinity): Form {
     const { text, quoted, sealed } = piece
-    const known = text.length < REMEMBER_FROM_CHARS ? { content: text } : this.#recall(piece)
-    if (sealed || keep >= text.length) {
-      known.whole ??=
-        sealed || text.isWellFormed() ? this.#measure(text, quoted) : this.#standIn(text.toWellFormed(), quoted)
+    const isWhole = sealed || keep >= text.length
+    if (isWhole && text.length < REMEMBER_FROM_CHARS) return this.#whole(piece)
+    const known = this.#recall(piece)
+    if (isWhole) {
+      known.whole ??= this.#whole(piece)
       return known.whole
     }
     const form = known.reduced?.get(keep) ?? this.#standIn(cutText(piece, keep, this.fileOf(piece)), quoted)
@@ -104,6 +105,10 @@ export class Meter {
     // The host reloads its history for each request, and the older copy should not be kept alive.
     known.content = content
     return known
+  }
+
+  #whole({ text, quoted, sealed }: Text): Form {
+    return sealed || text.isWellFormed() ? this.#measure(text, quoted) : this.#standIn(text.toWellFormed(), quoted)
   }
 
   #measure(text: string, quoted?: boolean): Form {

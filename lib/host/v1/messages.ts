@@ -11,26 +11,26 @@ type ToolPart = Extract<Part, { type: "tool" }>
 /** A summary request is one text, with no media and only the start of each tool result. */
 const SUMMARISED_RESULT_CHARS = 2000
 
+const copyOf = (part: Part): Part => ({ ...part })
+
 /** `commit` changes `messages` in place, as the host requires. */
 export function readMessages(messages: Message[], model: Model, summarising: boolean) {
   const reader = new Reader(summarising ? { ...model, accepts: () => false } : model)
-  const entries = new Map<Message, Entry>()
-  const copies = messages.map(({ info, parts }) => {
-    const copy = { info, parts: parts.map((part) => ({ ...part })) }
-    if (!isSent(copy)) return copy
+  const copies = messages.map((message): [Message, Entry?] => {
+    if (!isSent(message)) return [message]
+    const { info, parts } = message
+    const copy = { info, parts: parts.map(copyOf) }
     reader.begin(info.id, info.role, info.summary === true || parts.some((part) => part.type === "compaction"))
-    entries.set(copy, reader.entry)
     if (info.role === "user") readUser(reader, copy)
     else readAssistant(reader, copy, summarising)
-    return copy
+    return [copy, reader.entry]
   })
   return {
     entries: reader.entries,
     commit(): void {
       reader.commit()
       messages.length = 0
-      for (const copy of copies) {
-        const entry = entries.get(copy)
+      for (const [copy, entry] of copies) {
         if (!entry?.omitted) messages.push(entry?.withoutThinking ? withoutThinking(copy) : copy)
       }
     },
@@ -93,7 +93,8 @@ function readAssistant(reader: Reader, { parts }: Message, summarising: boolean)
 
 function readTool(reader: Reader, part: ToolPart, key: string, summarising: boolean): void {
   const { entry } = reader
-  const state = { ...part.state, input: reader.input(key, part.state.input) }
+  const state = { ...part.state }
+  state.input = reader.input(key, state.input)
   part.state = state
   if (state.status === "error") {
     const partial = state.metadata?.interrupted === true && !summarising ? state.metadata.output : undefined
