@@ -9,7 +9,7 @@ import type { Entry, Piece } from "../core/contract.ts"
 import { DAY_MS } from "../store/schema.ts"
 
 const KEEP_DAYS = 7
-const MAX_BYTES = { file: 32_000_000, all: 256_000_000 }
+const MAX_BYTES = { file: 128_000_000, all: 256_000_000 }
 /** Looking at every copy is slow, so it waits until this much more has been saved. */
 const SWEEP_AFTER_BYTES = 8_000_000
 /** A text is folded and written in parts of about this length, so that the host stays responsive. */

@@ -2,7 +2,7 @@
 import { jsonLines } from "../base/log.ts"
 import { expandPath } from "../base/paths.ts"
 import { digest, messageOf, printable } from "../base/text.ts"
-import type { Draft, Host, Model, Piece } from "../core/contract.ts"
+import type { Draft, Host, Model } from "../core/contract.ts"
 import { learnedLimits, type SessionFit } from "../store/fits.ts"
 import type { Config } from "./config.ts"
 import { fileFor, historyFile, saveHistory, savePiece, sweep, sweepIsDue } from "./copies.ts"
@@ -58,7 +58,8 @@ export function createFitter(host: Host, config: Config) {
       learned: learnedLimits(host.state, model.name, limitsHash(model)),
       served: configuredLimits(config, model.name).contextLimit ? undefined : await servedBy(model),
       meter: last?.job.meter,
-      fileFor: saving ? (piece: Piece) => fileFor(session.id, piece) : undefined,
+      // A closure here would hold `last`, and through it every earlier history of the turn.
+      fileFor: saving ? fileFor.bind(undefined, session.id) : undefined,
     })
     const { plan, before, after, over, job } = shaped
     const history = saving && plan.omitted.length ? historyFile(session.id, plan.omitted) : undefined

@@ -14,6 +14,8 @@ import { expendable } from "./turns.ts"
 
 /** The host's other work gets a turn after this long. */
 const SLICE_MS = 20
+/** Reading this many entries from the host has used up the first slice. */
+const MANY_ENTRIES = 2000
 /** What a cut string will take up is known only to within this factor before it is cut. */
 const FORECAST_ERROR = 1.2
 
@@ -70,10 +72,11 @@ class Fitting {
   items: Item[] = []
   omitted: Set<string>
   crowded = false
-  #sliceStart = performance.now()
+  #sliceStart: number
 
   constructor(readonly job: Job) {
     this.omitted = new Set(job.plan.omitted)
+    this.#sliceStart = job.entries.length > MANY_ENTRIES ? -Infinity : performance.now()
   }
 
   /** Measures the request with the cuts of the job's plan. */
@@ -131,12 +134,14 @@ class Fitting {
     }
 
     const { old, last } = expendable(entries)
+    await this.#breathe()
     // Entries that would go even with every string at its floor go first, which spares the work of cutting them.
     const atFloor = (item: Item): number => (item.form.media ? 0 : item.least(dimension, floors.usual))
     this.#omit(old, dimension, ceiling * FORECAST_ERROR, atFloor)
     await this.#shrink(this.items, dimension, target, floors.usual, spared)
     if (fits()) return
     this.#omit(old, dimension, target)
+    await this.#breathe()
     if (fits()) return
     await this.#shrink(this.items, dimension, target, floors.last, new Set())
     // A model that never sees its last step repeats it, so that goes only if the request then fits.
