@@ -58,6 +58,7 @@ export function guardOn(pool: Pool, host: Host, config: Config): Guard {
     ...following,
     prompted: subagents.prompted,
     toolStarting: subagents.toolStarting,
+    waitingForUser: subagents.waitingForUser,
     async admit(request) {
       if (!request.session.ancestors.length) await checkLimitNames(request.session)
       // A request never waits for a subagent's slot while it holds its own, so the two cannot deadlock.

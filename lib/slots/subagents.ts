@@ -90,8 +90,9 @@ export function limitSubagents(host: Host, config: Config, pool: Pool, waits: Wa
         claims.enqueue(claim, target, [session.id, ...session.ancestors])
         claims.yieldToCall(session, keyOf(call))
         denial = await rejectOrAnnounce(claim, session, what)
-        // A background call returns at once, and its subagent waits at its first request.
-        if (!background) denial ??= await waitForSlot(claim, call, what, config.queueTimeoutMs)
+        // Otherwise the subagent waits at its first request. A background call must return at once, and 2.x reports no
+        // call as dead while a sibling is held here, so the slot that it waits for might never be freed.
+        if (!background && host.major === 1) denial ??= await waitForSlot(claim, call, what, config.queueTimeoutMs)
       }
       if (denial) claims.endCall(session, keyOf(call), false)
       return denial
@@ -121,13 +122,21 @@ export function limitSubagents(host: Host, config: Config, pool: Pool, waits: Wa
         claims.enqueue(claim, target, session.ancestors)
         claims.yieldToChildren(claim.opener)
         // Work that has begun waits for its slot however long, and so does what it has opened.
-        const isNew = !claim.begun && claim.slot && host.state.recordOnce(`subagent ${session.id}`) && !claim.opener
+        const isFirst = !claim.begun && claim.slot
+        const isNew = isFirst && (host.state.recordOnce(`subagent ${session.id}`) || claim.parent) && !claim.opener
         if (isNew && !known) denial = await rejectOrAnnounce(claim, session, what)
         denial ??= await waitForSlot(claim, request, what, isNew ? config.queueTimeoutMs : null)
       }
       if (denial) claims.endChild(session.id)
       else claim.begun = true
       return denial
+    },
+
+    /** A task that may yet be refused must not keep its slot from one that was allowed. It keeps its ticket. */
+    waitingForUser({ id }) {
+      for (const { parent, child, slot } of host.major === 2 ? claims.all() : []) {
+        if (parent === id && !child) slot?.pool.release(slot)
+      }
     },
 
     prompted: ({ id }) => void stopped.delete(id),

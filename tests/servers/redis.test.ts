@@ -21,6 +21,8 @@ beforeAll(async () => {
 afterAll(() => shared[Symbol.asyncDispose]())
 
 const teamOn = ({ url }, fields) => ({ redisUrl: url, prefix: crypto.randomUUID(), ...fields })
+/** For a script that runs in another process. */
+const from = (file) => `(await import(${JSON.stringify(join(import.meta.dir, "..", "..", "lib", "store", file))}))`
 const newMachine = () => join(scratch(), "state.db")
 
 function processOn(team, path = newMachine()) {
@@ -103,7 +105,6 @@ test("the spend of a process that ended during an outage is sent by the next on 
   await using valkey = await startValkey()
   const [team, path] = [teamOn(valkey), newMachine()]
   await valkey.stop()
-  const from = (file) => `(await import(${JSON.stringify(join(import.meta.dir, "..", "..", "lib", "store", file))}))`
   const state = `new ${from("state.ts")}.State(${JSON.stringify(path)})`
   const script = `${from("redis/spend.ts")}.teamSpend(${JSON.stringify(team)}, ${state}).add(3)`
   expect(await Bun.spawn([process.execPath, "-e", script]).exited).toBe(0)
@@ -142,6 +143,34 @@ test("a password is used and never shown, and a wrong one is named as the cause"
   await spend.refresh()
   expect([right.problem, state.problems]).toEqual([undefined, [expect.stringMatching(/password|auth/i)]])
   expect(JSON.stringify([right, state.problems])).not.toContain("s3cret")
+})
+
+test("rediss:// reaches a server whose certificate is trusted, and no other", async () => {
+  const [cert, key] = ["cert.pem", "key.pem"].map((name) => join(scratch(), name))
+  const names = ["-subj", "/CN=valkey", "-addext", "subjectAltName=IP:127.0.0.1"]
+  await Bun.$`openssl req -x509 -newkey rsa:2048 -nodes -keyout ${key} -out ${cert} ${names}`.quiet()
+  await using valkey = await startValkey("--tls-cert-file", cert, "--tls-key-file", key, "--tls-auth-clients", "no")
+  const admin = new Bun.RedisClient(valkey.url)
+  await admin.send("CONFIG", ["SET", "port", "0"])
+  await admin.send("CONFIG", ["SET", "tls-port", String(valkey.port)])
+  admin.close()
+  const team = teamOn({ url: valkey.url.replace("redis:", "rediss:") })
+  const script = `console.log((await ${from("redis/report.ts")}.readTeam(${JSON.stringify(team)})).problem)`
+  expect(await Bun.$`NODE_EXTRA_CA_CERTS=${cert} ${process.execPath} -e ${script}`.text()).toBe("undefined\n")
+  expect((await readTeam(team)).problem).toContain("cannot be used")
+})
+
+test.each([false, true])("the team's code is loaded only if there is a URL (%p)", async (hasUrl) => {
+  const script = `const { stageHost } = await ${from("../../tests/support/stage.ts")}
+    ;${from("../slots/guard.ts")}.providerConcurrency(stageHost({ scope: "team" }))
+    ;${from("../budget/tripwire.ts")}.tripwire(stageHost())
+    await Bun.sleep(500)
+    console.log(Object.keys(require.cache).some((path) => path.includes("/store/redis/")))
+    process.exit()`
+  const url = hasUrl ? shared.url : ""
+  expect(await Bun.$`OPENCODE_GUARDRAILS_REDIS_URL=${url} ${process.execPath} -e ${script}`.text()).toContain(
+    `${hasUrl}`,
+  )
 })
 
 test("16 processes, 2,000 acquisitions, random kills and a restart of the server lose and exceed no slot", async () => {

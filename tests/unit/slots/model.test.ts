@@ -47,6 +47,7 @@ const { job } = fc.letrec((tie) => ({
 
 async function simulate(options, roots, seed, state) {
   const random = seeded(seed)
+  const major = 1 + (seed % 2)
   const ready = []
   const pause = () => new Promise((resolve) => ready.push(resolve))
   const load = new Map()
@@ -117,7 +118,7 @@ async function simulate(options, roots, seed, state) {
     const end = (outcome) => self.open.delete(call) && guard.toolEnded(call, outcomeOf(outcome))
     self.open.add(call)
     const refusal = await guard.toolStarting(call)
-    if (self.aborted && !refusal) excess.push("a waiter started after its session was aborted")
+    if (self.aborted && !refusal && major === 1) excess.push("a waiter started after its session was aborted")
     await pause()
     if (refusal || self.aborted || child.start === "denied") return end()
     const id = `s${++count}`
@@ -135,7 +136,7 @@ async function simulate(options, roots, seed, state) {
   const pool = new Pool(sqliteLeases(state))
   for (const steps of roots)
     track(
-      run(guardOn(pool, stageHost(options), config), sessionOf(`s${++count}`), {
+      run(guardOn(pool, stageHost(options, { major }), config), sessionOf(`s${++count}`), {
         model: "local/big",
         steps,
       }),

@@ -1,4 +1,4 @@
-import { afterEach, expect, setDefaultTimeout, setSystemTime, test } from "bun:test"
+import { afterEach, expect, setSystemTime, test } from "bun:test"
 import { readdirSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { Pool } from "../../../lib/slots/pool.ts"
@@ -6,11 +6,11 @@ import { machineLeases, sqliteLeases } from "../../../lib/store/leases-sqlite.ts
 import { showLife } from "../../../lib/store/liveness.ts"
 import { State } from "../../../lib/store/state.ts"
 import { scratch } from "../../support/stage.ts"
+import { pass, useFakeClock, watched } from "./support.ts"
 
-setDefaultTimeout(60_000)
+useFakeClock()
 
 const forever = new AbortController().signal
-const within = (ms) => AbortSignal.timeout(ms)
 const slots = []
 afterEach(() => {
   setSystemTime()
@@ -24,6 +24,13 @@ async function enqueue(pool, { provider = "local", measure = "subagents", max = 
   slots.push(slot)
   await pool.sync()
   return slot
+}
+
+/** Whether the slot is held after `ms`. */
+async function heldWithin(slot, ms) {
+  const held = watched(slot.pool.wait(slot, forever))
+  await pass(ms)
+  return held.value === true
 }
 
 /** Two connections to one file, as two processes have. `suspend` stops the first until its result is called. */
@@ -59,7 +66,7 @@ test.each(["subagents", "inFlight"])("%s go first come, first served across pool
   expect(line[3].obstacle).toMatchObject({ name: "local", max: 1, holders: [{ held: true }], ahead: 2 })
   while (line.length) {
     const slot = line.shift()
-    expect(await slot.pool.wait(slot, forever)).toBe(true)
+    expect(await heldWithin(slot, 2500)).toBe(true)
     await Promise.all([one.sync(), two.sync()])
     expect(line.filter(({ lease }) => lease.held)).toEqual([])
     slot.pool.release(slot)
@@ -71,7 +78,7 @@ test.each(["subagents", "inFlight"])("%s go first come, first served across pool
 test("of two requests that claim the last slot at once, one gets it", async () => {
   const { one, two } = twoPools()
   const rivals = await Promise.all([one, two].map((pool) => enqueue(pool, { measure: "inFlight" })))
-  await Bun.sleep(200)
+  await pass(200)
   expect(rivals.filter(({ lease }) => lease.held)).toHaveLength(1)
 })
 
@@ -118,13 +125,13 @@ test("a lease that the first release wrote is waited for, and ours are written i
     { ticket: 8, pid: process.pid, provider: "local", providerLimit: 1, modelLimit: null, held: 0 },
   ])
   die()
-  expect(await one.wait(slot, forever)).toBe(true)
+  expect(await heldWithin(slot, 2500)).toBe(true)
 })
 
 test("a holder that gives signs of life keeps its slot past staleLeaseMs", async () => {
   const { one, two } = twoPools()
   await enqueue(one, { staleMs: 400 })
-  expect(await two.wait(await enqueue(two), within(3000))).toBe(false)
+  expect(await heldWithin(await enqueue(two), 3000)).toBe(false)
 })
 
 test("a silent holder loses its slot, and queues again before its next request", async () => {
@@ -135,10 +142,10 @@ test("a silent holder loses its slot, and queues again before its next request",
   state.write((db) => db.run("UPDATE leases SET expires = 1"))
   const taker = await enqueue(two)
   expect(taker.lease.held).toBe(true)
-  await Bun.sleep(1100)
-  expect(await one.wait(silent, within(100))).toBe(false)
+  await pass(1100)
+  expect(await heldWithin(silent, 100)).toBe(false)
   two.release(taker)
-  expect(await one.wait(silent, forever)).toBe(true)
+  expect(await heldWithin(silent, 2500)).toBe(true)
   expect(reports).toEqual([expect.stringContaining("stale lease"), expect.stringContaining("was missing")])
 })
 
@@ -149,11 +156,11 @@ test("a suspended process at the head of the queue is passed within seconds, and
   const [second, third] = [await enqueue(two), await enqueue(two)]
   const wake = suspend()
   two.release(holder)
-  expect(await two.wait(second, within(10_000))).toBe(true)
+  expect(await heldWithin(second, 3500)).toBe(true)
   wake()
   await one.sync()
   two.release(second)
-  expect(await one.wait(head, within(10_000))).toBe(true)
+  expect(await heldWithin(head, 10_000)).toBe(true)
   expect(third.lease.held).toBe(false)
 })
 
@@ -162,9 +169,9 @@ test.each([3_600_000, -3_600_000])("after the clock jumps by %p ms a holder keep
   const holder = await enqueue(one, { staleMs: 600_000 })
   const waiter = await enqueue(two)
   setSystemTime(Date.now() + jump)
-  expect(await two.wait(waiter, within(2500))).toBe(false)
+  expect(await heldWithin(waiter, 2500)).toBe(false)
   one.release(holder)
-  expect(await two.wait(waiter, within(5000))).toBe(true)
+  expect(await heldWithin(waiter, 5000)).toBe(true)
 })
 
 test("a clock that is set back does not stretch a pause", async () => {
@@ -179,5 +186,7 @@ test("a clock that is set back does not stretch a pause", async () => {
 test("a fault in the store ends a wait", async () => {
   const fail = () => Promise.reject(new Error("broken"))
   const pool = new Pool({ publish: fail, read: fail })
-  await expect(pool.wait(await enqueue(pool), forever)).rejects.toThrow("broken")
+  const ended = watched(pool.wait(await enqueue(pool), forever).catch(({ message }) => message))
+  await pass(100)
+  expect(ended.value).toBe("broken")
 })
