@@ -66,8 +66,9 @@ export function recorder(host: Host, rules: Rules) {
       const change = correction(chargeFor(earlier, request.model, prices), due)
       if (change) ledger.save(request.session, count.charge(change), change.cost)
       if (change) void teamLoaded?.then((spend) => spend.add(change.cost))
-      // Only the host's report is final, and a step that was cut short says nothing of the model.
-      if (report.host && !due.cost && tokensOf(due)) warnOfNoCost(request)
+      // An answer that was cut short says nothing of the model, and a title may come from a free one.
+      const isSure = report.host || (!due.estimates && request.kind !== "title")
+      if (isSure && !due.cost && tokensOf(due)) warnOfNoCost(request)
     },
 
     warn(session: Session, account: Account): void {

@@ -17,6 +17,11 @@ const plain = (text) => text.replaceAll("\u2060", "")
 const logOf = (home) =>
   home.read(".config/opencode/opencode-tripwire.sessions.jsonl").trim().split("\n").map(JSON.parse)
 
+function freePort() {
+  using server = modelServer()
+  return new URL(server.url).port
+}
+
 describe.concurrent.each(hosts)("tripwire under `run` on OpenCode $version", (host) => {
   let count = 0
   const work = () => ({ calls: [host.read(`missing-${++count}`)] })
@@ -109,8 +114,11 @@ describe.concurrent.each(hosts)("tripwire under `run` on OpenCode $version", (ho
       const nested = host.shell(`"${host.binary}" run --auto --title t ${flags.join(" ")} "inner job" < /dev/null`)
       const reply = ({ prompt, step }) => (prompt.includes("inner") || step ? work() : { calls: [nested] })
       using home = makeHome(host, { tripwire: hard({ cost: 3 }), reply })
-      const { code, output } = await home.run("go")
-      if (host.major === 2 && !flags.length) await home.exec([host.binary, "service", "stop"])
+      const inService = host.major === 2 && !flags.length
+      // The service's own port is fixed, and whoever runs the tests may have a service there.
+      if (inService) await home.exec([host.binary, "service", "set", "port", freePort()])
+      const { code, output } = await home.run("go", { on: { ...host, flags } })
+      if (inService) await home.exec([host.binary, "service", "stop"])
       expect(home.server.requests.map(({ prompt }) => prompt.includes("inner"))).toEqual([false, true, true])
       expect(output).toContain("Spent $3.00")
       expect(code).not.toBe(0)
@@ -124,12 +132,21 @@ describe.concurrent.each(hosts)("tripwire under `run` on OpenCode $version", (ho
     // This form of the loopback address passes for a hosted one.
     const providerOptions = { baseURL: server.url.replace("127.0.0.1", "[::ffff:127.0.0.1]") }
     using home = makeHome(host, { server, providerOptions, free: true })
-    const run = home.spawn([host.binary, "run", "--title", "t", ...host.flags, "go"])
-    let output = ""
-    for (const stream of [run.stdout, run.stderr]) {
-      void stream.pipeTo(new WritableStream({ write: (chunk) => void (output += Buffer.from(chunk)) }))
-    }
-    await until(() => output.includes("No quota left")).catch(() => undefined)
+    home.write("run.log", "")
+    home.spawn([
+      "sh",
+      "-c",
+      'exec "$@" >> ~/run.log 2>&1',
+      "sh",
+      host.binary,
+      "run",
+      "--title",
+      "t",
+      ...host.flags,
+      "go",
+    ])
+    await until(() => home.read("run.log").includes("No quota left"))
+    const output = home.read("run.log")
     expect(occurrences(output, "local/big reports no cost")).toBe(1)
     expect(output).toMatch(/asks to wait 4 h, until \d\d:\d\d.*No quota left/)
   })

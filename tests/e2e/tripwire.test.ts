@@ -93,7 +93,8 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
       expect(await session.said()).toContain(`hard limit of repeats 5/5 (a loop: ${kind})`)
     })
 
-    test("empty replies", async () => {
+    // 2.x retries these by itself, and gives up after 11 requests and more than a minute.
+    test.if(host.major === 1)("empty replies", async () => {
       const session = await prompt(undefined, { reply: () => ({ stream: [{ end: true }] }) })
       expect(session.requests.length).toBeLessThanOrEqual(14)
       expect(await session.said()).toContain("(a loop: empty replies in a row)")

@@ -88,6 +88,16 @@ test.each([
   expect(host.notices.filter((notice) => notice.includes("the dollar cap cannot trip"))).toHaveLength(notices)
 })
 
+test.each([
+  ["a step, before its tools have run", "step", { usage: free }, 1],
+  ["a title", "title", { usage: free }, 0],
+  ["a broken stream", "step", { how: "broken", contentChars: 5 }, 0],
+])("the wire's word that nothing was charged for %s", (_, kind, ending, notices) => {
+  const { host, fly } = start()
+  fly(root, { kind }).end(ending)
+  expect(host.notices).toHaveLength(notices)
+})
+
 test("with no server, the team's cap holds this machine, and neither off, reset nor a grant lifts it", () => {
   const { step, stepsUntilStop, budget } = start({ teamDailyCost: 3 })
   step(sessionOf("another"))
