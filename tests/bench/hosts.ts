@@ -24,12 +24,13 @@ if (asked !== undefined && !(Number.isInteger(asked) && asked > 0)) {
 /** For each hook that the guards used, its milliseconds up to the first request and in each later step. */
 async function timeHooks(timed) {
   await takeTurns({ timed }, STEPS)
-  const steps = JSON.parse(timed.read("steps.json"))
+  const { steps, share } = JSON.parse(timed.read("steps.json"))
   if (steps.length !== STEPS + 1) throw new Error(`The stopwatch saw ${steps.length - 1} of ${STEPS} requests.`)
-  return [...new Set(steps.flatMap(Object.keys))].map((name) => {
+  const hooks = [...new Set(steps.flatMap(Object.keys))].map((name) => {
     const [first, ...later] = steps.map((step) => step[name] ?? 0)
     return { name, first, later: later.slice(0, -1) }
   })
+  return { hooks, share }
 }
 
 /** Returns the table's rows, and names the targets among them. */
@@ -47,7 +48,7 @@ async function compare(host, homes, { name: run, steps, rounds, most }) {
   })
 }
 
-const [costs, parts] = [[], []]
+const [costs, parts, shares] = [[], [], []]
 for (const host of hosts) {
   using timed = benchHome(host, "started", "stopwatch.ts")
   using guarded = benchHome(host, "started")
@@ -60,7 +61,7 @@ for (const host of hosts) {
   // A first run creates the host's database and caches.
   await Promise.all([timed, ...Object.values(homes)].map((home) => takeTurns({ home }, 1)))
 
-  const hooks = await timeHooks(timed)
+  const { hooks, share } = await timeHooks(timed)
   for (const { name, first, later } of hooks) parts.push([host.version, name, first.toFixed(1), mean(later).toFixed(2)])
   empty.write("hooks.json", {
     hooks: hooks.map(({ name }) => name).filter((name) => name !== "event" && name !== "wire"),
@@ -69,6 +70,8 @@ for (const host of hosts) {
   for (const run of RUNS) costs.push(...(await compare(host, homes, run)))
   const steps = hooks[0].later.map((_, step) => hooks.reduce((sum, { later }) => sum + later[step], 0))
   target(`${host.version}, time in hooks for each step`, median(steps), HOOKS_MS, "ms", { shown: spread(steps) })
+  shares.push([host.version, `${(share * 100).toFixed(1)} %`])
 }
 table(["Measure", "Bare", "Guarded, more", "Floor: empty hooks, more", "Noise: bare again"], costs)
 table(["Host", "Hook", "To the first request, ms", "Mean of each later step, ms"], parts)
+table(["Host", "The guards' share of a profile's samples"], shares)

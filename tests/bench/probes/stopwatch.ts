@@ -1,8 +1,26 @@
-// A plugin beside the guards, which adds up for each step the time in each of their hooks.
+// A plugin beside the guards, which adds up for each step the time in each of their hooks, and samples the stack.
+import { profile } from "bun:jsc"
 import { writeFileSync } from "node:fs"
 
 /** The hooks that run once before each request. */
 const ADMISSIONS = ["chat.params", "model.request"]
+
+const SAMPLE_MICROSECONDS = 1000
+
+/** The provider's `fetch` is called from the guards' code on 1.x, and would be called without them too. */
+const isOurs = ({ frames }) =>
+  frames[0]?.name !== "fetch" && frames.some(({ sourceURL }) => sourceURL?.includes("/opencode/lib/"))
+
+/** Returns a function that ends the sampling, and gives the guards' share of the samples. */
+function sample() {
+  const ended = Promise.withResolvers()
+  const samples = profile(() => ended.promise, SAMPLE_MICROSECONDS)
+  return async () => {
+    ended.resolve()
+    const { traces } = (await samples).stackTraces
+    return traces.filter(isOurs).length / traces.length
+  }
+}
 
 async function start(directory) {
   const { pipelineFor } = await import(import.meta.resolve("../lib/core/pipeline.ts"))
@@ -45,7 +63,9 @@ async function start(directory) {
     return Object.fromEntries(Object.entries(observer).map(timed))
   }
 
-  return () => writeFileSync(`${process.env.HOME}/steps.json`, JSON.stringify(steps))
+  const endSampling = sample()
+  return async () =>
+    writeFileSync(`${process.env.HOME}/steps.json`, JSON.stringify({ steps, share: await endSampling() }))
 }
 
 export default {
