@@ -34,7 +34,7 @@ describe.concurrent.each(hosts)("tripwire under `run` on OpenCode $version", (ho
       'cat >> "$HOME/reports"; until [ -e "$HOME/exited" ]; do sleep 0.1; done; touch "$HOME/done"',
     ]
     const reply = ({ step }) => (step < 3 ? { calls: [host.write(`file${step}.txt`, "x")] } : {})
-    using home = makeHome(host, { install: "fresh", tripwire: hard({ steps: 2 }, { onStop }), reply })
+    using home = makeHome(host, { tripwire: hard({ steps: 2 }, { onStop }), reply })
     const { code, output } = await home.run("go")
     const { requests } = home.server
     const id = requests[0].session

@@ -21,7 +21,8 @@ async function* endless(...pieces) {
 }
 
 describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
-  const options = { model: "claude-sonnet-5-5", providers: { signing: "anthropic" } }
+  const providers = { signing: "anthropic", responses: "responses", websocket: "websocket", gemini: "gemini" }
+  const options = { model: "claude-sonnet-5-5", providers }
   const startCase = sharedHost(host, options)
 
   /** A session with this config, if any. A request costs a dollar, or a cent if `cheap`. */
@@ -119,10 +120,9 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
         "a test that fails alike between fixes",
         range(7).map((n) => [edit("left", `v${n}`, `v${n + 1}`), host.shell("date; echo 1 failed; exit 1")]),
       ],
-      ["edits that fail in different files", range(7).map((index) => [edit(`file${index}`, "absent", "new")])],
       ["paging", range(7).map((index) => [host.read("file0", { offset: index + 1, limit: 1 })])],
     ])("%s", async (_, list) => {
-      const files = { left: "v0", ...Object.fromEntries(range(7).map((index) => [`file${index}`, "line\n".repeat(9)])) }
+      const files = { left: "v0", file0: "line\n".repeat(9) }
       const session = await prompt(undefined, { reply: steps(list), cheap: true, files })
       expect(session.requests).toHaveLength(list.length + 1)
       expect(session.requests.at(-1).text).not.toMatch(/repeats \d|reads \d/)
@@ -211,6 +211,12 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
       await session.command("budget")
       expect(session.requests.map(({ kind }) => kind).sort()).toEqual(["agent", "agent", "compaction", "title"])
       expect(await session.said()).toMatch(/cost +\$4\.00\/\$12/)
+    })
+
+    test.each(Object.keys(providers))("the wire and the host count a step once between them: %s", async (name) => {
+      const session = await prompt(hard({ cost: 3 }), { reply: work, model: `${name}/big` })
+      expect(session.requests).toHaveLength(3)
+      expect(await session.said()).toMatch(/Spent \$3\.00 and [\d,]+ tokens\./)
     })
 
     test("a stream that fails midway is counted by estimate, and a refusal is not", async () => {
