@@ -169,6 +169,8 @@ describe("cuts", () => {
     ]
     expect((await cautious().send(messages, sealed("m1"))).omitted).toEqual(["m1"])
     expect((await cautious().send(messages, sealed("m0", "m1"))).omitted).toEqual([])
+    const shortStrings = ["user", ...Array.from({ length: 20 }, (_, seed) => logLines(7000, seed + 1))]
+    expect((await cautious().send([shortStrings, ["assistant", "Done."]])).omitted).toEqual([])
   })
 
   test("the snapshot has the latest cuts until the session is deleted, and an ended session holds no memory", async () => {
