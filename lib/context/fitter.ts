@@ -1,4 +1,5 @@
 // Fits a draft from start to end: gathers what is known, applies the plan, saves copies and writes the log.
+import { setImmediate } from "node:timers/promises"
 import { jsonLines } from "../base/log.ts"
 import { expandPath } from "../base/paths.ts"
 import { digest, messageOf, printable } from "../base/text.ts"
@@ -11,6 +12,9 @@ import { servedBy } from "./limits/server.ts"
 import { type Output, outputFor } from "./output.ts"
 import { applyTo, planDraft, type Shaped } from "./shape.ts"
 import { describeCuts } from "./wording.ts"
+
+/** A pass over this many entries is long enough that the host's other work should get a turn. */
+const MANY_ENTRIES = 2000
 
 export interface Fitted extends Shaped {
   output: Output
@@ -51,6 +55,8 @@ export function createFitter(host: Host, config: Config) {
   async function fit(draft: Draft, memory: SessionFit, recoverable: boolean, last?: Shaped): Promise<Fitted> {
     const { session, kind, model } = draft
     const saving = config.saveCuts && kind !== "title"
+    const isLong = draft.entries.length > MANY_ENTRIES
+    if (isLong) await setImmediate()
     const shaped = await planDraft(draft, {
       config,
       memory,
@@ -61,6 +67,7 @@ export function createFitter(host: Host, config: Config) {
       // A closure here would hold `last`, and through it every earlier history of the turn.
       fileFor: saving ? fileFor.bind(undefined, session.id) : undefined,
     })
+    if (isLong) await setImmediate()
     const { plan, before, after, over, job } = shaped
     const history = saving && plan.omitted.length ? historyFile(session.id, plan.omitted) : undefined
     applyTo(shaped, history)

@@ -116,6 +116,7 @@ const rows = [
 ].map(([name, chars, tokensPerMegabyte]: [string, number, number]) => {
   const [small, large] = [4, 40].map((megabytes) => apart("times", megabytes, chars, megabytes * tokensPerMegabyte))
   target(`First request of a turn, 4 MB, when ${name}`, small.first / small.stringify, 1, "× JSON.stringify")
+  target(`A history never seen, as after a fork, when ${name}`, small.unseen / small.stringify, 1, "× JSON.stringify")
   const more = median(thrice("memory", 4, chars, 4 * tokensPerMegabyte))
   const growth = `${(large.first / small.first).toFixed(1)}×`
   return [`330 results of 12 KB; ${name}`, ...ratiosOf(small), growth, `${(more / 1e6).toFixed(1)} MB`]

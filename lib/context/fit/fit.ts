@@ -14,10 +14,8 @@ import { expendable } from "./turns.ts"
 
 /** The host's other work gets a turn after this long. */
 const SLICE_MS = 20
-/** Reading this many entries from the host has used up the first slice. */
-const MANY_ENTRIES = 2000
 /** What a cut string will take up is known only to within this factor before it is cut. */
-const FORECAST_ERROR = 1.2
+const FORECAST_ERROR = 1.1
 
 export interface Job {
   entries: Entry[]
@@ -72,11 +70,10 @@ class Fitting {
   items: Item[] = []
   omitted: Set<string>
   crowded = false
-  #sliceStart: number
+  #sliceStart = performance.now()
 
   constructor(readonly job: Job) {
     this.omitted = new Set(job.plan.omitted)
-    this.#sliceStart = job.entries.length > MANY_ENTRIES ? -Infinity : performance.now()
   }
 
   /** Measures the request with the cuts of the job's plan. */

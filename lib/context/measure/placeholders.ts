@@ -28,7 +28,7 @@ export function cutText({ text, quoted }: Text, keep: number, file?: string): st
     quoted && "The tool received them all.",
     file && `Read or search the whole text in ${file}`,
   ]
-  const cut = `${head}\n\n${bracketed(note)}\n\n${text.slice(tailStart)}`
+  const cut = [head, bracketed(note), text.slice(tailStart)].join("\n\n")
   // The check is many times faster than the repair.
   return cut.isWellFormed() ? cut : cut.toWellFormed()
 }
