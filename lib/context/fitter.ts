@@ -2,6 +2,7 @@
 import { setImmediate } from "node:timers/promises"
 import { jsonLines } from "../base/log.ts"
 import { expandPath } from "../base/paths.ts"
+import { remember } from "../base/records.ts"
 import { digest, messageOf, printable } from "../base/text.ts"
 import type { Draft, Host, Model } from "../core/contract.ts"
 import { learnedLimits, type SessionFit } from "../store/fits.ts"
@@ -24,7 +25,9 @@ export interface Fitted extends Shaped {
 
 export function createFitter(host: Host, config: Config) {
   const writeLog = config.logFile && jsonLines(expandPath(config.logFile, host.directory), host.notifyOnce)
-  const limitsHash = (model: Model): string => digest(JSON.stringify(hashable(limitsFor(config, model))))
+  const hashes = new Map<string, string>()
+  const limitsHash = (model: Model): string =>
+    remember(hashes, `${model.context} ${model.name}`, () => digest(JSON.stringify(hashable(limitsFor(config, model)))))
 
   function diagnose(event: string, { session, kind, model }: Draft, fields: object): void {
     const line = { event, sessionID: session.id, kind, model: model.name, ...fields }
