@@ -69,7 +69,8 @@ for (const host of hosts) {
   })
   for (const run of RUNS) costs.push(...(await compare(host, homes, run)))
   const steps = hooks[0].later.map((_, step) => hooks.reduce((sum, { later }) => sum + later[step], 0))
-  target(`${host.version}, time in hooks for each step`, median(steps), HOOKS_MS, "ms", { shown: spread(steps) })
+  const floor = `${(JSON.parse(empty.read("hooks-ms.json")) / STEPS).toFixed(1)} ms with empty hooks`
+  target(`${host.version}, time in hooks for each step`, median(steps), HOOKS_MS, "ms", { shown: spread(steps), floor })
   shares.push([host.version, `${(share * 100).toFixed(1)} %`])
 }
 table(["Measure", "Bare", "Guarded, more", "Floor: empty hooks, more", "Noise: bare again"], costs)
