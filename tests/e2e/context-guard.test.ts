@@ -23,6 +23,23 @@ const callEach = (calls) => (request) =>
   calls[request.step] ? { calls: [calls[request.step]] } : { text: "Finished." }
 const tooLong = (tokens) => `This model's maximum context length is 32000 tokens. You requested ${tokens} tokens.`
 
+/** Replaces each long text by its length, as this plugin got it. */
+const PRUNER = `
+const prune = (part) => (part.text?.length > 20000 ? { ...part, text: "Pruned " + part.text.length } : part)
+export default {
+  id: "pruner",
+  server: async () => ({
+    "experimental.chat.messages.transform": async (_, { messages }) => {
+      for (const message of messages) message.parts = message.parts.map(prune)
+    },
+  }),
+  async setup({ session }) {
+    await session?.hook("context", (event) => {
+      event.messages = event.messages.map((message) => ({ ...message, content: message.content.map(prune) }))
+    })
+  },
+}`
+
 /** A case that teaches a limit has a provider of its own. */
 const PROVIDERS = {
   local: {},
@@ -140,6 +157,17 @@ describe.each(hosts)("context-guard on OpenCode $version", (host) => {
       expect(tokens).toBeWithin(16_000, 32_000)
       expect(output).toContain("Worker 7.")
       expect(output).not.toContain("maximum context length")
+    })
+
+    test("a pruning plugin that opencode.json lists runs first, so nothing is cut that it would have removed", async () => {
+      const listed = host.major === 1 ? { plugin: ["./pruner"] } : { plugins: ["./pruner"] }
+      using home = homeWith({ context: 32_000, opencode: listed })
+      home.write(".config/opencode/pruner/package.json", { name: "pruner", type: "module", main: "index.js" })
+      home.write(".config/opencode/pruner/index.js", PRUNER)
+      await home.run(askAbout(200_000))
+      expect(home.server.agent().map((request) => [isCut(request), /Pruned 20\d{4}/.test(request.last)])).toEqual([
+        [false, true],
+      ])
     })
 
     test("with the wire off, a refusal costs no prompt on 2.x and one on 1.x", async () => {

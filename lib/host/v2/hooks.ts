@@ -80,14 +80,23 @@ async function register(
   const { shape, compact } = shaper(pipeline, client, context)
   const tools = toolHooks(pipeline, client, context, screen)
   let interrupts = false
+  let shapesLast: Promise<void> | undefined
 
   async function prompted({ sessionID }: SessionHooks["prompt"]): Promise<void> {
     const tracked = await sessions.claim(sessionID)
     pipeline.prompted(tracked)
+    shapesLast ??= shapeLast()
+    await shapesLast
     await client.notices.postAll(tracked)
     if (interrupts || !pipeline.guards.any("interrupts")) return
     interrupts = true
     await context.tool.transform(tools.makeInterruptible)
+  }
+
+  /** Hooks run in the order that they were added. By now every plugin has loaded, and any that prunes goes first. */
+  async function shapeLast(): Promise<void> {
+    await context.session.hook("context", shapeStep)
+    await (await shapesEarly).dispose()
   }
 
   async function admit({ sessionID, agent, model: ref, kind: hostKind }: SessionHooks["model.request"]) {
@@ -146,9 +155,11 @@ async function register(
       throw new Error(reason)
     }
 
+  const shapeStep = guarded("context", (event: SessionHooks["context"]) => shape(event, "step"))
+  // A session can go on after a restart with no prompt.
+  const shapesEarly = context.session.hook("context", shapeStep)
   const handlers: { [Name in keyof SessionHooks]?: (event: SessionHooks[Name]) => unknown } = {
     prompt: prompted,
-    context: (event) => shape(event, "step"),
     title: (event) => shape(event, "title"),
     compaction: compact,
     "model.request": admit,
@@ -166,5 +177,5 @@ async function register(
     () => context.shell.hook("create.before", guarded("create.before", tools.shell)),
   ]
   // An older host lacks some hooks. Those that a guard needs are missed aloud, when they are not called.
-  await Promise.allSettled(registrations.map(async (register) => register()))
+  await Promise.allSettled([shapesEarly, ...registrations.map(async (register) => register())])
 }

@@ -60,7 +60,7 @@ const connections = {
   },
   async 2(plugin, { directory, parents }) {
     const hooks = {}
-    const hook = (name, handler) => Object.assign(hooks, { [name]: handler })
+    const hook = (name, handler) => Object.assign(hooks, { [name]: handler, dispose() {} })
     const events = new TransformStream()
     const writer = events.writable.getWriter()
     const close = await plugin.setup({
