@@ -176,6 +176,7 @@ describe.concurrent.each(hosts)("the wire on OpenCode $version", (host) => {
     const { code, output } = await home.run(prompt)
     expect(plain(output)).toContain(STOP)
     if (reply.text) expect(output).toContain(reply.text)
+    else if (host.major === 2) expect(output).toContain("The command was interrupted.")
     expect(home.server.requests).toHaveLength(1)
     expect(code).toBe(1)
   })

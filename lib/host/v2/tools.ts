@@ -70,8 +70,7 @@ export function toolHooks(pipeline: Pipeline, client: Client, context: Plugin.Co
         try {
           return await execute(input, { ...call, signal: ours ? AbortSignal.any([call.signal, ours]) : call.signal })
         } catch (error) {
-          if (!tracked?.interruption) throw error
-          return { content: "The command was interrupted." }
+          throw tracked?.interruption ? new Error("The command was interrupted.") : error
         }
       }
     })
