@@ -78,8 +78,9 @@ export function oldCodeNotes(processes: RunningProcess[], [last]: LoadRecord[]):
   const old = processes.filter(({ checkout, loaded }) => changedSince(checkout, loaded))
   const names = [...new Set(old.map(({ host, pid }) => `${host}, process ${pid}`))].join("; ")
   if (names) return [`OpenCode (${names}) is running the old version of the plugins. ${RESTART}`]
-  // The first release recorded neither the major version nor its process.
-  if (!last || last.place.major || !changedSince(last.checkout, last.at)) return []
+  // The first release recorded neither the major version nor its process. The time of its load says nothing, as 2.x
+  // loads the old code again when an update changes a file in plugins/.
+  if (!last || last.place.major) return []
   return [`If OpenCode has been running since before the update, it runs the old version of the plugins. ${RESTART}`]
 }
 

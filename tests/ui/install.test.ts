@@ -17,7 +17,7 @@ const OWN_UI = {
   "tui.json": '{ "scroll_speed": 2 }\n',
   "tui.jsonc": '// Mine\n{\n\t"mouse": false // for tmux\n}\n',
 }
-const OF_OPENCODE = /^(node_modules\/|package(-lock)?\.json$|cli\.json$)/
+const OF_OPENCODE = /^(node_modules\/|package(-lock)?\.json$|(cli|service)\.json$)/
 
 describe.each(hosts)("OpenCode $version", (host) => {
   /** A user with OpenCode on the PATH, a cap of $3, and a task that takes four requests and a title. */
@@ -52,16 +52,16 @@ describe.each(hosts)("OpenCode $version", (host) => {
       return own
     }
 
-    /** The released version works and trips first, so that the update finds its state and the files that the host writes. */
-    async function update() {
-      expect(await home.run("Work")).toMatchObject({ code: 1, output: expect.stringContaining("hard limit") })
+    /** The released version trips first, so that the update meets its state and the files that the host writes. */
+    async function update(on = host) {
+      expect(await home.run("Work", { on })).toMatchObject({ code: 1, output: expect.stringContaining("hard limit") })
       upstream.releaseWorkingTree()
       await shell("guardrails update")
     }
 
-    async function tripAndGoOn(columns) {
+    async function tripAndGoOn(columns, args = host.flags) {
       const earlier = home.server.agent().length
-      await using terminal = await openTerminal(home, { columns })
+      await using terminal = await openTerminal(home, { columns, args })
       await terminal.submit("Work")
       await terminal.sees(DIALOG)
       await terminal.sees(footerWith("/$3 · "))
@@ -113,11 +113,34 @@ describe.each(hosts)("OpenCode $version", (host) => {
     await user.uninstall(own)
   })
 
+  if (host.major === 2)
+    test("the released version, updated while the background service runs", async () => {
+      using user = await makeUser(extractRelease)
+      const own = await user.clone(PLAIN)
+      const free = Bun.listen({ hostname: "127.0.0.1", port: 0, socket: { data() {} } })
+      const { port } = free
+      free.stop()
+      await user.shell(`opencode service set port ${port}`)
+      await using _service = { [Symbol.asyncDispose]: () => user.shell("opencode service stop") }
+      const on = { ...host, flags: [] }
+      await user.update(on)
+      expect(await user.run("Work", { on })).toMatchObject({ code: 1, output: expect.stringContaining("hard limit") })
+      await user.shell("guardrails doctor | grep 'the old version'")
+      await user.shell("opencode service restart")
+      await user.tripAndGoOn(90, [])
+      await user.shell("guardrails doctor > report && ! grep 'the old version' report")
+      await user.uninstall(own)
+    })
+
   test("the package from a git URL", async () => {
     using user = await makeUser()
     markInstalled(user.config)
     await user.shell(`opencode plugin ${host.major === 1 ? "--global" : "add"} git+<repository-url>`)
     await user.tripAndGoOn(90)
+    if (host.major === 2) await user.shell("opencode plugin remove git+<repository-url>")
+    // 1.x has no command for it, so the docs name the files to edit.
+    const left = Object.entries(filesIn(user.config)).filter(([, text]) => text.includes(user.upstream.url))
+    expect(left.map(([file]) => file).sort()).toEqual(host.major === 1 ? ["opencode.json", "tui.json"] : [])
   })
 
   test("the package from a tarball", async () => {

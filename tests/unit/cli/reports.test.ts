@@ -21,6 +21,7 @@ function started({ home, config, statePath }, { plugins = PLUGINS, options, orig
   for (const plugin of PLUGINS) writeFile(join(config, "plugins", `${plugin}.ts`), "")
   for (const plugin of plugins) {
     const place = {
+      major: 2,
       configDirectory: config,
       worktree: home,
       directory: home,
@@ -123,12 +124,11 @@ describe("doctor", () => {
     const file = join(home.config, "lib", "plugins.ts")
     writeFile(file, "")
     const at = Date.now() + 1000
-    const state = started(home, { at })
-    expect(home.json(["doctor"]).notes).toEqual([])
-    utimesSync(file, new Date(), new Date(at + 1000))
+    const state = started(home, { at, origin: { major: undefined } })
     expect(home.json(["doctor"]).notes).toEqual([expect.stringMatching(/^If OpenCode .* old version.*service restart/)])
 
-    started(home, { at, origin: { major: 2 } })
+    utimesSync(file, new Date(), new Date(at + 1000))
+    started(home, { at })
     expect(home.json(["doctor"]).notes).toEqual([])
     recordProcess(state, { host: "2.2.5", checkout: home.config })
     expect(home.json(["doctor"])).toMatchObject({
