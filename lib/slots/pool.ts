@@ -32,6 +32,14 @@ export interface Slot {
   obstacle?: Obstacle
 }
 
+/** All of a view but the time that things have left. */
+const gistOf = ({ others, marks, recovering }: LeaseView): string =>
+  JSON.stringify([
+    others.map(({ ticket, held }) => [ticket, held]),
+    marks.map(({ id, amount }) => [id, amount]),
+    recovering,
+  ])
+
 export class Pool {
   /** Hears of leases that were missing, or were taken back. */
   report?: (text: string) => void
@@ -111,7 +119,13 @@ export class Pool {
   /** Resolves once each slot is held or knows its obstacle. Changes that are made together are published together. */
   sync(): Promise<void> {
     this.#outdated = true
+    return this.#run()
+  }
+
+  #run(): Promise<void> {
     this.#syncing ??= Promise.resolve().then(async () => {
+      // A fault shows again in the exchange, which reports it.
+      if (!this.#outdated && (await this.#hasNews().catch(() => true))) this.#outdated = true
       while (this.#outdated) {
         this.#outdated = false
         const fault = await this.#exchange().catch((error: unknown) => error)
@@ -121,6 +135,14 @@ export class Pool {
       this.#schedule()
     })
     return this.#syncing
+  }
+
+  /** Most polls find nothing new, and then cost the same however many wait. */
+  async #hasNews(): Promise<boolean> {
+    if (performance.now() - this.#published.at >= RENEW_MS) return true
+    const before = this.#view
+    this.#view = await this.#store.read()
+    return !before || gistOf(before) !== gistOf(this.#view)
   }
 
   /** One round trip, which claims the slots that seem to have room and learns whether they did. */
@@ -205,7 +227,7 @@ export class Pool {
   #schedule(): void {
     clearTimeout(this.#timer)
     if (!this.#slots.size) this.#view = undefined
-    if ([...this.#slots].some(({ lease }) => !lease.held)) this.#timer = setTimeout(() => this.sync(), POLL_MS)
+    if ([...this.#slots].some(({ lease }) => !lease.held)) this.#timer = setTimeout(() => this.#run(), POLL_MS)
     else if (this.#published.count) this.#timer = setTimeout(() => this.sync(), RENEW_MS).unref()
   }
 }

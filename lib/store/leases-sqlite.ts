@@ -8,6 +8,8 @@ import type { State } from "./state.ts"
 
 /** A row that was written further ahead than this is from before the clock was set back, and would last too long. */
 const CLOCK_SLACK_MS = 1000
+/** While the file is unchanged, a reader learns this late that a process has died or a lease has lapsed. */
+const FRESH_MS = 500
 const TABLES = { subagents: "leases", requests: "pacing" }
 
 interface Row<T> {
@@ -28,6 +30,7 @@ interface SubagentRow extends Pick<Lease, "provider" | "model" | "ticket" | "pid
 export function sqliteLeases(state: State): LeaseStore {
   /** Set while this process has leases. Each is new, as another process may be deleting the lock file of the last. */
   let life: { owner: string; end?: () => void } | undefined
+  let last: { version: string; view: LeaseView; until: number } | undefined
 
   function newLife(): typeof life {
     const owner = crypto.randomUUID()
@@ -35,7 +38,13 @@ export function sqliteLeases(state: State): LeaseStore {
   }
 
   return {
-    read: async () => viewOf(state, state.read(readRows), life?.owner).view,
+    async read() {
+      const version = state.read(versionOf)
+      if (last?.version === version && performance.now() < last.until) return last.view
+      const { view } = viewOf(state, state.read(readRows), life?.owner)
+      last = { version, view, until: performance.now() + Math.min(FRESH_MS, ...view.marks.map(({ ttlMs }) => ttlMs)) }
+      return view
+    },
 
     async publish(leases, marks) {
       const [before, now] = [life, Date.now()]
@@ -80,6 +89,10 @@ function viewOf({ path }: State, rows: Row<Lease | Mark>[], self?: string) {
   }
   return { view, lapsed }
 }
+
+/** Differs once this connection or another has written. */
+const versionOf = (db: Database): string =>
+  `${db.query("SELECT total_changes()").values()} ${db.query("PRAGMA data_version").values()}`
 
 function readRows(db: Database): Row<Lease | Mark>[] {
   const subagents = db.query<SubagentRow, []>("SELECT *, coalesce(ticket, id) AS ticket FROM leases ORDER BY id").all()

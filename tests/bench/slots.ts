@@ -73,9 +73,9 @@ if (process.send) {
   const send = terminal(ONE, path)
   await ask()
   const waiters = Array.from({ length: 100 }, () => send().then((end) => end()))
-  await Bun.sleep(500)
+  await Bun.sleep(2500)
   const cpu = process.cpuUsage()
-  const waited = await timed(() => Bun.sleep(3000))
+  const waited = await timed(() => Bun.sleep(5000))
   const { user, system } = process.cpuUsage(cpu)
   await Promise.all([ask(), ...waiters])
 
@@ -98,6 +98,7 @@ if (process.send) {
   const share = 100 * (await paced)
 
   target("An uncontended request with a limit", Math.max(inFlight, perMinute), 1, "ms")
+  target("100 waiters, share of a core", (user + system) / waited / 10, 1, "%")
   target("Allowed rate that a paced queue leaves unused", 100 - share, 5, "%")
   table(
     ["Measure", "Result"],
