@@ -39,7 +39,9 @@ export function causeOf(refusal: Refusal): "busy" | "quota" | undefined {
 export function backoffAfter(refusal: Refusal, provider: string, flying: number, strikes: number) {
   const resend = strikes < MAX_STRIKES
   // The host's own retries grow further apart, so the pause need not once they have begun.
-  const pauseMs = retryAfterMs(refusal) || FIRST_PAUSE_MS * 2 ** (resend ? Math.floor(strikes / STRIKES_ALONE) : 0)
+  const doublings = resend ? Math.floor(strikes / STRIKES_ALONE) : 0
+  // A stated delay that has proved too short would use up every try in a moment.
+  const pauseMs = Math.max(retryAfterMs(refusal) || FIRST_PAUSE_MS, doublings && FIRST_PAUSE_MS * 2 ** doublings)
   const pause: Mark = { id: crypto.randomUUID(), kind: "pause", provider, model: null, amount: 0, ttlMs: pauseMs }
   const amount = Math.min(flying || WIDTH.alone, WIDTH.first)
   const width: Mark = { ...pause, id: `width ${provider}`, kind: "width", amount, ttlMs: pauseMs + WIDTH_TTL_MS }

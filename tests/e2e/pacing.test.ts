@@ -10,7 +10,7 @@ setDefaultTimeout(120_000)
 
 const TIMEOUT_MS = 5000
 const ONE_AT_A_TIME = ["local", "timed", "terminals", "socket", "broken"]
-const PROVIDERS = [...ONE_AT_A_TIME, "narrow", "healthy", "paused", "capped", "overloaded", "always"]
+const PROVIDERS = [...ONE_AT_A_TIME, "narrow", "healthy", "paused", "capped", "overloaded"]
 
 const after = (ms, ...pieces) => ({ stream: [{ pause: ms }, ...pieces] })
 const unanswered = ({ requests }) => requests.filter(({ ended, left, refused }) => !ended || left || refused)
@@ -145,13 +145,6 @@ describe.concurrent.each(hosts)("request pacing on OpenCode $version", (host) =>
     const [first, again] = refused.requests
     for (const { started } of [again, ...bystander.requests]) expect(started - first.ended).toBeGreaterThan(2950)
     expect([peak(healthy.children()), unanswered(healthy), unanswered(bystander)]).toEqual([6, [], []])
-  })
-
-  test("a provider that always refuses gets more than five retries, and then the error is shown", async () => {
-    const session = await start("always", { reply: () => refusal(429, "Slow down", { "retry-after-ms": "20" }) })
-    await session.prompt("go")
-    expect(session.requests).toHaveLength(11)
-    expect(await session.transcript()).toContain("Slow down")
   })
 
   test("an overload inside a stream is waited out too", async () => {

@@ -1,4 +1,4 @@
-// Limits by the minute, against a server that enforces them. All the cases wait out the same real minute.
+// Limits by the minute, and a provider that refuses for longer. All the cases wait out the same real minute.
 import { expect, test } from "bun:test"
 import { startCase } from "../support/cases.ts"
 import { makeHome } from "../support/home.ts"
@@ -28,7 +28,7 @@ async function sevenSteps(home, served, provider, max, amountOf) {
   }
 }
 
-test("on both hosts, seven steps under perMinute 6 or tokensPerMinute get no 429", async () => {
+test.concurrent("on both hosts, seven steps under perMinute 6 or tokensPerMinute get no 429", async () => {
   const requestLimits = { local: { perMinute: 6 }, remote: { tokensPerMinute: TOKENS } }
   const results = hosts.map(async (host) => {
     const providerOptions = { headerTimeout: 10_000, timeout: 20_000 }
@@ -40,4 +40,13 @@ test("on both hosts, seven steps under perMinute 6 or tokensPerMinute get no 429
     ])
   })
   expect((await Promise.all(results)).flat()).toEqual(Array(4).fill({ steps: 7, refused: [], waited: true }))
+}, 280_000)
+
+test.concurrent("on both hosts, a provider that always refuses gets ten retries, and then its error is shown", async () => {
+  const results = hosts.map(async (host) => {
+    using home = makeHome(host, { reply: () => refusal(429, "Slow down", { "retry-after": "1" }) })
+    const { code, output } = await home.run("go", { timeout: 200_000 })
+    return [home.server.requests.length, output.includes("Slow down"), code]
+  })
+  expect(await Promise.all(results)).toEqual(Array(2).fill([11, true, 1]))
 }, 280_000)

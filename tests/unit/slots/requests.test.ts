@@ -225,16 +225,19 @@ describe("backing off", () => {
     expect(widths).toEqual([2, 4, 8, 16, 20])
   })
 
-  test("a provider that refuses everything is tried ever less often, and then the host gets the error", async () => {
-    const times = []
-    let [flight, remedy] = [ask(terminal({})), true]
-    for (; remedy; flight = flight.again()) {
-      while (!isSent(flight)) await pass(250, 250)
-      times.push(flight.sent)
-      remedy = flight.refuse(busy())
-    }
-    expect(times.map((time) => Math.round((time - times[0]) / 1000))).toEqual([0, 1, 3, 7, 15, 31])
-  })
+  test.each([undefined, 1])(
+    "a provider that always refuses is tried ever less often (retry-after %p)",
+    async (asked) => {
+      const times = []
+      let [flight, remedy] = [ask(terminal({})), true]
+      for (; remedy; flight = flight.again()) {
+        while (!isSent(flight)) await pass(250, 250)
+        times.push(flight.sent)
+        remedy = flight.refuse(busy(asked))
+      }
+      expect(times.map((time) => Math.round((time - times[0]) / 1000))).toEqual([0, 1, 3, 7, 15, 31])
+    },
+  )
 
   test("a quota pauses nobody, is not sent again, and is shown", async () => {
     const at = terminal({})
