@@ -15,7 +15,8 @@ async function server({ client }: PluginInput): Promise<Hooks> {
       if (!isFirst(sessionID)) return
       // Desktop draws no toast, and only the first text of a prompt, but it does draw each comment on a file.
       parts.push({
-        id: `${message.id.replace("msg", "prt")}off`,
+        // Parts are sorted by id, and the user's own must stay first.
+        id: `${parts.at(-1)?.id ?? message.id.replace("msg", "prt")}off`,
         sessionID,
         messageID: message.id,
         type: "text",

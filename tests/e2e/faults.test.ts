@@ -22,7 +22,9 @@ describe.concurrent.each(hosts)("faults on OpenCode $version", (host) => {
     const api = await serve(home)
     const id = await api.create()
     await api.prompt(id, "go")
-    return (await api.transcript(id)).replaceAll('\\"', '"')
+    // With no terminal UI there, a tool's result carries a copy for `run` to print.
+    const messages = (await api.messages(id)).filter(({ type }) => type !== "assistant")
+    return JSON.stringify(messages).replaceAll('\\"', '"')
   }
 
   test("bad config, a corrupt state file and an unwritable log are each told once, and limits apply", async () => {

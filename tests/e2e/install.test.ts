@@ -121,6 +121,7 @@ describe.each(hosts)("OpenCode $version", (host) => {
       key: "targetRatio",
       value: 0.6,
       source: expect.stringContaining("options"),
+      differs: true,
     })
   })
 

@@ -70,3 +70,10 @@ test("no control character from a name, a path or an error is drawn", () => {
   const lines = [...sidebar({ slots, waiting: text, cuts: text }), reportLine({ report: text })].slice(1).map(textOf)
   expect(lines).toEqual(Array(4).fill(expect.stringContaining("a\uFFFD]0;title\uFFFD\uFFFD\uFFFDb")))
 })
+
+test("the dialog leaves out only the ways on that its choices replace", () => {
+  const drawn = (way) =>
+    textOf(reportLine({ report: `Stopped.\nSpent $1.\nTo go on, you can ${way}.\nFrom a shell: run` }))
+  expect(drawn("type /budget +5")).toBe("Stopped.\nSpent $1.")
+  expect(drawn("wait for midnight UTC")).toBe("Stopped.\nSpent $1.\nTo go on, you can wait for midnight UTC.")
+})
