@@ -7,11 +7,9 @@ import { recentLoads } from "../store/loads.ts"
 import { originFor } from "./origins.ts"
 
 /** Does what `/budget` does with these words. */
-export function grant(id: string, words: string[]): Report {
+export function grant(session: string, words: string[]): Report {
   const state = inspectState("readwrite")
   const loads = recentLoads(state)
-  // An id copied from a stop on 1.x can hold the invisible character that keeps the host from retrying.
-  const session = id.replaceAll("\u2060", "")
   const { ok, text } = grantTo(state, session, words.join(" "), (directory) =>
     loadConfig(spec, originFor("tripwire", directory, loads)),
   )

@@ -309,7 +309,7 @@ test("grant lifts a stop by what it is given, and exits 1 when nothing changed",
     expect([code, stderr]).toEqual([1, expect.stringContaining("Nothing changed")])
   }
   expect(await work(state, home, main, options)).toBe(0)
-  expect(home.json(["grant", "ma\u2060in", "+3"])).toMatchObject({
+  expect(home.json(["grant", "main", "+3"])).toMatchObject({
     ok: true,
     message: expect.stringContaining("now $5"),
   })
