@@ -2,7 +2,8 @@
 import type { Lease, LeaseStore, LeaseView, Mark } from "../store/leases.ts"
 import { countsMinute, type Obstacle, obstaclesOf, rulesOf, sentMark } from "./queue.ts"
 
-const POLL_MS = 50
+/** Waking up is most of what a wait costs, and a freed slot should still be seen within 100 ms. */
+const POLL_MS = 75
 const RENEW_MS = 1000
 /** A suspended waiter holds up the queue for this long. It keeps its ticket, so to lapse costs it nothing. */
 const WAITER_TTL_MS = 3 * RENEW_MS
@@ -32,7 +33,7 @@ export interface Slot {
   obstacle?: Obstacle
 }
 
-/** All of a view but the time that things have left. */
+/** What a waiter's fate depends on. It leaves out the times to live, which change with every look. */
 const gistOf = ({ others, marks, recovering }: LeaseView): string =>
   JSON.stringify([
     others.map(({ ticket, held }) => [ticket, held]),
@@ -94,7 +95,8 @@ export class Pool {
     const check = (fault?: unknown) => {
       if (fault) reject(fault)
       else if (slot.lease.held || slot.released || signal.aborted) resolve()
-      else stillWaiting?.()
+      // A fault of one waiter's must not stop the loop that serves them all.
+      else if (stillWaiting) Promise.try(stillWaiting).catch(reject)
     }
     this.#listeners.add(check)
     signal.addEventListener("abort", giveUp)
@@ -122,6 +124,7 @@ export class Pool {
     return this.#run()
   }
 
+  /** The one loop of exchanges. A poll enters here, and makes none unless the store has news. */
   #run(): Promise<void> {
     this.#syncing ??= Promise.resolve().then(async () => {
       // A fault shows again in the exchange, which reports it.
@@ -142,21 +145,22 @@ export class Pool {
     if (performance.now() - this.#published.at >= RENEW_MS) return true
     const before = this.#view
     this.#view = await this.#store.read()
-    return !before || gistOf(before) !== gistOf(this.#view)
+    return before !== this.#view && (!before || gistOf(before) !== gistOf(this.#view))
   }
 
-  /** One round trip, which claims the slots that seem to have room and learns whether they did. */
+  /**
+   * One round trip. The waiters that seem to have room are published as held, and keep their slots only if the view
+   * that comes back still leaves room. Of two rivals the later always sees the earlier, so no limit is passed.
+   */
   async #exchange(): Promise<void> {
     const slots = [...this.#slots]
-    // A claim that fails looks like a holder for a moment, which could get a task rejected. So a task looks first.
-    const claims = this.#judge(slots).filter(({ lease }) => lease.counts === "requests" || lease.ticket !== NO_TICKET)
+    // A bid that fails looks like a holder for a moment, which could get a task rejected. So a new task only looks.
+    const bids = this.#judge(slots).filter(({ lease }) => lease.counts === "requests" || lease.ticket !== NO_TICKET)
     const shared = new Set(slots.filter((slot) => this.#isShared(slot)))
     const leases = [...shared].map((slot) =>
-      slot.lease.held || claims.includes(slot)
-        ? { ...slot.lease, held: true }
-        : { ...slot.lease, ttlMs: WAITER_TTL_MS },
+      slot.lease.held || bids.includes(slot) ? { ...slot.lease, held: true } : { ...slot.lease, ttlMs: WAITER_TTL_MS },
     )
-    const counted = claims.filter(({ lease }) => countsMinute(lease))
+    const counted = bids.filter(({ lease }) => countsMinute(lease))
     const sent = counted.map(({ id, lease }) => sentMark(id, lease, MINUTE_MS + TRANSIT_MS))
     const view = await this.#send(
       leases,
@@ -169,13 +173,13 @@ export class Pool {
     const live = slots.filter(({ released }) => !released)
     const numbered = this.#giveTickets(live)
     const ready = this.#judge(live)
-    for (const slot of ready) slot.lease.held = (claims.includes(slot) && shared.has(slot)) || !this.#isShared(slot)
+    for (const slot of ready) slot.lease.held = (bids.includes(slot) && shared.has(slot)) || !this.#isShared(slot)
     for (const [index, mark] of sent.entries()) {
       if (counted[index]?.lease.held) this.#view.marks.push(mark)
       else this.mark({ ...mark, ttlMs: 0 })
     }
-    // A claim that failed must be withdrawn, one that can now be made must be made, and a waiter's ticket be shown.
-    if ([...claims, ...ready, ...numbered].some(({ lease }) => !lease.held)) this.#outdated = true
+    // Another round withdraws the bids that failed, bids for the room just seen, and publishes the new tickets.
+    if ([...bids, ...ready, ...numbered].some(({ lease }) => !lease.held)) this.#outdated = true
   }
 
   /** Publishes if there is news or a renewal is due. Otherwise it reads, but only for a waiter. */
@@ -194,7 +198,7 @@ export class Pool {
     return view
   }
 
-  /** Leases of this process were gone from the store, so those of others may be too. */
+  /** The store has lost leases of this process, and may have lost others' too, so nothing is granted for a while. */
   #recover(): void {
     this.report?.("A lease was missing, and is queued again.")
     this.#recoveringUntil = performance.now() + RECOVERY_MS

@@ -18,14 +18,18 @@ export interface Obstacle extends Rule {
 export const inOrder = <T extends Lease>(leases: T[]): T[] =>
   leases.toSorted((a, b) => a.ticket - b.ticket || a.since - b.since || a.pid - b.pid)
 
-const isUnder = (name: string, { provider, model }: Lease | Mark): boolean => name === provider || name === model
+export const isUnder = (name: string, { provider, model }: Lease | Mark): boolean => name === provider || name === model
 
-export function rulesOf({ counts, provider, limits }: Lease, marks: Mark[]): Rule[] {
+/** The provider or model that a pause or a width binds. */
+export const nameOf = ({ provider, model }: Mark): string => model ?? provider
+
+export function rulesOf(lease: Lease, marks: Mark[]): Rule[] {
+  const { counts, limits } = lease
   if (counts === "subagents") return limits
   const imposed = marks.flatMap((mark): Rule[] =>
-    mark.kind === "sent" || mark.provider !== provider
+    mark.kind === "sent" || !isUnder(nameOf(mark), lease)
       ? []
-      : [{ name: provider, measure: mark.kind, max: Math.floor(widthOf(mark)) }],
+      : [{ name: nameOf(mark), measure: mark.kind, max: Math.floor(widthOf(mark)) }],
   )
   // A pause has a max of 0, so it comes first and is the obstacle that the user hears of.
   return [...imposed.sort((a, b) => a.max - b.max), ...limits]
@@ -70,7 +74,7 @@ export function obstaclesOf(leases: Lease[], published: Mark[]): Map<Lease, Obst
     for (const rule of rules) {
       const rivals = holders.filter((holder) => holder.counts === lease.counts && isUnder(rule.name, holder))
       if (leavesRoom(rule, lease, rivals, marks)) continue
-      const pauses = imposed.filter((mark) => mark.kind === "pause" && mark.provider === rule.name)
+      const pauses = imposed.filter((mark) => mark.kind === "pause" && nameOf(mark) === rule.name)
       const pauseMs = rule.measure === "pause" ? Math.max(...pauses.map(({ ttlMs }) => ttlMs)) : undefined
       return { ...rule, holders: rivals, ahead: 0, pauseMs }
     }
@@ -83,6 +87,7 @@ export function obstaclesOf(leases: Lease[], published: Mark[]): Map<Lease, Obst
       obstacles.set(lease, obstacle)
       lines.set(`${lease.counts} ${obstacle.name}`, obstacle)
     } else {
+      // Later waiters are judged as if this one had started.
       holders.push(lease)
       if (countsMinute(lease)) marks.push(sentMark("", lease, 0))
     }

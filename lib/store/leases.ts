@@ -38,6 +38,7 @@ export interface Mark {
   /** `sent`: a request of `amount` tokens. `pause`: nothing may be sent. `width`: only `amount` may fly at once. */
   kind: "sent" | "pause" | "width"
   provider: string
+  /** A pause or a width with no model binds the whole provider. */
   model: string | null
   amount: number
   /** The time that it has left. To publish it with none removes it. */

@@ -1,4 +1,4 @@
-import { describe, expect, test } from "bun:test"
+import { describe, expect, spyOn, test } from "bun:test"
 import { sum } from "../../../lib/base/records.ts"
 import { causeOf } from "../../../lib/slots/backoff.ts"
 import { seeded } from "../../support/media.ts"
@@ -39,7 +39,7 @@ function ask(at, fields = {}) {
     expect(denial).toBeUndefined()
     if (over.signal.aborted) return
     flight.sent = performance.now()
-    watcher = at.guard.watch?.({ request })
+    watcher = at.guard.watch?.({ request, url: fields.url })
   })
   return flight
 }
@@ -165,6 +165,39 @@ describe("limits", () => {
     expect(isSent(second)).toBe(true)
   })
 
+  test("a fault while a wait is shown ends that wait, and holds up no later request", async () => {
+    const at = terminal(limited({ inFlight: 1 }))
+    const first = ask(at)
+    await pass()
+    at.host.changed = () => expect.unreachable("broken")
+    const over = new AbortController()
+    const faulty = watched(at.guard.admit(requestOf(sessionOf("s"), { signal: over.signal })).catch(() => "fault"))
+    await pass(100)
+    over.abort()
+    first.answer()
+    const next = ask(at)
+    await pass(100)
+    expect([faulty.value, isSent(next)]).toEqual(["fault", true])
+  })
+
+  test.each([
+    ["down", true],
+    ["slow to answer", false],
+  ])("on 2.x a title gives up its slot only if its server is down: %s", async (_, isDown) => {
+    const server = Bun.serve({ hostname: "127.0.0.1", port: 0, fetch: () => new Response(null, { status: 404 }) })
+    const url = `${server.url}v1/chat/completions`
+    if (isDown) await server.stop()
+    const probes = spyOn(globalThis, "fetch")
+    const at = terminal(limited({ inFlight: 1 }))
+    ask(at, { kind: "title", url })
+    const step = ask(at)
+    await pass(3000)
+    await Promise.allSettled(probes.mock.results.map(({ value }) => value))
+    probes.mockRestore()
+    await Promise.all([pass(100), server.stop(true)])
+    expect(isSent(step)).toBe(isDown)
+  })
+
   test("with no limit and no refusal, requests are sent at once, unmeasured, and nothing is written", async () => {
     const at = terminal({}, newMachine())
     const changes = () => at.host.state.read((db) => db.query("SELECT total_changes()").values()[0][0])
@@ -179,8 +212,8 @@ describe("limits", () => {
 })
 
 describe("backing off", () => {
-  async function refusedIn(at, refusal) {
-    const flight = ask(at)
+  async function refusedIn(at, refusal, fields) {
+    const flight = ask(at, fields)
     await pass()
     const remedy = flight.refuse(refusal)
     await pass()
@@ -197,6 +230,49 @@ describe("backing off", () => {
     expect(two.host.notices).toEqual([expect.stringMatching(/queued for local.* is paused for 1\d s/)])
     await pass(200)
     expect(flights.every(isSent)).toBe(true)
+  })
+
+  test.each([
+    ["a title's refusal", "title", 30],
+    ["a wait of over a minute", "step", 300],
+  ])("%s holds only the model that was refused", async (_, kind, seconds) => {
+    const at = terminal({})
+    await refusedIn(at, busy(seconds), { kind, model: "local/other" })
+    const [same, others] = [ask(at, { model: "local/other" }), askMany(8, at)]
+    await pass()
+    expect([isSent(same), others.every(isSent)]).toEqual([false, true])
+    await pass(seconds * 1000 + 1000, 1000)
+    expect(isSent(same)).toBe(true)
+  })
+
+  test("turning the plugin off frees a request that waits out a pause", async () => {
+    const at = terminal({})
+    await refusedIn(at, busy(50))
+    const waiter = ask(at)
+    await pass(100)
+    at.edit({ enabled: false })
+    await pass(3000)
+    expect(isSent(waiter)).toBe(true)
+  })
+
+  test("on 2.x, ten retries beside a model that is served last the 84 s that they would on the bare host", async () => {
+    const at = terminal({})
+    const times = []
+    async function work() {
+      while (times.length <= 10) {
+        const flight = ask(at, { model: "local/other" })
+        await flight.admitted
+        await new Promise((resolve) => setTimeout(resolve, 1000))
+        flight.answer()
+      }
+    }
+    for (const _ of [1, 2, 3]) void work()
+    for (let flight = ask(at); times.length <= 10; flight = flight.again()) {
+      while (!isSent(flight)) await pass(250, 250)
+      times.push(flight.sent)
+      flight.refuse(busy())
+    }
+    expect(times[10] - times[0]).toBeWithin(84_000, 100_000)
   })
 
   test("after a pause a few go at a time, more as they succeed, and in the end all", async () => {
@@ -229,7 +305,9 @@ describe("backing off", () => {
     "a provider that always refuses is tried ever less often (retry-after %p)",
     async (asked) => {
       const times = []
-      let [flight, remedy] = [ask(terminal({})), true]
+      const at = terminal({})
+      at.host.major = 1
+      let [flight, remedy] = [ask(at), true]
       for (; remedy; flight = flight.again()) {
         while (!isSent(flight)) await pass(250, 250)
         times.push(flight.sent)
