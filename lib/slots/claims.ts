@@ -7,6 +7,7 @@ import type { Target } from "./target.ts"
 /** A subagent and its call end at about the same time. If only one is heard to, the slot is freed after this long. */
 const STOPPING_MS = 2000
 
+/** One subagent's need for a slot. It outlasts the slot, which the subagent gives up while its children work. */
 export interface Claim {
   target?: Target
   /** Its latest slot, which is kept for its ticket once released. Unset if it has no limit. */
@@ -26,6 +27,7 @@ export interface Claim {
   request?: AbortSignal
   /** It has had a slot for a request. */
   begun?: boolean
+  /** `ended`: the subagent has stopped, but a call may still wait for it. `closed`: both are over. */
   phase: "asked" | "working" | "ended" | "closed"
 }
 
@@ -64,7 +66,7 @@ export class Claims {
   enqueue(claim: Claim, target: Target | undefined, above: string[] = []): void {
     const same = claim.target?.provider === target?.provider && claim.target?.model === target?.model
     if (claim.phase === "closed" || (same && claim.slot?.released === false)) return
-    const inherited = [claim, ...above.map((id) => this.of(id))].find((line) => line?.slot)?.slot?.lease.ticket
+    const inherited = [claim, ...above.map((id) => this.of(id))].find((one) => one?.slot)?.slot?.lease.ticket
     release(claim)
     claim.target = target
     claim.slot = target && this.join(target, inherited)
@@ -88,7 +90,7 @@ export class Claims {
     const earlier = this.of(child)
     if (!claim || claim === earlier) return
     if (earlier) {
-      // The child's first request overtook the news of who started it.
+      // The child's first request came before the host said which call started it, so it already has a claim.
       earlier.opener?.awaits.delete(child)
       this.open(call, child)
       this.#close(claim)

@@ -1,4 +1,5 @@
-// Connects the limits on subagents and on requests to the host.
+// Connects the limits on subagents (subagents.ts) and on requests (requests.ts) to the host. Both take their slots
+// from one pool (pool.ts), which shares them with other processes through a store and grants them by queue.ts.
 import { processWide } from "../base/records.ts"
 import { digest } from "../base/text.ts"
 import type { TeamConfig } from "../config/team.ts"
@@ -27,7 +28,7 @@ export const providerConcurrency: CreateGuard = (host) => {
   return guardOn(pool, host, config)
 }
 
-/** The Redis code loads only here, and a guard is made without waiting. */
+/** Only a team loads the Redis code. A guard must be made at once, so the store's verbs wait for the import. */
 function onTeamServer(team: TeamConfig, state: State, local: LeaseStore): LeaseStore {
   const store = import("../store/redis/leases.ts").then(({ teamLeases }) => teamLeases(team, state, local))
   return {

@@ -15,7 +15,7 @@ const NO_TICKET = 2 ** 52
 export const TRANSIT_MS = 2000
 export const MINUTE_MS = 60_000
 
-export type Wanted = Pick<Lease, "counts" | "provider" | "model" | "limits"> & {
+type Wanted = Pick<Lease, "counts" | "provider" | "model" | "limits"> & {
   tokens?: number
   ticket?: number
   /** How long this process may be silent before others take the slot. Unset is for ever. */

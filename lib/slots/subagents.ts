@@ -60,6 +60,7 @@ export function limitSubagents(host: Host, config: Config, pool: Pool, waits: Wa
     const { slot } = claim
     if (!slot) return claim.phase === "closed" ? noSlot(wording.CANCELLED) : undefined
     const timeout = new AbortController()
+    // A slot that is free must be granted before even a timeout of 0 can fire.
     if (timeoutMs !== null) await slot.pool.sync()
     const timer =
       timeoutMs === null ? undefined : setTimeout(() => timeout.abort(), Math.min(timeoutMs, LONGEST_TIMER_MS))
@@ -78,6 +79,7 @@ export function limitSubagents(host: Host, config: Config, pool: Pool, waits: Wa
       if (!delegation) return undefined
       const { agent, requested, resumes, background } = delegation
       const claim = claims.open(keyOf(call), resumes)
+      // The call resumes a subagent that is still at work, and has its slot.
       if (claim.child) return void claims.yieldToCall(session, keyOf(call))
       // One lookup at a time, so that calls join the queue in the order that they came.
       const lookup = lookups.then(delegation.model)
@@ -90,8 +92,8 @@ export function limitSubagents(host: Host, config: Config, pool: Pool, waits: Wa
         claims.enqueue(claim, target, [session.id, ...session.ancestors])
         claims.yieldToCall(session, keyOf(call))
         denial = await rejectOrAnnounce(claim, session, what)
-        // Otherwise the subagent waits at its first request. A background call must return at once, and 2.x reports no
-        // call as dead while a sibling is held here, so the slot that it waits for might never be freed.
+        // Only a foreground call on 1.x waits here, and any other subagent at its first request. A background call must
+        // return at once. 2.x reports no call as dead while a sibling is held here, so its slot might never be freed.
         if (!background && host.major === 1) denial ??= await waitForSlot(claim, call, what, config.queueTimeoutMs)
       }
       if (denial) claims.endCall(session, keyOf(call), false)
@@ -121,9 +123,11 @@ export function limitSubagents(host: Host, config: Config, pool: Pool, waits: Wa
       if (!denial) {
         claims.enqueue(claim, target, session.ancestors)
         claims.yieldToChildren(claim.opener)
-        // Work that has begun waits for its slot however long, and so does what it has opened.
-        const isFirst = !claim.begun && claim.slot
-        const isNew = isFirst && (host.state.recordOnce(`subagent ${session.id}`) || claim.parent) && !claim.opener
+        // Only a new task can be rejected or time out: one that a call asked for, or a session never seen before.
+        // A subagent that wakes after it ended, or that another subagent opened, is work that has begun.
+        const isFirstRequest = !claim.begun && claim.slot
+        const isUnseen = isFirstRequest && host.state.recordOnce(`subagent ${session.id}`)
+        const isNew = isFirstRequest && (isUnseen || claim.parent) && !claim.opener
         if (isNew && !known) denial = await rejectOrAnnounce(claim, session, what)
         denial ??= await waitForSlot(claim, request, what, isNew ? config.queueTimeoutMs : null)
       }
@@ -132,7 +136,7 @@ export function limitSubagents(host: Host, config: Config, pool: Pool, waits: Wa
       return denial
     },
 
-    /** A task that may yet be refused must not keep its slot from one that was allowed. It keeps its ticket. */
+    /** On 2.x a task that the user may yet refuse must not hold up one that was allowed. It keeps its ticket. */
     waitingForUser({ id }) {
       for (const { parent, child, slot } of host.major === 2 ? claims.all() : []) {
         if (parent === id && !child) slot?.pool.release(slot)

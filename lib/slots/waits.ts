@@ -10,7 +10,7 @@ import { queued } from "./wording.ts"
 const BRIEF_MS = 2000
 const CONFIG_POLL_MS = 1000
 
-export interface Wait {
+interface Wait {
   session: Session
   /** The subject of a sentence, such as `A request`. */
   what: string
@@ -24,8 +24,8 @@ export class Waits {
   readonly #noticed = new Map<string, Set<string>>()
   #configReadAt = -Infinity
 
-  /** Resolves to whether the slot is held. */
-  async until(host: Host, slot: Slot, wait: Wait, signal: AbortSignal): Promise<boolean> {
+  /** Resolves once the slot is held or released, or the signal aborts. */
+  async until(host: Host, slot: Slot, wait: Wait, signal: AbortSignal): Promise<void> {
     const { session, what, quiet } = wait
     const began = performance.now()
     let shown: string | undefined
@@ -41,7 +41,7 @@ export class Waits {
     }
     this.#open.set(slot, wait)
     try {
-      return await slot.pool.wait(slot, signal, show)
+      await slot.pool.wait(slot, signal, show)
     } finally {
       this.#open.delete(slot)
       if (shown) host.changed(session)

@@ -69,7 +69,7 @@ export function teamLeases(team: TeamConfig, state: State, local: LeaseStore): L
   /** The server does not know of this machine's processes that are not in the team, or that cannot reach it. */
   function merged(shared: LeaseView | undefined, here: LeaseView): LeaseView {
     if (!shared) return here
-    // Any other mark that the server lacks may have been removed by another machine.
+    // A local pause or width that the server lacks is dropped, as another machine may have ended it.
     const sent = here.marks.filter(({ kind }) => kind === "sent")
     return {
       ...here,
