@@ -10,7 +10,7 @@ import type { Knowledge } from "./shape.ts"
 
 /** A request this near to a size that was refused would be refused too. */
 const NEAR_REFUSED = 0.95
-/** This many errors in a row that cannot be read may be a provider's odd words for an overflow. */
+/** This many requests in a row with errors that cannot be read may be a provider's odd words for an overflow. */
 const MAX_UNEXPLAINED = 2
 
 /** The server drops what does not fit, and answers as if all were well. */
@@ -24,7 +24,7 @@ export function leastTokens({ rooms, weights }: Job, items: Item[]): number {
   return (weights.counted ? fixed : fixed / OVERCOUNT.ascii) + sum(items, leastOf)
 }
 
-const mayRisk = ({ recoverable, memory }: Knowledge): boolean =>
+const mayRiskRefusal = ({ recoverable, memory }: Knowledge): boolean =>
   recoverable && !Object.keys(memory.trials).length && (memory.unexplainedRefusals ?? 0) < MAX_UNEXPLAINED
 
 /** The provider can be the judge of a step's tokens, unless the user has set the window or the way to count. */
@@ -32,7 +32,7 @@ export function providerJudges({ kind, model }: Draft, known: Knowledge): boolea
   const { config, served, learned } = known
   const isSet = config.targetRatio ?? config.charsPerToken ?? configuredLimits(config, model.name).contextLimit
   const isStated = model.context || served || learned.some(({ name }) => name === "contextLimit")
-  return kind === "step" && !isSet && Boolean(isStated) && mayRisk(known) && !truncates(known)
+  return kind === "step" && !isSet && Boolean(isStated) && mayRiskRefusal(known) && !truncates(known)
 }
 
 /** The limits that the request passes by our count, and that it is not cut for. */
@@ -41,7 +41,10 @@ export function waivedLimits(draft: Draft, known: Knowledge, job: Job, sizes: Li
   const ceilings = { ...job.limits, contextLimit: tokens.ceiling, maxBodyBytes: bytes.ceiling }
   // The true limit lies somewhere between a guess and the size that was refused.
   const guesses = known.learned
-    .filter(({ name, value }) => job.limits[name as LimitName] === value && mayRisk(known) && !known.config.targetRatio)
+    .filter(
+      ({ name, value }) =>
+        job.limits[name as LimitName] === value && mayRiskRefusal(known) && !known.config.targetRatio,
+    )
     .flatMap(({ name, refused }) =>
       refused && sizes[name as LimitName] < refused * NEAR_REFUSED ? (name as LimitName) : [],
     )

@@ -1,4 +1,7 @@
 // context-guard's hooks. Each asks a policy what to do, records that, and tells the user.
+// Before a request: fitter.ts gathers what is known, shape.ts turns that into limits, and fit/ finds the cuts.
+// After a refusal: refusal.ts reads the error, and trials.ts picks what this session tries next.
+// After an answer: evidence.ts says what it proves, and only that reaches other sessions.
 import { remember } from "../base/records.ts"
 import type { CreateGuard, Draft, Guard, Host, Refusal, Remedy, Request } from "../core/contract.ts"
 import { deny } from "../core/decision.ts"
@@ -23,11 +26,12 @@ const TITLE_TRIALS: store.SessionFit["trials"] = {
 
 /** What is kept in memory while a session works. */
 interface Turn {
+  /** The newest step or summary, as it was fitted. */
   last?: Fitted
   /** What the wire showed of that request. */
-  seen?: { bodyChars: number; thinkingBudget?: number }
-  /** The first of the refusals that are being hidden from the host, and the session's cuts at that time. */
-  first?: { refusal: Refusal; cuts: Pick<store.SessionFit, "plan" | "planKey" | "cuts"> }
+  onWire?: { bodyChars: number; thinkingBudget?: number }
+  /** The first refusal that is hidden from the host, and the cuts to go back to if no smaller request is answered. */
+  hidden?: { kind: Draft["kind"]; refusal: Refusal; cuts: Pick<store.SessionFit, "plan" | "planKey" | "cuts"> }
   /** The last request was refused, so whatever usage the host reports for it proves nothing. */
   refused?: boolean
   /** Smaller requests have failed too, so refusals are left to the host until one is answered. */
@@ -35,6 +39,9 @@ interface Turn {
   /** Why no request can fit, once the provider has confirmed it. */
   unfit?: string
 }
+
+/** Most sessions are never refused, so the patterns are loaded late. */
+const complaintIn = async (refusal: Refusal) => (await import("./refusal.ts")).readRefusal(refusal)
 
 export const contextGuard: CreateGuard = (host) => {
   const { config } = host.configure(spec)
@@ -60,12 +67,9 @@ function fitRequests(host: Host, config: Config): Guard {
     const memory = memoryOf(draft)
     // The model may have been loaded with another window since the last prompt.
     if (!turn.last) forgetServed(draft.model)
-    const fitted = await fitter.fit(
-      draft,
-      memory,
-      draft.kind === "step" ? draft.reshapeable : Boolean(turn.seen),
-      turn.last,
-    )
+    // A summary can be sent again only from its body, so only where the wire has seen a step.
+    const recoverable = draft.kind === "step" ? draft.reshapeable : Boolean(turn.onWire)
+    const fitted = await fitter.fit(draft, memory, recoverable, turn.last)
     const { plan, planKey, cuts, over, output, waived, job } = fitted
     turn.last = fitted
     const outputHeldFor = output.held ? planKey : undefined
@@ -80,43 +84,43 @@ function fitRequests(host: Host, config: Config): Guard {
     return fitted
   }
 
-  async function refitTitle(request: Request, body: string): Promise<Remedy | undefined> {
+  async function refitTitle(request: Request, refusal: Refusal): Promise<Remedy | undefined> {
+    const { body } = refusal
+    if (!body || !(await complaintIn(refusal))) return undefined
     const { draft, commit } = readBody(request, body)
     const { cuts, output } = await fitter.fit(draft, { ...memoryOf(draft), trials: TITLE_TRIALS }, false)
-    return cuts ? { action: "resend", body: commit(output.outputRoom) } : undefined
+    const smaller = commit(output.outputRoom)
+    // Nothing counts a title's tries, so they end when it gets no smaller.
+    return cuts && smaller.length < body.length ? { action: "resend", body: smaller } : undefined
   }
 
   async function recover(request: Request, refusal: Refusal, turn: Turn, last: Fitted): Promise<Remedy | undefined> {
     const { draft } = last
     const { remedies = [], status } = refusal
-    const complaint = (await import("./refusal.ts")).readRefusal(refusal)
+    const complaint = await complaintIn(refusal)
     const earlier = memoryOf(draft)
     const memory =
       complaint && refusal.body && draft.extendsLast
         ? withBodyFixed(earlier, last, fixedTokensIn(refusal.body))
         : earlier
     const largestPassed = (name: string, size: number) => store.largestPassed(state, draft.model.name, name, size)
-    const next = nextTry(complaint, {
-      shaped: last,
-      memory,
-      refusal,
-      hopefulOutput: last.output.hopeful === true,
-      largestPassed,
-    })
+    const next = nextTry(complaint, { shaped: last, memory, refusal, largestPassed })
     if (complaint) {
-      fitter.diagnose("refusal", draft, { status, ...complaint, ...next })
+      fitter.diagnose("refusal", draft, { status, ...complaint, named: complaint.value, ...next })
       forgetServed(draft.model)
     }
     if (next.action === "ignore") {
-      if (next.unexplained) save(draft, { ...memory, unexplainedRefusals: (memory.unexplainedRefusals ?? 0) + 1 })
+      // The host's retries count as one error, or a short outage would get the request cut.
+      if (next.unexplained && !request.retry)
+        save(draft, { ...memory, unexplainedRefusals: (memory.unexplainedRefusals ?? 0) + 1 })
       return undefined
     }
     if (next.action === "give-up" || next.action === "unfit") {
-      const { first } = turn
-      save(draft, { ...memory, ...first?.cuts, trials: {}, refusals: undefined })
-      Object.assign(turn, { first: undefined, gaveUp: true })
+      const { hidden } = turn
+      save(draft, { ...memory, ...hidden?.cuts, trials: {}, refusals: undefined })
+      Object.assign(turn, { hidden: undefined, gaveUp: true })
       if (next.action === "give-up")
-        return first && { action: "surface", status: first.refusal.status, text: first.refusal.text }
+        return hidden && { action: "surface", status: hidden.refusal.status, text: hidden.refusal.text }
       turn.unfit = unfitText(last, memory.fixedTokens)
       return deny("cannot-fit", turn.unfit)
     }
@@ -127,15 +131,17 @@ function fitRequests(host: Host, config: Config): Guard {
     // The host retries a server's error by itself, after a pause that lets the trouble pass.
     if (next.action === "repeat" && (status ?? 0) >= 500) return undefined
     const action = next.action === "repeat" || draft.kind !== "step" ? "resend" : "reshape"
-    if (!remedies.includes(action)) {
+    const editsBody = action === "resend" && next.action !== "repeat"
+    if (!remedies.includes(action) || (editsBody && !refusal.body)) {
       if (next.action === "smaller" && !memory.refusals)
         host.notify(refusedText(draft.model.name, next.name, next.trial), draft.session)
       return undefined
     }
-    turn.first ??= { refusal, cuts: { plan: memory.plan, planKey: memory.planKey, cuts: memory.cuts } }
-    if (next.action === "repeat" || action === "reshape") return { action }
+    const cuts = turn.hidden?.cuts ?? { plan: memory.plan, planKey: memory.planKey, cuts: memory.cuts }
+    if (turn.hidden?.kind !== draft.kind) turn.hidden = { kind: draft.kind, refusal, cuts }
+    if (!editsBody) return { action }
     // Each try starts from the first body, so that no note about a cut is cut in its turn.
-    const { draft: again, commit } = readBody(request, turn.first.refusal.body ?? "")
+    const { draft: again, commit } = readBody(request, turn.hidden.refusal.body ?? (refusal.body as string))
     return { action, body: commit((await shape(again, turn)).output.outputRoom) }
   }
 
@@ -165,7 +171,7 @@ function fitRequests(host: Host, config: Config): Guard {
       const turn = request.kind === "step" ? turns.get(request.session.id) : undefined
       if (!turn?.last || !body) return undefined
       const { last } = turn
-      turn.seen = { bodyChars: body.length, thinkingBudget: thinkingBudgetIn(body) }
+      turn.onWire = { bodyChars: body.length, thinkingBudget: thinkingBudgetIn(body) }
       // Such a server never refuses, so only the body shows that tools which the host hid have filled its window.
       if (truncates(last.known) && !last.known.memory.calibration) {
         const memory = withBodyFixed(memoryOf(request), last, fixedTokensIn(body))
@@ -176,10 +182,7 @@ function fitRequests(host: Host, config: Config): Guard {
     },
 
     async refused(request, refusal) {
-      if (request.kind === "title") {
-        const complaint = refusal.body && (await import("./refusal.ts")).readRefusal(refusal)
-        return complaint ? refitTitle(request, refusal.body as string) : undefined
-      }
+      if (request.kind === "title") return refitTitle(request, refusal)
       const turn = turns.get(request.session.id)
       if (turn?.last?.draft.kind !== request.kind) return undefined
       turn.refused = true
@@ -190,9 +193,9 @@ function fitRequests(host: Host, config: Config): Guard {
       const turn = turns.get(session.id)
       if (turn?.last?.draft.kind !== kind || turn.refused) return
       const { last } = turn
-      Object.assign(turn, { first: undefined, gaveUp: false })
+      Object.assign(turn, { hidden: undefined, gaveUp: false })
       const { memory, proven, windowDisproved, truncated } = afterAnswer(
-        { shaped: last, usage, outputRoom: last.output.outputRoom, ...turn.seen },
+        { shaped: last, usage, outputRoom: last.output.outputRoom, ...turn.onWire },
         memoryOf(last.draft),
       )
       save(last.draft, memory)
@@ -210,10 +213,10 @@ function fitRequests(host: Host, config: Config): Guard {
     snapshot: ({ id }) => ({ cuts: store.latestCuts(state, id) }),
 
     sessionEnded({ id }) {
-      const { last, first, refused } = turns.get(id) ?? {}
+      const { last, hidden, refused } = turns.get(id) ?? {}
       turns.delete(id)
-      if (!last || !(first || Object.keys(last.known.memory.trials).length)) return
-      save(last.draft, { ...afterTurn(memoryOf(last.draft), Boolean(first)), ...(refused && first?.cuts) })
+      if (!last || !(hidden || Object.keys(last.known.memory.trials).length)) return
+      save(last.draft, { ...afterTurn(memoryOf(last.draft), Boolean(hidden)), ...(refused && hidden?.cuts) })
     },
 
     sessionDeleted(id) {

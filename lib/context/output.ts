@@ -7,9 +7,9 @@ import type { Shaped } from "./shape.ts"
 const LEAST_OUTPUT_TOKENS = 256
 
 export interface Output extends Pick<Shaping, "outputRoom" | "leastOutput"> {
-  /** It is more than the estimate leaves room for. */
-  hopeful?: boolean
-  /** It stays the same for as long as the plan key does. */
+  /** The usual output is asked for, though the estimate leaves no room for it, as the estimate may be too high. */
+  overbooked?: boolean
+  /** The limit stays the same for as long as the plan key does. */
   held?: boolean
 }
 
@@ -24,13 +24,14 @@ export function outputFor(shaped: Shaped): Output {
   const reserve = outputReserve(window, draft.model, draft.kind)
   const wanted = usualOutput(draft.model) + thinkingBudget
   const uncut = after.tokens === before.tokens
-  const hopeful = left < wanted && uncut && providerJudges(draft, known) && leastTokens(job, items) + wanted <= window
-  const room = hopeful ? wanted : Math.max(left, reserve)
-  if (!thinkingBudget || draft.kind !== "step") return { outputRoom: room, hopeful }
+  const overbooked =
+    left < wanted && uncut && providerJudges(draft, known) && leastTokens(job, items) + wanted <= window
+  const room = overbooked ? wanted : Math.max(left, reserve)
+  if (!thinkingBudget || draft.kind !== "step") return { outputRoom: room, overbooked }
 
   // Both hosts give thinking at most half of the room, and each change of its budget voids the provider's cache. So
   // once the room is too small, it drops to the reserve, which every later step has too.
   const held = outputHeldFor === planKey || room < 2 * thinkingBudget
   if (held) return { outputRoom: reserve, leastOutput: reserve, held }
-  return { outputRoom: room, leastOutput: 2 * thinkingBudget, hopeful }
+  return { outputRoom: room, leastOutput: 2 * thinkingBudget, overbooked }
 }

@@ -23,7 +23,7 @@ import {
 import { limitIn } from "./refusal/numbers.ts"
 import { wordsOf } from "./refusal/words.ts"
 
-export type Subject = Limit | "attachmentType"
+type Subject = Limit | "attachmentType"
 
 export interface Complaint {
   name: Subject

@@ -28,7 +28,7 @@ export interface Knowledge {
   served?: Served
   /** If the provider refused the request, a smaller one could follow in the same turn. */
   recoverable: boolean
-  /** That of the session's last request, whose measurements can be used again. */
+  /** The last request's meter, whose measurements can be used again. */
   meter?: Meter
   fileFor?: MeterSettings["fileFor"]
 }
@@ -135,7 +135,9 @@ function meterFor(model: string, exactBytes: boolean, { config, meter, fileFor }
 function withoutStaleThinking(shaped: Shaped): Shaped {
   const { draft, known, plan, items } = shaped
   const { entries, model } = draft
-  if (!entries.some((entry) => entry.signed) || !bindsThinking(`${model.name} ${model.id}`)) return shaped
+  if (!entries.some((entry) => entry.signed)) return shaped
+  // A provider that has refused a signature binds its thinking, whatever the model is called.
+  if (!known.memory.plan.withoutThinking && !bindsThinking(`${model.name} ${model.id}`)) return shaped
   const withoutThinking = staleThinking(entries, known.memory.plan, plan)
   if (!withoutThinking.length) return shaped
   const stale = new Set(withoutThinking)

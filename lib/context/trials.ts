@@ -3,14 +3,15 @@ import type { Refusal } from "../core/contract.ts"
 import type { SessionFit, Trial } from "../store/fits.ts"
 import { sizesOf } from "./fit/attachments.ts"
 import { LIMIT_OF } from "./fit/item.ts"
+import type { Fitted } from "./fitter.ts"
 import { outputReserve } from "./limits/limits.ts"
 import { countLimitOf, type LimitName, type Limits } from "./limits/names.ts"
 import type { Complaint } from "./refusal.ts"
-import type { Shaped } from "./shape.ts"
 
 /** How long a proven limit is remembered. A guess far below the refused size is probably far below the limit too. */
 const HOURS = { named: 7 * 24, perMinute: 24, closeGuess: 24, wideGuess: 1 }
 const MAX_TRIES = 6
+/** After a refusal of a request that seemed to meet the limit, the session aims this much lower. */
 const MISCOUNT_SHARE = 0.8
 /** How far towards a refused size to try next. Where each try costs the user a prompt, the first has to succeed. */
 const TRIAL_SHARE = { inTurn: 1 / 2, nextPrompt: 1 / 8 }
@@ -18,16 +19,16 @@ const TRIAL_SHARE = { inTurn: 1 / 2, nextPrompt: 1 / 8 }
 const FIXED_MARGIN = 1.5
 /** A request with less than this to cut was not refused for its size. */
 const LEAST_TO_CUT = { contextLimit: 500, maxBodyBytes: 2000 }
+/** Every provider takes an image of this size. */
 const USUAL_PIXELS = 1024
+/** An error that cannot be read may be an overflow under these. */
 const OVERFLOW_STATUSES = [400, 422, 500]
 const STALE_THINKING = /signature.{0,20}thinking|bound to a different/i
 
 export interface Refused {
-  shaped: Shaped
+  shaped: Fitted
   memory: SessionFit
   refusal: Refusal
-  /** It asked for more output than the estimate left room for. */
-  hopefulOutput: boolean
   /** The largest size below `refused` that the model has accepted in any session. */
   largestPassed(name: LimitName, refused: number): number
 }
@@ -95,7 +96,7 @@ function limitMeant({ name, value, type }: Complaint, sizes: Limits): Limit {
 
 function trialFor(complaint: Omit<Complaint, "name"> & Limit, size: number, refused: Refused): Trial | undefined {
   const { name, value, counted, perMinute, suspect } = complaint
-  const { shaped, memory, hopefulOutput } = refused
+  const { shaped, memory } = refused
   const { draft, job, waived, known } = shaped
   if (suspect) return { value: 0, cause: "suspect" }
   const inForce = job.limits[name]
@@ -103,12 +104,13 @@ function trialFor(complaint: Omit<Complaint, "name"> & Limit, size: number, refu
   // A lone number far below what has just been accepted is something else, such as an error's code.
   const named = isTokens && !counted && (value ?? 0) < (memory.passed[name] ?? 0) / 2 ? undefined : value
   const hours = perMinute ? HOURS.perMinute : HOURS.named
-  // A window that is news may have been passed by the output that was asked for.
+  // The input alone may be inside the named window, which it passed together with the output that was asked for.
   const output = isTokens ? 2 * outputReserve(inForce, draft.model, draft.kind) : 0
   if (named !== undefined && named < Math.min(inForce, size + output)) return { value: named, cause: "named", hours }
 
+  // The request went out above a limit that is known, or with more tools than were counted. That limit will do.
   const foundTools = isTokens && (memory.fixedTokens ?? 0) > job.rooms.tokens.fixed
-  if (waived.includes(name) || (isTokens && hopefulOutput) || foundTools) {
+  if (waived.includes(name) || (isTokens && shaped.output.overbooked) || foundTools) {
     const above = known.learned.find((limit) => limit.name === name && limit.value === inForce)?.refused ?? 0
     return size < above
       ? { value: inForce, cause: "guess", hours: HOURS.closeGuess }

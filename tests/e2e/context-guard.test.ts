@@ -272,9 +272,9 @@ describe.each(hosts)("context-guard on OpenCode $version", (host) => {
 
     // A step that may have room for all of its output asks for it, and can be refused as on a bare host.
     test.each([
-      ["as configured", "roomy", 128_000, { refusals: 1, cuts: 0 }],
-      ["with a threshold that is easy to step over", "tight", 128_000, { refusals: 1, cuts: 6 }],
-      ["really half as large", "halved", 64_000, { refusals: 2, cuts: 6 }],
+      ["as configured", "roomy", 128_000, { refusals: 0, cuts: 0 }],
+      ["with a threshold that is easy to step over", "tight", 128_000, { refusals: 0, cuts: 6 }],
+      ["really half as large", "halved", 64_000, { refusals: 1, cuts: 6 }],
     ])("a session that grows is compacted once and goes on, in a window %s", async (_, provider, window, most) => {
       const summaries = () => session.requests.filter(({ kind, refused }) => kind === "compaction" && !refused)
       let after = 0
@@ -285,7 +285,14 @@ describe.each(hosts)("context-guard on OpenCode $version", (host) => {
       await session.prompt("Read the parts")
       expect(summaries()).toHaveLength(1)
       expect(await session.transcript()).toContain("Finished.")
-      expect(session.refused().length).toBeLessThanOrEqual(most.refusals)
+      // A step that may just fit asks for the usual output, as on a bare host, and for less if that is refused.
+      const known = session.requests.slice(most.refusals && session.requests.findIndex(({ refused }) => refused) + 1)
+      expect(session.refused().length - known.filter(({ refused }) => refused).length).toBe(most.refusals)
+      for (const [index, { refused, tokens, maxOutput, text }] of known.entries()) {
+        if (!refused) continue
+        expect(tokens + maxOutput - window).toBeWithin(1, 1500)
+        expect([known[index + 1].refused, known[index + 1].text === text]).toEqual([undefined, true])
+      }
       expect(session.agent().filter(isCut).length).toBeLessThanOrEqual(most.cuts)
     })
 

@@ -10,7 +10,7 @@ export const CUT_TO_RATIO = 0.75
 const USUAL_OUTPUT_TOKENS = 32_000
 
 /** The part of the config that bears on limits. */
-export interface LimitSettings {
+interface LimitSettings {
   targetRatio?: number
   contextLimit: number
   contextLimitOverride?: number

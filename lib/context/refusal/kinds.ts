@@ -36,8 +36,11 @@ export const OTHER_FIELD =
   /\btools?\b|\bfunctions?(\b|_(?!payload))|schema|\b(name|id|stop|headers?)\b|cache_|budget|temperature|top_[pk]|\S* array\b/
 /** One attachment is at fault, for what it is and not for its size. */
 export const BAD_ATTACHMENT = /too small|minimum|must be larger|aspect ratio|unsupported image(?! input|_url)/
-/** The type is taken, though not in this format, or the error is about what the model makes. */
-export const BAD_FORMAT = /(\b|_)formats?\b|image\/|application\/json|generation|\boutput\b/
+/** The type is taken, though not in this format or state, or the error is about what the model makes. */
+export const BAD_FORMAT = anyOf(
+  /(\b|_)formats?\b|(image|audio|video)\/|application\/json|\b(gif|webp|svg|bmp|tiff?|hei[cf]|avif)s?\b/,
+  /animated|encrypted|password|corrupt|generation|\boutput\b/,
+)
 export const EXCESS = anyOf(
   /exceed|surpass|too.(long|large|many|much|big)|(more|greater|larger|longer|less|smaller) than|overflow/,
   /(not|n't) fit|is full|out of context|超|过[长大多]|превыш/,

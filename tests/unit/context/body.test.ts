@@ -79,3 +79,30 @@ test.each([
   expect(second.body.length).toBeWithin(40_000, 62_000)
   expect(Number(second.body.match(/okens":(\d+)/)[1])).toBeWithin(4000, 8000)
 })
+
+const TOO_LONG = "maximum context length is 32000 tokens"
+const refuserOf =
+  ({ guard, session }, kind) =>
+  (body) =>
+    guard.refused(requestOf(session, { kind }), { status: 400, text: TOO_LONG, body, remedies: ["resend"] })
+
+test("a refused summary whose body cannot be read is left to the host", async () => {
+  const stage = start({}, { context: 200_000 })
+  await stage.send([["user", log]], { kind: "compaction" })
+  expect(await refuserOf(stage, "compaction")(undefined)).toBeUndefined()
+})
+
+test("a summary that follows a refused step is sent again from its own body", async () => {
+  const stage = start({}, { context: 200_000 })
+  await stage.send([["user", log]])
+  await stage.refuse("Input is too long", 400, { body: JSON.stringify({ messages: [{ role: "user", content: log }] }) })
+  await stage.send([["user", log]], { kind: "compaction" })
+  expect((await refuserOf(stage, "compaction")(JSON.stringify(FORMATS.chat(log)))).body).toContain("Summarise")
+})
+
+test("a title is sent again only while it gets smaller", async () => {
+  const refuse = refuserOf(start({ charsPerToken: 0.5, keepString: 9000 }), "title")
+  const bodies = [JSON.stringify({ messages: [{ role: "user", content: log }] })]
+  while (bodies.at(-1) && bodies.length < 20) bodies.push((await refuse(bodies.at(-1)))?.body)
+  expect(bodies.length).toBeWithin(3, 6)
+})

@@ -200,12 +200,31 @@ describe("a paste that only the estimate finds too large", () => {
     for (const { send } of guards) expect((await send(hindi)).changed).toEqual(["m0:0"])
   })
 
+  test("stays whole through the host's retries of a server's error", async () => {
+    const { send, guard, request } = start()
+    for (const retry of [false, true, true, true]) {
+      expect((await send(hindi)).changed).toEqual([])
+      await guard.refused({ ...request, retry }, { status: 500, text: "Internal server error" })
+    }
+  })
+
   test("is cut after two errors that cannot be read", async () => {
     const { prompt } = start()
     const errors = []
     for (let count = 0; count < 3; count++) errors.push((await prompt(hindi, above(32_000, "Nope"))).error)
     expect(errors).toEqual(["Nope", "Nope", undefined])
   })
+})
+
+test("a step that may just fit asks for the usual output, and after a refusal for less, with nothing cut", async () => {
+  const { prompt, learned } = start({}, { context: 64_000, output: 16_000 })
+  const judge = ({ tokens, shaping }) => tokens + shaping.outputRoom > 64_000 && TOO_LONG
+  const { tries, error } = await prompt(pasteOf(106_000), judge)
+  expect(tries.map(({ changed, shaping }) => [changed, shaping.outputRoom < 16_000])).toEqual([
+    [[], false],
+    [[], true],
+  ])
+  expect([error, learned()]).toEqual([undefined, {}])
 })
 
 describe("a local server", () => {

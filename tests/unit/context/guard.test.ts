@@ -301,3 +301,18 @@ test("diagnostics are JSON Lines with sizes and no content", async () => {
   })
   expect(line).not.toContain("worker")
 })
+
+test("a refusal's line has the limit that it names", async () => {
+  const logFile = join(scratch(), "guard.jsonl")
+  const { send, refuse } = start({ logFile })
+  await send([["user", logLines(50_000)]])
+  await refuse("prompt is too long: 21000 tokens > 16000 maximum")
+  expect(JSON.parse(readFileSync(logFile, "utf8").split("\n")[1])).toMatchObject({
+    event: "refusal",
+    status: 400,
+    name: "contextLimit",
+    value: 16_000,
+    counted: 21_000,
+    named: 16_000,
+  })
+})

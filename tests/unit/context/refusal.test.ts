@@ -173,3 +173,15 @@ test("only the start of a large page is read, so its length costs nothing", () =
     expect(readRefusal({ status: 400, text: wrapped(reason) + page })).toMatchObject({ value: 8000 })
   }
 })
+
+test.each([
+  "Animated GIF images are not supported",
+  "Image type webp is not supported by this model",
+  "SVG images are not allowed",
+  "Password-protected PDFs are not supported",
+  "Encrypted documents are not accepted",
+  "Unsupported MIME type: audio/x-m4a",
+  "The media type video/mp2t is not supported",
+])("%p is about one attachment, and bans no others of its type", (text) => {
+  expect(readRefusal({ status: 400, text })).toBeUndefined()
+})

@@ -64,6 +64,14 @@ test("when a cut session's signature is refused all the same, the step goes agai
   expect([tries.length, error]).toEqual([2, undefined])
 })
 
+test("a signature that is refused behind another maker's name is tried once without thinking", async () => {
+  const { prompt } = start({ limits: { local: { maxImages: 2 } } }, { name: "local/glm-5" })
+  const refusal = "Invalid `signature` in `thinking` block"
+  const { tries, error } = await prompt(withImages, () => refusal, signing)
+  expect([tries.map(({ withoutThinking }) => withoutThinking.length), error]).toEqual([[0, 3], refusal])
+  expect((await prompt(withImages, undefined, signing)).withoutThinking).toEqual([])
+})
+
 test.each([
   [{ anthropic: { signature: "s" } }, true],
   [{ anthropic: { redactedData: "r" } }, true],
