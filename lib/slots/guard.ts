@@ -20,7 +20,7 @@ export const providerConcurrency: CreateGuard = (host) => {
   const { config } = host.configure(spec)
   const team = config.scope === "team" && config.team.redisUrl ? config.team : undefined
   const sharers = team ? digest(JSON.stringify(team)) : config.scope === "process" ? "process" : "machine"
-  const pool = processWide(`slots of ${sharers}`, () => {
+  const pool = processWide(`slots of ${sharers} ${host.state.path}`, () => {
     const local = sqliteLeases(sharers === "process" ? new State() : host.state)
     return new Pool(team ? onTeamServer(team, host.state, local) : local)
   })

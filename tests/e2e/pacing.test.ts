@@ -9,7 +9,7 @@ import { serve } from "../support/serve.ts"
 setDefaultTimeout(120_000)
 
 const TIMEOUT_MS = 5000
-const ONE_AT_A_TIME = ["local", "timed", "terminals", "socket", "broken"]
+const ONE_AT_A_TIME = ["local", "timed", "terminals", "socket", "broken", "down"]
 const PROVIDERS = [...ONE_AT_A_TIME, "narrow", "healthy", "paused", "capped", "overloaded"]
 
 const after = (ms, ...pieces) => ({ stream: [{ pause: ms }, ...pieces] })
@@ -153,6 +153,32 @@ describe.concurrent.each(hosts)("request pacing on OpenCode $version", (host) =>
     await session.prompt("go")
     expect(session.requests).toHaveLength(2)
     expect(await session.transcript()).toContain("Done.")
+  })
+
+  test("a title that gets no response from a server that is down does not hold up its step for long", async () => {
+    let tries = 0
+    const down = Bun.listen({
+      hostname: "127.0.0.1",
+      port: 0,
+      socket: {
+        data(socket, data) {
+          if (/"tools"/.test(String(data))) tries++
+          setTimeout(() => socket.terminate(), 100)
+        },
+      },
+    })
+    const options = { baseURL: `http://127.0.0.1:${down.port}/v1` }
+    const session = await start("down", {
+      untitled: true,
+      files: { "opencode.json": { provider: { down: { options } } } },
+    })
+    const began = performance.now()
+    const prompted = session.prompt("go")
+    await until(() => tries >= 2, 80_000)
+    expect(performance.now() - began).toBeLessThan(45_000)
+    await session.api.abort(session.id)
+    await prompted
+    down.stop(true)
   })
 
   test("a day's quota pauses nobody else", async () => {

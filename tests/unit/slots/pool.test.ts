@@ -82,6 +82,22 @@ test("of two requests that claim the last slot at once, one gets it", async () =
   expect(rivals.filter(({ lease }) => lease.held)).toHaveLength(1)
 })
 
+test("a request that loses the last slot to a rival takes no part of the minute", async () => {
+  const { one, two, state } = twoPools()
+  await Promise.all([one, two].map((pool) => enqueue(pool, { measure: "perMinute" })))
+  await pass(200)
+  expect(machineLeases(state).marks).toHaveLength(1)
+})
+
+test("while a store recovers it grants no limited slot, and holds up no other", async () => {
+  const view = { others: [], marks: [], kept: Infinity, recovering: true }
+  const pool = new Pool({ publish: async () => ({ ...view }), read: async () => ({ ...view }) })
+  const [limited, free] = [await enqueue(pool), await enqueue(pool, { measure: "inFlight", max: null })]
+  expect([await heldWithin(limited, 2000), free.lease.held]).toEqual([false, true])
+  view.recovering = false
+  expect(await heldWithin(limited, 200)).toBe(true)
+})
+
 test("an uncontended request takes one round trip each way, and one with no limit only reads", async () => {
   const { one, trips } = twoPools()
   for (const max of [1, null]) {

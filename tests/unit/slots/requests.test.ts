@@ -121,6 +121,20 @@ describe("limits", () => {
     expect(isSent(second)).toBe(true)
   })
 
+  test("a request that fails uses none of the minute's tokens", async () => {
+    const [first, second] = askMany(2, terminal(limited({ tokensPerMinute: 1000 })), sized(800))
+    await pass(100)
+    first.refuse({ status: 400, text: "Bad request" })
+    await pass(100)
+    expect(isSent(second)).toBe(true)
+  })
+
+  test("input is still paced when the output that is asked for could never fit the minute", async () => {
+    const flights = askMany(3, terminal(limited({ tokensPerMinute: 1000 })), sized(400, 32_000))
+    await pass(100)
+    expect(flights.map(isSent)).toEqual([true, true, false])
+  })
+
   test("a request that could never fit its minute is sent, and small ones cannot starve a large one", async () => {
     const at = terminal(limited({ tokensPerMinute: 1000 }))
     const flights = [600, 900, 100].map((tokens) => ask(at, sized(tokens)))
@@ -243,6 +257,42 @@ describe("backing off", () => {
     expect([isSent(same), others.every(isSent)]).toEqual([false, true])
     await pass(seconds * 1000 + 1000, 1000)
     expect(isSent(same)).toBe(true)
+  })
+
+  test("a title is not sent again", async () => {
+    expect((await refusedIn(terminal({}), busy(), { kind: "title" })).remedy).toBeUndefined()
+  })
+
+  test("a refused request goes before those that queued behind it", async () => {
+    const at = terminal(limited({ inFlight: 1 }))
+    const [first, later] = askMany(2, at)
+    await pass()
+    first.refuse(busy(5))
+    const again = first.again()
+    await pass(5200)
+    expect([again, later].map(isSent)).toEqual([true, false])
+  })
+
+  test("a session's earlier refusals do not count against its next request", async () => {
+    const [at, session] = [terminal({}), sessionOf("long")]
+    for (let step = 0; step < 8; step++) {
+      expect((await refusedIn(at, busy(), { session })).remedy).toEqual({ action: "resend" })
+      await pass(1100)
+    }
+  })
+
+  test.each([
+    [1, 1],
+    [3, 3],
+    [6, 4],
+  ])("a provider that had taken %p when it refused gets %p after the pause", async (taken, width) => {
+    const at = terminal({})
+    const flying = askMany(taken, at)
+    await refusedIn(at, busy(1))
+    for (const flight of flying) flight.answer({ how: "cancelled" })
+    const queue = askMany(8, at)
+    await pass(1200)
+    expect(queue.filter(isSent)).toHaveLength(width)
   })
 
   test("turning the plugin off frees a request that waits out a pause", async () => {

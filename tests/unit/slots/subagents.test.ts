@@ -14,8 +14,9 @@ describe.each([1, 2])("on %p.x", (major) => {
   }
 
   /** Calls for a subagent and puts its first request to the guard. `verdict` settles with the denial, if any. */
-  function delegate(at, parent, id) {
-    const call = callOf(parent, "task", {}, { delegation: { agent: "worker", model: async () => "local/big" } })
+  function delegate(at, parent, id, background = false) {
+    const delegation = { agent: "worker", background, model: async () => "local/big" }
+    const call = callOf(parent, "task", {}, { delegation })
     const session = sessionOf(id, parent)
     async function step() {
       const over = new AbortController()
@@ -25,6 +26,7 @@ describe.each([1, 2])("on %p.x", (major) => {
       const denial = await at.guard.toolStarting(call)
       if (denial) return denial
       at.guard.childStarted(call, id)
+      if (background) at.guard.toolEnded(call, outcomeOf({ background }))
       return step()
     }
     function end() {
@@ -76,6 +78,34 @@ describe.each([1, 2])("on %p.x", (major) => {
     await pass(100)
     expect(verdicts).toMatchObject([RUNS, denied("local is full")])
     expect(at.host.notices).toEqual([expect.stringContaining('set "mode": "queue" in opencode.concurrency.json')])
+  })
+
+  test.each([
+    ["is aborted", true, denied("cancelled"), denied("was stopped")],
+    ["just ends", false, WAITS, RUNS],
+  ])("a session %s while a background task is queued", async (_, aborted, task, woken) => {
+    const at = start()
+    delegate(at, sessionOf("elsewhere"), "holder")
+    const queued = delegate(at, root, "queued", true)
+    await pass(100)
+    at.guard.sessionEnded(root, aborted)
+    const waking = watched(at.guard.admit(requestOf(root)))
+    await pass(100)
+    at.guard.prompted(root)
+    const prompted = watched(at.guard.admit(requestOf(root)))
+    await pass()
+    expect([queued.verdict, waking, prompted]).toMatchObject([task, woken, RUNS])
+  })
+
+  test("a task that waits for the user's permission keeps its slot only on 1.x", async () => {
+    const at = start()
+    const delegation = { agent: "worker", model: async () => "local/big" }
+    await at.guard.toolStarting(callOf(root, "task", {}, { delegation }))
+    const other = delegate(at, sessionOf("elsewhere"), "other")
+    await pass(100)
+    at.guard.waitingForUser(root, true)
+    await pass(100)
+    expect(other.verdict).toEqual(major === 2 ? RUNS : WAITS)
   })
 
   test("a wait times out, and the timeout spares work that has begun", async () => {
