@@ -170,6 +170,24 @@ describe.each(hosts)("context-guard on OpenCode $version", (host) => {
       ])
     })
 
+    test.if(host.major === 1)("a summary whose messages are all the assistant's is fitted", async () => {
+      const writes = [1, 2, 3, 4, 5, 6].map((seed) => host.write(`log${seed}`, logLines(25_000, seed)))
+      const reply = (request) => (request.text.includes("Thanks") ? {} : callEach(writes)(request))
+      const refuse = ({ model, tokens }) => model === "small" && tokens > 16_000 && refusal(400, "Too long")
+      const compaction = { auto: false, tail_turns: 1, preserve_recent_tokens: 25_000 }
+      using home = homeWith({ reply, refuse, opencode: { compaction } })
+      const api = await serve(home)
+      const id = await api.create()
+      await api.prompt(id, "Write the logs")
+      // This keeps the turn's last steps without its prompt, and they are all that the next summary is asked of.
+      await api.compact(id)
+      await api.prompt(id, "Thanks")
+      await api.compact(id, "local/small")
+      const summary = home.server.requests.at(-1)
+      expect([summary.kind, isCut(summary), summary.text.includes("Thanks")]).toEqual(["compaction", true, false])
+      expect(home.server.refused()).toEqual([])
+    })
+
     test("with the wire off, a refusal costs no prompt on 2.x and one on 1.x", async () => {
       const refuse = ({ tokens }) => tokens > 32_000 && refusal(400, `We allow at most 32000 tokens, not ${tokens}`)
       using home = homeWith({ refuse, env: { OPENCODE_GUARDRAILS_WIRE: "0" } })

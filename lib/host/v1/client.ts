@@ -99,6 +99,12 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
       return model && nameOf(model)
     },
 
+    /** That of the session's newest user message. One that asks for a summary passes no hook. */
+    async newestModel(id: string): Promise<string | undefined> {
+      const { data = [] } = await client.session.messages({ path: { id }, query: { limit: 2 } })
+      return data.flatMap(({ info }) => (info.role === "user" ? nameOf(info.model) : [])).at(-1)
+    },
+
     /** The instruction files that the host will add to a system prompt it has not shown yet. */
     instructions: (): string[] =>
       [...new Set([globalConfigDirectory(), worktree, directory])].map((folder) => {

@@ -24,9 +24,9 @@ export async function shape(pipeline: Pipeline, client: Client, messages: Messag
   if (!newest) return
   const tracked = await pipeline.sessions.claim(newest.sessionID)
   const summarising = isSummarising(tracked)
-  const { prompt } = notesOn(tracked)
   // A summary leaves out the newest turns, and with them any change of model.
-  const summariser = summarising && ((await client.agentModel("compaction")) ?? (prompt && nameOf(prompt.model)))
+  const summariser =
+    summarising && ((await client.agentModel("compaction")) ?? (await client.newestModel(newest.sessionID)))
   const model = await client.model(summariser || nameOf(newest.role === "user" ? newest.model : newest))
   const { entries, commit } = readMessages(messages, model, summarising)
   const counted = lastCounted(infos.flatMap((info) => (info.role === "assistant" && !info.summary ? info : [])))

@@ -38,7 +38,7 @@ const connections = {
   async 1(plugin, { directory, parents }) {
     const data = (value) => async () => ({ data: value })
     const client = {
-      session: { get: async ({ path }) => ({ data: { parentID: parents[path.id] } }) },
+      session: { get: async ({ path }) => ({ data: { parentID: parents[path.id] } }), messages: data([]) },
       config: { providers: data({ providers: [] }) },
       app: { agents: data([]) },
     }
