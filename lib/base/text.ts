@@ -41,5 +41,6 @@ export function closest(word: string, candidates: string[]): string | undefined 
 /** The part of `provider/model` before the first slash. */
 export const providerOf = (model: string): string => model.split("/", 1)[0] as string
 
-/** `model` is `provider/model`. Claude binds its signed thinking to all that precedes it, on any route. */
-export const isClaude = (model: string): boolean => /^anthropic\/|claude/i.test(model)
+/** Claude binds its signed thinking to all that precedes it, on any route and under any alias. */
+export const isClaude = (model?: { name: string; id?: string }): boolean =>
+  /^anthropic\/|claude/i.test(`${model?.name} ${model?.id}`)

@@ -32,14 +32,14 @@ export function workClock(host: Host, rules: Rules, record: Recorder): Clock {
     const watch = remember(watches, root.id, (): Stopwatch => ({ since: now }))
     const minutes = (now - watch.since) / 60_000
     if (minutes) ledger.add(root, ({ own }) => Object.assign(own, { minutes: own.minutes + minutes }))
-    clearTimeout(watch.timer)
     watch.since = now
-    if (!isRunning(root)) {
-      watches.delete(root.id)
-      return Infinity
-    }
-    const left = msLeft(record.accountOf(root), rules)
-    if (left > 0 && left < Infinity) watch.timer = setTimeout(ring, Math.min(left + 1, LONGEST_TIMER_MS), root).unref()
+    const running = isRunning(root)
+    if (!running) watches.delete(root.id)
+    const left = running ? msLeft(record.accountOf(root), rules) : Infinity
+    // A timer that is overdue stays, since it has yet to interrupt whatever hangs.
+    if (left <= 0) return left
+    clearTimeout(watch.timer)
+    if (left < Infinity) watch.timer = setTimeout(ring, Math.min(left + 1, LONGEST_TIMER_MS), root).unref()
     return left
   }
 

@@ -5,7 +5,7 @@ import type { Amounts, Tally } from "../store/tally.ts"
 import type { Rules } from "./config.ts"
 import { enforces, holds, type Verdict } from "./gate.ts"
 import { reachedIn } from "./gauges.ts"
-import { afterStep, noSteps } from "./loops.ts"
+import { afterStep, endsInEmptyReply, noSteps } from "./loops.ts"
 import { clearStop } from "./report.ts"
 import { type Charge, tokensOf } from "./spend.ts"
 
@@ -61,9 +61,11 @@ export const answer: Change = ({ own }) => {
   own.retries = 0
 }
 
-/** Compactions that the user asks for one after another are no stall. */
+/** Compactions that the user asks for one after another are no stall, and an empty reply that ends the work no loop. */
 export const idle: Change = ({ own }) => {
-  if (!own.stop) own.compactionsWithoutProgress = 0
+  if (own.stop) return
+  own.compactionsWithoutProgress = 0
+  if (endsInEmptyReply(own.recentSteps)) own.recentSteps = noSteps()
 }
 
 export function step(account: Account, rules: Rules, signature: string | undefined): Change {

@@ -7,6 +7,7 @@ import type { Account } from "../store/ledger.ts"
 import { BUDGETS, type BudgetName } from "./budgets.ts"
 import type { Rules } from "./config.ts"
 import { type Gauge, gaugeOf, reachedIn } from "./gauges.ts"
+import { endsInEmptyReply } from "./loops.ts"
 
 export const STALLED_COMPACTIONS = 3
 const BLOCKED_STEPS = 20
@@ -62,9 +63,10 @@ const isStalled = ({ own, root }: Account): boolean =>
 
 function ownStop(account: Account, rules: Rules, asking: BudgetName[], compacting: boolean): Stop | undefined {
   const { own, root } = account
-  // Blocking tools cannot end retries, a subagent that a command starts, or a model that never wraps up.
+  // Blocking tools cannot end retries, a subagent that a command starts, empty replies, or a model that never wraps up.
+  const unblockable = endsInEmptyReply(own.recentSteps) ? [...asking, "repeats"] : asking
   const aborts = rules.onHard !== "block" || own.blocked.steps >= BLOCKED_STEPS || msLeft(account, rules) <= 0
-  const gauges = reachedIn(account, rules, asking).filter(({ name }) => aborts || asking.includes(name))
+  const gauges = reachedIn(account, rules, asking).filter(({ name }) => aborts || unblockable.includes(name))
   const alone = own !== root && gauges.every(({ name }) => !BUDGETS[name].scope)
   if (gauges.length) return { code: "hard-limit", gauges, alone }
   return compacting && isStalled(account) ? { code: "stalled-compaction", gauges, alone } : undefined

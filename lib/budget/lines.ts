@@ -1,4 +1,5 @@
 // Shows the model its budget: by a line after the newest text of each step, or by a notice in the history at a tier.
+import { isClaude } from "../base/text.ts"
 import type { Draft, Host, Model, Session } from "../core/contract.ts"
 import type { Account } from "../store/ledger.ts"
 import type { Rules } from "./config.ts"
@@ -9,14 +10,13 @@ import type { Recorder } from "./recorder.ts"
 import { nudgeFor } from "./tiers.ts"
 import { budgetLine } from "./wording.ts"
 
-/** These models distrust a line inside a tool's result, and sign their thinking over all that came before it. */
-const CLAUDE = /^anthropic\/|claude/i
 /** A step's other calls and its usage come within this time, and what they reach belongs in the same notice. */
 const SAME_STEP_MS = 100
 
 export function budgetLines(host: Host, rules: Rules, { accountOf }: Recorder) {
   const { ledger } = memoryOf(host)
-  const modeFor = ({ name, id }: Model) => rules.budgetLine ?? (CLAUDE.test(`${name} ${id}`) ? "tier" : "step")
+  // Claude distrusts a line inside a tool's result, and signs its thinking over all that came before it.
+  const modeFor = (model: Model) => rules.budgetLine ?? (isClaude(model) ? "tier" : "step")
 
   /** The line with the nudge that is due, which is recorded as sent. Without one, the bare line if `always`. */
   function takeLine(session: Session, account: Account, always: boolean): string | undefined {

@@ -93,6 +93,8 @@ export function afterStep({ recent, matches }: RecentSteps, step: string | undef
   }
 }
 
+export const endsInEmptyReply = ({ recent }: RecentSteps): boolean => recent[0] === "empty:"
+
 /** A loop inside one response never ends its step, so it counts as all the repeats that are allowed. */
 export const repeatedSentence = (repeats: number): RecentSteps => ({ recent: ["sentence:"], matches: [repeats] })
 

@@ -61,6 +61,12 @@ export class Answer {
     return true
   }
 
+  /** Reads a frame of a WebSocket. That has no status, so its first frame stands for the response. */
+  readFrame(frame: string): void {
+    if (!this.#status) this.responded(200, new Headers())
+    this.read(frame)
+  }
+
   /** The provider answered with an error status. */
   refused(text: string): void {
     this.#refuse(this.#status, text, this.route.remedies.status)

@@ -31,6 +31,10 @@ function openAiTokens(input: number, output: number, details: Json): Partial<Tok
   return { input: input - cacheRead - cacheWrite, output, cacheRead, cacheWrite }
 }
 
+/** With the user's own key, OpenRouter's `cost` is only its fee, and the model's maker bills the rest. */
+const statedCost = ({ cost, is_byok, cost_details }: Json): unknown =>
+  is_byok ? cost + cost_details?.upstream_inference_cost : cost
+
 function chat(event: Json, sink: Sink): void {
   const { delta, finish_reason, error } = event.choices?.[0] ?? {}
   if (delta) {
@@ -43,7 +47,10 @@ function chat(event: Json, sink: Sink): void {
   }
   const { usage } = event
   if (usage)
-    sink.usage(openAiTokens(usage.prompt_tokens, usage.completion_tokens, usage.prompt_tokens_details), usage.cost)
+    sink.usage(
+      openAiTokens(usage.prompt_tokens, usage.completion_tokens, usage.prompt_tokens_details),
+      statedCost(usage),
+    )
   if (finish_reason) sink.finish(finish_reason)
   if (event.error ?? error) sink.error(event.error ?? error)
 }
@@ -57,7 +64,8 @@ function responses(event: Json, sink: Sink): void {
   }
   if (type === "response.output_item.added") sink.content("call", event.item?.name)
   const { usage, status, error, incomplete_details } = event.response ?? {}
-  if (usage) sink.usage(openAiTokens(usage.input_tokens, usage.output_tokens, usage.input_tokens_details), usage.cost)
+  if (usage)
+    sink.usage(openAiTokens(usage.input_tokens, usage.output_tokens, usage.input_tokens_details), statedCost(usage))
   if (type === "response.failed") sink.error(error ?? event)
   else if (type === "error" || event.error) sink.error({ status: event.status, ...(event.error ?? event) })
   if (type !== "response.completed" && type !== "response.incomplete" && type !== "response.done") return

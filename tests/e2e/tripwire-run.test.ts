@@ -95,6 +95,16 @@ describe.concurrent.each(hosts)("tripwire under `run` on OpenCode $version", (ho
     expect(code).not.toBe(0)
   })
 
+  test("with the wire off, the clock still interrupts a stream that hangs", async () => {
+    const reply = () => ({ stream: ["Well", { pause: Infinity }] })
+    using home = makeHome(host, { tripwire: hard({ minutes: 0.1 }), reply, env: { OPENCODE_GUARDRAILS_WIRE: "0" } })
+    const { code, output } = await home.run("go")
+    // On 2.x the reason is a notice, which cannot reach the socket that this run prints to.
+    expect(output).toContain(host.major === 1 ? "hard limit of minutes" : "interrupted")
+    expect(home.server.requests).toHaveLength(1)
+    expect(code).not.toBe(0)
+  })
+
   test("a step that is killed while its tool runs is counted", async () => {
     const reply = ({ step }) => (step ? work() : { calls: [host.shell("sleep 1; echo $PPID > ../pid; sleep 5")] })
     using home = makeHome(host, { tripwire: hard({ cost: 3 }), reply })

@@ -156,6 +156,14 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
       expect(await session.said()).toContain("All done.")
     })
 
+    test.if(host.major === 2)("so is a WebSocket of frames with no content", async () => {
+      const stalled = { stream: () => endless({ raw: '{"type":"keepalive"}' }, { pause: 100 }) }
+      const reply = ({ step }) => (step ? { text: "All done." } : stalled)
+      const session = await prompt({ stallSeconds: 2 }, { reply, model: "websocket/big" })
+      expect(session.requests.map(({ left }) => !!left)).toEqual([true, false])
+      expect(await session.said()).toContain("All done.")
+    })
+
     test("a slow stream and a slow tool are no stall", async () => {
       const slow = [...range(6).flatMap(() => [{ reasoning: "Hm. " }, { pause: 700 }]), { call: host.shell("sleep 4") }]
       const session = await prompt({ stallSeconds: 3 }, { reply: ({ step }) => (step ? {} : { stream: slow }) })

@@ -63,9 +63,10 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
       unshown.push(text)
       setTimeout(toast, 20).unref()
     },
-    // A request ends with the reason by itself. Only an abort ends a tool, and it shows no reason.
-    abort({ session, calls }, { message }) {
-      if (!calls.size) return
+    // The wire ends a request with the reason. A tool, or a stream that it cannot see, needs an abort, which shows none.
+    abort({ session, calls, life, work }, { message }) {
+      const isUnseen = life.phase === "streaming" && work?.stage === "admitted"
+      if (!calls.size && !isUnseen) return
       hostClient.show(message)
       client.session.abort({ path: { id: session.id } }).catch(() => undefined)
     },

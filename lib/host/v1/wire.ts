@@ -55,7 +55,7 @@ async function send(tracked: Tracked, fetch: Fetch, ...[input, init]: Parameters
   while (true) {
     // A wait here counts against the host's timeouts. A long one goes on in the host's own retry, where it does not.
     const giveUp = () => refusal && !isTitle && tracked.advance({ type: "failed" })
-    const timer = setTimeout(giveUp, deadline - performance.now())
+    const timer = setTimeout(giveUp, Math.max(0, deadline - performance.now()))
     const attempt = await pipeline.safely(() => leaving(requests, tracked, isTitle))
     clearTimeout(timer)
     if (attempt && !(attempt instanceof Attempt)) throw errorFor(attempt)

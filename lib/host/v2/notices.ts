@@ -27,7 +27,7 @@ export function noticeBoard(pipeline: Pipeline, context: Plugin.Context) {
     if (!unshown.size || (tracked && tracked.life.phase !== "idle" && !tracked.calls.size)) return
     const description = [ANY_SESSION, root].flatMap((key) => unshown.get(key) ?? []).join("\n")
     for (const key of [ANY_SESSION, root]) unshown.delete(key)
-    const text = isClaude(tracked?.work?.request.model.name ?? "") ? SENT_MARKER : MARKER
+    const text = isClaude(tracked?.work?.request.model) ? SENT_MARKER : MARKER
     if (description) await context.session.synthetic({ sessionID: root, text, description, resume: false })
   }
 

@@ -46,7 +46,7 @@ export function toolHooks(pipeline: Pipeline, client: Client, context: Plugin.Co
     const notes = notesOn(tracked)
     if (!PRINTED_TOOLS.has(tool) || !notes.unprinted || screen?.watched(sessionID)) return
     // A result that changed once the plugins were gone would void Claude's signed thinking.
-    const isBound = isClaude(tracked.work?.request.model.name ?? "")
+    const isBound = isClaude(tracked.work?.request.model)
     const content = isBound ? undefined : withNotices(result?.content, notes.unprinted)
     if (!content) return
     event.result = { ...result, content }

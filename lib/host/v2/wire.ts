@@ -122,7 +122,7 @@ export function wireHooks(pipeline: Pipeline) {
   async function receiveFrame(event: SessionHooks["experimental.ws.receive"]): Promise<void> {
     const tracked = sessions.owned(event.sessionID)
     const answer = tracked && notesOn(tracked).answer
-    answer?.read(event.frame)
+    answer?.readFrame(event.frame)
     if (!answer?.ended || !(await answer.remedy)) return
     // The server is still answering a flight that was cut. A frame that is no event makes the host drop the socket.
     event.frame = answer.cut.aborted ? NEUTRAL.message : JSON.stringify({ type: "error", status: 400, error: NEUTRAL })

@@ -105,10 +105,11 @@ describe("edits of one file", () => {
 })
 
 describe("empty replies", () => {
-  function repliesUntilStop(contentOf, { format, prompted } = {}) {
-    const { fly, guard, prompt } = start(roomy)
+  function repliesUntilStop(contentOf, { format, prompted, woken, onHard = "abort" } = {}) {
+    const { fly, guard, prompt } = start(roomy, { onHard })
     for (let count = 0; count < UNSTOPPED; count++) {
       if (prompted) prompt()
+      if (woken) guard.sessionEnded(root)
       const { stop, say, end, request } = fly(root, { format })
       say(...contentOf(count))
       end()
@@ -125,9 +126,14 @@ describe("empty replies", () => {
     expect(repliesUntilStop(() => content)).toMatch(/^6: .*a loop: empty replies in a row/)
   })
 
+  test("are stopped under block too, as they make no call that could be blocked", () => {
+    expect(repliesUntilStop(() => [""], { onHard: "block" })).toMatch(/^6: .*empty replies in a row/)
+  })
+
   test.each([
     ["one in four has words", (count) => [count % 4 ? "" : "Hello"], {}],
     ["each answers a prompt of its own", () => [""], { prompted: true }],
+    ["each answers a background task's result", () => [""], { woken: true }],
     ["the wire cannot read their format", () => [""], { format: null }],
   ])("are no loop if %s", (_, contentOf, options) => expect(repliesUntilStop(contentOf, options)).toBeUndefined())
 })

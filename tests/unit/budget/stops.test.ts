@@ -111,6 +111,15 @@ describe("time", () => {
     expect(step()).toContain("hard limit of minutes 1.5/1.5")
   })
 
+  test("a request that is denied just as the time runs out does not save a session that hangs", () => {
+    const { host, step } = start({ minutes: 1 })
+    step()
+    pass(MINUTE)
+    expect(step(child)).toContain("hard limit of minutes")
+    pass(10)
+    expect(host.interruptions.map(({ session }) => session)).toContain(root)
+  })
+
   test.each([
     ["idle", ({ guard }) => [root, child].map((session) => guard.sessionEnded(session))],
     ["waiting for the user", ({ guard }) => [guard.sessionEnded(child), guard.waitingForUser(root, true)]],

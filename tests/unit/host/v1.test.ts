@@ -1,4 +1,5 @@
-import { expect, test } from "bun:test"
+import { expect, mock, test } from "bun:test"
+import { wrapClient } from "../../../lib/host/v1/client.ts"
 import { retriable, unretriable, WORD_JOINER } from "../../../lib/host/v1/errors.ts"
 import { limitOutput } from "../../../lib/host/v1/output.ts"
 
@@ -43,4 +44,16 @@ test.each([
   const params = { maxOutputTokens: 32_000, options: { thinking: { type: "enabled", budgetTokens: 16_000 } } }
   limitOutput(params, room)
   expect(params).toEqual({ maxOutputTokens, options: { thinking: { type: "enabled", budgetTokens } } })
+})
+
+test.each([
+  ["a tool that runs", "tools", "answered", 1, 1],
+  ["a stream that the wire cannot see", "streaming", "admitted", 0, 1],
+  ["a stream that the wire has ended", "streaming", "failed", 0, 0],
+  ["a session between requests", "ready", "admitted", 0, 0],
+])("an interrupt aborts only what would not end by itself: %s", (_, phase, stage, calls, aborts) => {
+  const abort = mock(async () => undefined)
+  const tracked = { session: { id: "a" }, life: { phase }, work: { stage }, calls: { size: calls } }
+  wrapClient({ client: { session: { abort } } }).abort(tracked, { message: "" })
+  expect(abort).toHaveBeenCalledTimes(aborts)
 })

@@ -88,6 +88,16 @@ describe.each(Object.entries(STREAMS))("%s", (format, { opening, say, closing, f
   })
 })
 
+test.each([
+  ["with the user's own key is its fee and what that key is billed", true, 0.25, 5.25],
+  ["with that key and no fee is what the key is billed", true, 0, 5],
+  ["with its credits already holds the upstream part", false, 5, 5],
+])("OpenRouter's cost %s", async (_, is_byok, cost, total) => {
+  const usage = { prompt_tokens: 9, completion_tokens: 1, cost, is_byok, cost_details: { upstream_inference_cost: 5 } }
+  const { facts } = await pass("chat", [Buffer.from(sse([{ choices: [], usage }, "[DONE]"]))])
+  expect(facts.endings[0].usage.cost).toBe(total)
+})
+
 test("another format is seen to end, and is not read", async () => {
   const whole = Buffer.from(sse([STREAMS.chat.failure("Too long")]))
   const { bytes, facts } = await pass(undefined, [whole], { remedy: { action: "reshape" } })
