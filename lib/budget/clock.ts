@@ -9,11 +9,9 @@ import type { Recorder } from "./recorder.ts"
 
 const LONGEST_TIMER_MS = 2 ** 31 - 1
 
-/** Books the time so far. Call it when a session begins or ends its work or a wait, and before judging the time. */
-export type Clock = (session: Session) => void
-
-export function workClock(host: Host, rules: Rules, record: Recorder): Clock {
-  const { ledger, activities, watches } = memoryOf(host)
+/** Returns the function that books the time so far. Call it when work or a wait begins or ends, and before judging. */
+export function workClock(host: Host, rules: Rules, record: Recorder): (session: Session) => void {
+  const { ledger, activities, stopwatches } = memoryOf(host)
   const { warn, hard } = rules.budgets.minutes
   const workingIn = (root: Session) => [...activities.values()].filter(({ session }) => session.root === root.id)
 
@@ -26,20 +24,20 @@ export function workClock(host: Host, rules: Rules, record: Recorder): Clock {
     return working.some(({ session }) => !waiting.includes(session.id))
   }
 
-  /** Returns the time left. */
+  /** Books the time since the last lap, sets the timer for the limit, and returns the milliseconds left. */
   function lap(root: Session): number {
     const now = performance.now()
-    const watch = remember(watches, root.id, (): Stopwatch => ({ since: now }))
-    const minutes = (now - watch.since) / 60_000
+    const stopwatch = remember(stopwatches, root.id, (): Stopwatch => ({ since: now }))
+    const minutes = (now - stopwatch.since) / 60_000
     if (minutes) ledger.add(root, ({ own }) => Object.assign(own, { minutes: own.minutes + minutes }))
-    watch.since = now
+    stopwatch.since = now
     const running = isRunning(root)
-    if (!running) watches.delete(root.id)
+    if (!running) stopwatches.delete(root.id)
     const left = running ? msLeft(record.accountOf(root), rules) : Infinity
     // A timer that is overdue stays, since it has yet to interrupt whatever hangs.
     if (left <= 0) return left
-    clearTimeout(watch.timer)
-    if (left < Infinity) watch.timer = setTimeout(ring, Math.min(left + 1, LONGEST_TIMER_MS), root).unref()
+    clearTimeout(stopwatch.timer)
+    if (left < Infinity) stopwatch.timer = setTimeout(ring, Math.min(left + 1, LONGEST_TIMER_MS), root).unref()
     return left
   }
 
@@ -52,6 +50,6 @@ export function workClock(host: Host, rules: Rules, record: Recorder): Clock {
   }
 
   return ({ root }) => {
-    if (warn || hard || watches.has(root)) lap({ id: root, root, ancestors: [] })
+    if (warn || hard || stopwatches.has(root)) lap({ id: root, root, ancestors: [] })
   }
 }

@@ -3,8 +3,8 @@ import type { Call, Request } from "../core/contract.ts"
 import type { Account, Change } from "../store/ledger.ts"
 import type { Amounts, Tally } from "../store/tally.ts"
 import type { Rules } from "./config.ts"
-import { enforces, holds, type Verdict } from "./gate.ts"
-import { reachedIn } from "./gauges.ts"
+import { enforces, type Verdict } from "./gate.ts"
+import { gaugeOf, reachedIn } from "./gauges.ts"
 import { afterStep, endsInEmptyReply, noSteps } from "./loops.ts"
 import { clearStop } from "./report.ts"
 import { type Charge, tokensOf } from "./spend.ts"
@@ -31,6 +31,7 @@ export function prompt(account: Account, rules: Rules, number: number): Change {
   }
 }
 
+/** A request is let through, which ends any stop. */
 export function request(
   { kind, retry }: Pick<Request, "kind" | "retry">,
   { action, startsSubagent, reached }: Exclude<Verdict, { action: "deny" }>,
@@ -48,6 +49,7 @@ export function request(
     own.denied = own.denied.filter((name) => name !== "retries")
     if (retry) return
     own[kind === "step" ? "steps" : "compactionsWithoutProgress"]++
+    // `reads` is of the last step alone, and stays only while it blocks tools.
     if (!(enforces(rules) && reached.includes("reads"))) own.reads = own.atPrompt.reads = 0
     if (reached.length) return
     own.blocked.steps = 0
@@ -57,7 +59,7 @@ export function request(
 }
 
 /** A request was answered, which ends its run of retries. */
-export const answer: Change = ({ own }) => {
+export const answered: Change = ({ own }) => {
   own.retries = 0
 }
 
@@ -69,7 +71,8 @@ export const idle: Change = ({ own }) => {
 }
 
 export function step(account: Account, rules: Rules, signature: string | undefined): Change {
-  const isHeld = holds(account, rules, "repeats")
+  // A loop that has reached its limit stays on record, or the next step that differs would lift the stop.
+  const isHeld = enforces(rules) && gaugeOf(account, rules, "repeats").tier === "hard"
   return ({ own }) => {
     own.retries = 0
     if (!isHeld) own.recentSteps = afterStep(own.recentSteps, signature)
@@ -109,6 +112,7 @@ function countRead(tally: Tally, read: string): void {
   delete readCounts[read]
   readCounts[read] = count
   for (const oldest of Object.keys(readCounts).slice(0, -REMEMBERED_READS)) delete readCounts[oldest]
+  // A gauge shows a total less its `atPrompt`. `reads` is a maximum and no sum, so `atPrompt` is set to make that hold.
   const inPrompt = Math.max(tally.reads - (tally.atPrompt.reads ?? 0), count - (tally.readCountsAtPrompt[read] ?? 0))
   tally.reads = Math.max(tally.reads, count)
   tally.atPrompt.reads = tally.reads - inPrompt

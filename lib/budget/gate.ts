@@ -10,6 +10,7 @@ import { type Gauge, gaugeOf, reachedIn } from "./gauges.ts"
 import { endsInEmptyReply } from "./loops.ts"
 
 export const STALLED_COMPACTIONS = 3
+/** Under "block", a model that calls blocked tools in this many steps is stopped. */
 const BLOCKED_STEPS = 20
 /** The most that a session may run past its time to wrap up. */
 const GRACE_MINUTES = 2
@@ -41,10 +42,6 @@ export interface CallRefusal {
 
 export const enforces = ({ onHard }: Rules): boolean => onHard !== "inject" && onHard !== "off"
 
-/** Whether a count that could fall again has to stay, because it is what holds the session. */
-export const holds = (account: Account, rules: Rules, name: BudgetName): boolean =>
-  enforces(rules) && gaugeOf(account, rules, name).tier === "hard"
-
 /** The working time left until the session is interrupted. A mode that lets the model wrap up gives it time to. */
 export function msLeft(account: Account, rules: Rules): number {
   const { used, hard } = gaugeOf(account, rules, "minutes")
@@ -52,8 +49,8 @@ export function msLeft(account: Account, rules: Rules): number {
   return (hard - used + (rules.onHard === "abort" ? 0 : Math.min(hard, GRACE_MINUTES))) * 60_000
 }
 
-/** The last step allowed is counted as it leaves, and still has its calls to make. */
-function duringStep(account: Account): Account {
+/** A step is counted as it leaves, and the last one allowed still has its calls and retries to make. */
+function withoutCurrentStep(account: Account): Account {
   const own = { ...account.own, steps: account.own.steps - 1 }
   return { ...account, own, root: account.above.length ? account.root : own }
 }
@@ -61,6 +58,7 @@ function duringStep(account: Account): Account {
 const isStalled = ({ own, root }: Account): boolean =>
   own.compactionsWithoutProgress >= STALLED_COMPACTIONS && !root.off
 
+/** `asking` names the budgets that a request would draw on, and `compacting` says that it is for another summary. */
 function ownStop(account: Account, rules: Rules, asking: BudgetName[], compacting: boolean): Stop | undefined {
   const { own, root } = account
   // Blocking tools cannot end retries, a subagent that a command starts, empty replies, or a model that never wraps up.
@@ -85,17 +83,18 @@ export function stopOf(account: Account, rules: Rules): Stop | undefined {
   return ownStop(account, rules, [], !!account.own.stop) ?? inheritedStop(account, rules)
 }
 
-/** `working` says that the session has sent a request since it was last idle, so there is work to hand off. */
+/** `hasWorked` says that the session has sent a request since it was last idle, so there is work to hand off. */
 export function judgeRequest(
   account: Account,
   rules: Rules,
   { kind, retry }: Pick<Request, "kind" | "retry">,
-  working: boolean,
+  hasWorked: boolean,
 ): Verdict {
   const { own, root } = account
   const startsSubagent = kind !== "title" && !retry && own !== root && !own.started
   const asking: BudgetName[] = startsSubagent ? ["subagents"] : retry && kind !== "title" ? ["retries"] : []
-  const judged = kind === "title" || (retry && kind === "step" && !own.handedOff) ? duringStep(account) : account
+  const isPartOfStep = kind === "title" || (retry && kind === "step" && !own.handedOff)
+  const judged = isPartOfStep ? withoutCurrentStep(account) : account
   const reached = reachedIn(judged, rules, asking).map(({ name }) => name)
   const allowed = { action: "allow", startsSubagent, reached } as const
   if (!enforces(rules)) return allowed
@@ -103,12 +102,9 @@ export function judgeRequest(
   const inherited = inheritedStop(account, rules)
   const stop = ownStop(judged, rules, asking, kind === "compaction" && !retry) ?? inherited
   if (!stop) return allowed
-  const handsOff =
-    rules.onHard === "handoff" &&
-    working &&
-    !(inherited || own.stop || isStalled(account) || msLeft(account, rules) <= 0) &&
-    !asking.some((name) => reached.includes(name)) &&
-    (retry || !own.handedOff)
+  const isTooLate = inherited || own.stop || (own.handedOff && !retry) || msLeft(account, rules) <= 0
+  const cannotAnswer = isStalled(account) || asking.some((name) => reached.includes(name))
+  const handsOff = rules.onHard === "handoff" && hasWorked && !isTooLate && !cannotAnswer
   if (!handsOff) return { action: "deny", stop }
   // A summary or a retry that is under way comes before the last step.
   return kind === "step" && (!retry || own.handedOff) ? { ...allowed, action: "last-step" } : allowed
@@ -136,7 +132,7 @@ export function judgeCall(
 ): CallRefusal | undefined {
   if (!enforces(rules)) return undefined
   if (account.own.handedOff) return { why: "handed-off", gauges: [] }
-  const reached = reachedIn(duringStep(account), rules)
+  const reached = reachedIn(withoutCurrentStep(account), rules)
   if (rules.onHard === "block") {
     const gauges = reached.filter(({ name }) => overBudget || BUDGETS[name].activity)
     const listed = rules.blockTools.some((tool) => isSameTool(tool, call.tool))

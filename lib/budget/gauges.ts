@@ -33,7 +33,7 @@ function totalOf({ own, root, spentToday, spentByTeam }: Account, name: BudgetNa
   return name === "cost" || name === "tokens" || name === "subagents" ? root.tree[name] : own[name]
 }
 
-export function grantOf({ root, day }: Account, name: BudgetName): number {
+function grantOf({ root, day }: Account, name: BudgetName): number {
   return name === "dailyCost" && root.grantDay !== day ? 0 : (root.grants[name] ?? 0)
 }
 
@@ -43,6 +43,7 @@ export function gaugeOf(account: Account, rules: Rules, name: BudgetName, asking
   const total = totalOf(account, name)
   const tiers = account.root.off && BUDGETS[name].scope !== "day" ? { warn: 0, hard: 0 } : rules.budgets[name]
   const granted = grantOf(account, name)
+  // One more makes the limit unreachable, until a request asks for it or has been denied it.
   const spare = REACHED_BY_ASKING.includes(name) && !asking.includes(name) && !denied.includes(name) ? 1 : 0
 
   function since(earlier: number, scale: number = 1): Gauge {

@@ -1,4 +1,5 @@
-// tripwire's hooks. Each gathers the facts, asks a policy, and hands the answer to the ledger or the recorder.
+// tripwire's hooks. Each reads the session's account, which gauges.ts measures against the limits, and asks gate.ts for
+// a verdict. counts.ts says how that changes the tallies, the ledger stores them, and recorder.ts tells the user.
 import { remember } from "../base/records.ts"
 import { retryAfterMs } from "../base/retry-after.ts"
 import type { Deny, Guard, Host, LastStep, Request, Session } from "../core/contract.ts"
@@ -11,7 +12,7 @@ import * as count from "./counts.ts"
 import { judgeCall, judgeRequest, judgeWait } from "./gate.ts"
 import { budgetLines } from "./lines.ts"
 import { readSignature, signatureOf, stepSignature } from "./loops.ts"
-import { type Activity, memoryOf, putAway } from "./memory.ts"
+import { type Activity, hasWorked, memoryOf, saveAndForget } from "./memory.ts"
 import { nesting } from "./nesting.ts"
 import { recorder } from "./recorder.ts"
 import { viewOf } from "./view.ts"
@@ -23,18 +24,18 @@ const PROGRAM_WAIT_MS = 2000
 /** The user is told of a provider's demand to wait this long. */
 const LONG_WAIT_MS = 10_000
 
-export function enforce(host: Host, rules: Rules): Guard & { answer(session: Session, args: string): string } {
+export function budgetGuard(host: Host, rules: Rules): Guard & { runBudget(session: Session, args: string): string } {
   const { ledger, activities } = memoryOf(host)
   const record = recorder(host, rules)
   const { accountOf } = record
-  const clock = workClock(host, rules, record)
+  const bookTime = workClock(host, rules, record)
   const lines = budgetLines(host, rules, record)
   const nested = nesting(host, ledger)
 
-  /** The session is about to send a request. */
-  function working(session: Session): Activity {
+  /** Notes that the session is about to send a request, which starts its clock. */
+  function beginWork(session: Session): Activity {
     const activity = remember(activities, session.id, () => ({ session, calls: [] }))
-    clock(session)
+    bookTime(session)
     if (!session.ancestors.length) return activity
     // A subagent learns only here that the user has sent another prompt.
     const account = accountOf(session)
@@ -45,10 +46,10 @@ export function enforce(host: Host, rules: Rules): Guard & { answer(session: Ses
 
   function admit(request: Request): Promise<Deny> | Deny | LastStep | undefined {
     const { session } = request
-    const activity = working(session)
+    const activity = beginWork(session)
     const account = accountOf(session)
     record.warn(session, account)
-    const verdict = judgeRequest(account, rules, request, !!activity.model)
+    const verdict = judgeRequest(account, rules, request, hasWorked(activity))
     if (verdict.action === "deny") {
       const { denial, program } = record.stop(session, verdict.stop)
       if (!program) return denial
@@ -73,16 +74,18 @@ export function enforce(host: Host, rules: Rules): Guard & { answer(session: Ses
     interrupts: rules.budgets.minutes.hard > 0,
 
     prompted(session) {
-      clock(session)
+      bookTime(session)
       nested.place(session)
       const account = accountOf(session)
       const { own, root } = account
+      // The prompt of a run that an agent started is not the user's.
       ledger.save(session, count.prompt(account, rules, own === root ? root.prompt + 1 : root.prompt))
     },
 
     shape(draft) {
       if (draft.kind === "title") return undefined
-      const append = () => lines.appendTo(draft, working(draft.session))
+      const append = () => lines.appendTo(draft, beginWork(draft.session))
+      // The line announces a handoff, which the team's spend can bring about.
       return rules.onHard === "handoff" ? record.withTeamSpend(append) : append()
     },
 
@@ -91,10 +94,11 @@ export function enforce(host: Host, rules: Rules): Guard & { answer(session: Ses
     watch: (flight) => watchAnswer(host, rules, record, flight),
 
     refused({ session, kind, model }, refusal) {
+      // An error inside a stream may name no status, and counts as the server's.
       const { status = 500, remedies = [] } = refusal
       const ms = kind !== "title" && (status === 429 || status >= 500) ? retryAfterMs(refusal) : undefined
       if (!ms) return undefined
-      clock(session)
+      bookTime(session)
       const quote = quoteOf(refusal.text)
       const stop = remedies.includes("deny") && judgeWait(accountOf(session), rules, ms, quote)
       if (stop) return record.stop(session, stop).denial
@@ -109,7 +113,7 @@ export function enforce(host: Host, rules: Rules): Guard & { answer(session: Ses
       if (!activity) return record.log(session)
       const account = accountOf(session)
       const signature = stepSignature(activity.calls.splice(0), activity.silent)
-      ledger.add(session, kind === "step" ? count.step(account, rules, signature) : count.answer)
+      ledger.add(session, kind === "step" ? count.step(account, rules, signature) : count.answered)
       record.warn(session, account)
       if (kind === "step") record.log(session, rules.log.every)
     },
@@ -141,7 +145,7 @@ export function enforce(host: Host, rules: Rules): Guard & { answer(session: Ses
 
     waitingForUser(session, waitingForUser) {
       Object.assign(activities.get(session.id) ?? {}, { waitingForUser })
-      clock(session)
+      bookTime(session)
     },
 
     shellVariables: nested.variablesFor,
@@ -149,15 +153,15 @@ export function enforce(host: Host, rules: Rules): Guard & { answer(session: Ses
     sessionEnded(session) {
       const activity = activities.get(session.id)
       if (activity) ledger.add(session, count.idle)
-      if (activity?.model) record.log(session)
+      if (hasWorked(activity)) record.log(session)
       activities.delete(session.id)
-      clock(session)
+      bookTime(session)
       ledger.commit()
     },
 
     sessionDeleted: (id) => ledger.forget(id),
-    closing: () => putAway(host),
+    closing: () => saveAndForget(host),
     snapshot: (session) => ({ budget: viewOf(accountOf(session), rules) }),
-    answer: (session, args) => runCommand(ledger, session, rules, args, accountOf(session).spentByTeam).text,
+    runBudget: (session, args) => runCommand(ledger, session, rules, args, accountOf(session).spentByTeam).text,
   }
 }

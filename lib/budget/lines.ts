@@ -5,7 +5,7 @@ import type { Account } from "../store/ledger.ts"
 import type { Rules } from "./config.ts"
 import { judgeRequest } from "./gate.ts"
 import { gaugesOf } from "./gauges.ts"
-import { type Activity, memoryOf } from "./memory.ts"
+import { type Activity, hasWorked, memoryOf } from "./memory.ts"
 import type { Recorder } from "./recorder.ts"
 import { nudgeFor } from "./tiers.ts"
 import { budgetLine } from "./wording.ts"
@@ -32,7 +32,7 @@ export function budgetLines(host: Host, rules: Rules, { accountOf }: Recorder) {
     const isEveryStep = modeFor(model) === "step"
     if (!isEveryStep && rules.onHard !== "handoff") return undefined
     const account = accountOf(session)
-    const { action } = judgeRequest(account, rules, { kind: "step", retry: false }, !!activity.model)
+    const { action } = judgeRequest(account, rules, { kind: "step", retry: false }, hasWorked(activity))
     const isWanted = action === "last-step" || (action === "allow" && isEveryStep)
     return isWanted ? takeLine(session, account, isEveryStep) : undefined
   }

@@ -15,10 +15,14 @@ export interface Activity {
   /** A hard limit was already reached when that request left. */
   overBudget?: boolean
   waitingForUser?: boolean
+  /** The budget lines that it has sent, by the key of the text that each follows. */
   lines?: Map<string, string>
   /** The totals last written to the usage log. */
   logged?: string
 }
+
+/** The session has sent a request since it was last idle. */
+export const hasWorked = (activity?: Activity): boolean => activity?.model !== undefined
 
 /** The clock of one tree, while it runs. */
 export interface Stopwatch {
@@ -31,15 +35,15 @@ export const memoryOf = (host: Host) =>
   host.keep("memory", () => ({
     ledger: new Ledger(host.state, host.directory),
     activities: new Map<string, Activity>(),
-    watches: new Map<string, Stopwatch>(),
+    stopwatches: new Map<string, Stopwatch>(),
     reports: new WeakMap<Request, Reports>(),
   }))
 
 /** Saves what waits and forgets the rest, for when no hook will be called any more. */
-export function putAway(host: Host): void {
-  const { ledger, activities, watches } = memoryOf(host)
-  for (const { timer } of watches.values()) clearTimeout(timer)
-  watches.clear()
+export function saveAndForget(host: Host): void {
+  const { ledger, activities, stopwatches } = memoryOf(host)
+  for (const { timer } of stopwatches.values()) clearTimeout(timer)
+  stopwatches.clear()
   activities.clear()
   ledger.commit()
 }

@@ -55,7 +55,7 @@ export function recorder(host: Host, rules: Rules) {
     withTeamSpend: <T>(work: () => T): T | Promise<Awaited<T>> =>
       cappedTeam ? (cappedTeam.then((spend) => spend.refresh()).then(work) as Promise<Awaited<T>>) : work(),
 
-    /** Counts what a report adds to the earlier one of the same request. A second of its kind is of another try. */
+    /** Counts what a report adds to those of the same request. A second from the same source is of another try. */
     charge(request: Request, report: Reports): void {
       const known = reports.get(request)
       const earlier = known && !(known.wire && report.wire) && !(known.host && report.host) ? known : {}

@@ -42,6 +42,7 @@ export function wireReport({ model, size }: Request, ending: Ending, sample: str
 /** The best account of a request. A cost that the provider states wins, then the host's, then the user's prices. */
 export function chargeFor({ early, wire = early, host }: Reports, model: Model, prices: Prices | undefined): Charge {
   const tokens = host && tokensOf(host) ? { ...host, estimates: 0 } : (wire ?? NOTHING)
+  // The wire fills in the list price where no cost is stated, so only one that differs from it is the provider's.
   const stated = wire && !wire.estimates && Math.abs(wire.cost - model.costOf(wire)) > EPSILON ? wire.cost : 0
   const priced = prices ? KINDS.reduce((cost, kind) => cost + (tokens[kind] * prices[kind]) / 1e6, 0) : 0
   return { ...tokens, cost: stated || host?.cost || tokens.cost || priced }

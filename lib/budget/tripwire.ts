@@ -2,19 +2,19 @@
 import { digest } from "../base/text.ts"
 import type { CreateGuard, Guard } from "../core/contract.ts"
 import { loosenings, rulesOf, spec } from "./config.ts"
-import { enforce } from "./guard.ts"
-import { putAway } from "./memory.ts"
+import { budgetGuard } from "./guard.ts"
+import { saveAndForget } from "./memory.ts"
 
 const description = "Show the budget, or raise it: +5, steps +50, reset, off"
 
 export const tripwire: CreateGuard = (host) => {
   const loaded = host.configure(spec)
   const { config, user } = loaded
-  if (!config.enabled) putAway(host)
+  if (!config.enabled) saveAndForget(host)
   const off = () =>
     `tripwire is off. To turn it on, set "enabled" in ${spec.file}, and unset OPENCODE_TRIPWIRE_DISABLED.`
-  const { answer, ...hooks } = config.enabled ? enforce(host, rulesOf(loaded)) : { answer: off }
-  const guard: Guard = { ...hooks, command: { name: "budget", description, run: answer } }
+  const { runBudget, ...hooks } = config.enabled ? budgetGuard(host, rulesOf(loaded)) : { runBudget: off }
+  const guard: Guard = { ...hooks, command: { name: "budget", description, run: runBudget } }
   const loosened = loosenings(config, user).join("; ")
   if (!loosened) return guard
   return {

@@ -66,7 +66,7 @@ export function watchAnswer(host: Host, rules: Rules, record: Recorder, flight: 
     },
     ended(ending) {
       clearTimeout(timer)
-      // For such a format the host's count is better than a guess, and only a title gets none.
+      // For a format that the wire cannot read, the host's count is better than a guess, but it gives none for a title.
       const wire = format || kind === "title" ? wireReport(request, ending, sample) : undefined
       if (!wire) return
       record.charge(request, { wire })

@@ -3,7 +3,7 @@ import type { Remedy, Retry } from "./decision.ts"
 import type { Flight } from "./flight.ts"
 import type { Request } from "./request.ts"
 
-export type Asked = Pick<Request, "kind" | "agent" | "model" | "watchable" | "size">
+export type Asked = Pick<Request, "kind" | "agent" | "model" | "size">
 
 export class Attempt {
   readonly request: Request

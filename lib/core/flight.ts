@@ -53,10 +53,8 @@ export interface Ending {
   contentChars: number
 }
 
-/** One guard's view of one flight. Only `leaving` may wait, so a healthy stream is never held back. */
+/** One guard's view of one flight. Nothing here may wait, so a healthy stream is never held back. */
 export interface Watcher {
-  /** A wait here counts against the host's own timeout for headers, so a long one belongs in `admit`. */
-  leaving?(): Promise<void> | void
   responded?(status: number, headers: Headers): void
   content?(content: Content): void
   /** Called exactly once, before the guards hear of a refusal and before the request's signal aborts. */

@@ -48,8 +48,6 @@ export interface Request {
   model: Model
   /** It repeats a request that failed. */
   retry: boolean
-  /** The wire is on and has not missed this provider's requests, so guards can expect to watch this one. */
-  watchable: boolean
   /**
    * Aborts once the request is over, however that comes: denied, cancelled while it waited, or answered to the end.
    * It does not wait for the step's tools. Whatever a guard holds for the request, it releases here.

@@ -98,9 +98,6 @@ export class Requests {
       }
     }
     return {
-      async leaving() {
-        for (const { loaded, watcher } of watchers) await guards.ask(session, () => watcher.leaving?.(), [loaded])
-      },
       responded: (status, headers) => tell((watcher) => watcher.responded?.(status, headers), status),
       content: (content) => tell(tellContent, content),
       ended: async (ending, cause) => {

@@ -21,7 +21,7 @@ export class Answer {
   remedy?: Promise<Remedy | Retry | undefined>
   ended = false
   contentChars = 0
-  readonly observer: Observer
+  readonly #observer: Observer
   readonly #cut = new AbortController()
   /** Aborts when a guard ends the flight. */
   readonly cut: AbortSignal = this.#cut.signal
@@ -37,7 +37,7 @@ export class Answer {
     watch: (flight: Flight) => Observer,
   ) {
     const { request, url, format, body } = route
-    this.observer = watch({ request, url, format, body, end: (reason) => this.#cutShort(reason) })
+    this.#observer = watch({ request, url, format, body, end: (reason) => this.#cutShort(reason) })
     // The session may stop, or the host move on, without a word to the stream.
     request.signal.addEventListener("abort", () => this.close("cancelled"))
   }
@@ -45,7 +45,7 @@ export class Answer {
   responded(status: number, headers: Headers): void {
     this.#status = status
     this.#headers = headers
-    if (!this.ended) this.observer.responded(status, headers)
+    if (!this.ended) this.#observer.responded(status, headers)
   }
 
   /** Reads one event. Returns false if it is not JSON. */
@@ -81,7 +81,7 @@ export class Answer {
     content: (kind: Content["kind"], text) => {
       if (!text || typeof text !== "string" || this.ended) return
       this.contentChars += text.length
-      this.observer.content({ kind, text })
+      this.#observer.content({ kind, text })
     },
     usage: (tokens, cost) => {
       this.#tokens ??= { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 }
@@ -118,7 +118,7 @@ export class Answer {
     const tokens = this.#tokens
     const usage = tokens && { ...tokens, cost: this.#cost || this.route.request.model.costOf(tokens) }
     const ending = { how, status: this.#status, usage, finish: this.#finish, contentChars: this.contentChars }
-    this.remedy = this.observer.ended(ending, cause)
+    this.remedy = this.#observer.ended(ending, cause)
   }
 }
 

@@ -27,14 +27,10 @@ export async function leaving(
   return admitted ?? (failed && requests.admit(tracked, failed.request, failed))
 }
 
-/** Puts the attempt in sight of the guards, which may hold it for a moment. */
-export async function takeOff(requests: Requests, tracked: Tracked, attempt: Attempt, route: Omit<Route, "request">) {
-  const body = attempt.body ?? route.body
-  const answer = new Answer({ ...route, body, request: attempt.request }, (flight) =>
-    requests.watch(tracked, attempt, flight),
-  )
-  await answer.observer.leaving()
-  return answer
+/** Lets the guards watch the attempt, and returns its answer, which has yet to come. */
+export function takeOff(requests: Requests, tracked: Tracked, attempt: Attempt, route: Omit<Route, "request">): Answer {
+  const { request, body = route.body } = attempt
+  return new Answer({ ...route, body, request }, (flight) => requests.watch(tracked, attempt, flight))
 }
 
 /** Returns the response for the host, or the remedy that the guards want in its place. */

@@ -20,7 +20,7 @@ const eventsOf = (format, count) => Array.from({ length: count }, (_, index) => 
 
 async function tapped(format, chunks) {
   const attempt = await pipeline.requests.admit(tracked, { kind: "step", model: modelOf() })
-  const answer = await takeOff(pipeline.requests, tracked, attempt, { url: "", format, body: "", remedies: {} })
+  const answer = takeOff(pipeline.requests, tracked, attempt, { url: "", format, body: "", remedies: {} })
   return (await receive(new Response(streamOf(chunks)), answer)).body
 }
 

@@ -15,6 +15,10 @@ export const scriptedGuard = (log) => (host) => {
       note(request, { admit: true, retry: request.retry })
       request.signal.addEventListener("abort", () => note(request, { over: true }))
       const order = orders.get(request.session.id)
+      if (order === "hold") {
+        await Bun.sleep(HOLD_MS)
+        note(request, { released: Date.now() })
+      }
       if (order === "ended") return stop
       if (order !== "last") return undefined
       orders.set(request.session.id, "ended")
@@ -23,17 +27,13 @@ export const scriptedGuard = (log) => (host) => {
     shape({ session, entries, kind }) {
       const { appendTo } = entries.at(-1)
       if (orders.get(session.id) === "reshaped") appendTo.suffix = "RESHAPED"
+      if (appendTo?.text.includes("HOLD")) orders.set(session.id, "hold")
       if (kind === "step" && appendTo?.text.includes("LAST") && !orders.has(session.id)) orders.set(session.id, "last")
     },
     watch(flight) {
-      const { request, body, format } = flight
+      const { request, format } = flight
       const seen = { text: "", reasoning: "", call: "" }
       return {
-        async leaving() {
-          if (!body.includes("HOLD")) return
-          await Bun.sleep(HOLD_MS)
-          note(request, { released: Date.now() })
-        },
         responded: (status, headers) => note(request, { status, header: headers.get("x-test") }),
         content({ kind, text }) {
           seen[kind] += text

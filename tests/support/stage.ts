@@ -51,7 +51,6 @@ export const requestOf = (session, fields) => ({
   kind: "step",
   agent: "build",
   retry: false,
-  watchable: true,
   signal: new AbortController().signal,
   size: () => ({ inputTokens: 100, outputTokens: 10 }),
   ...fields,

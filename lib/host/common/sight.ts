@@ -13,8 +13,6 @@ export const isWireOn = (): boolean => !/^(0|false|off|no)$/i.test(process.env.O
 /** A provider is expected to be seen until one of its requests is not. */
 export const sightOf = ({ name }: Model): Sight => (isWireOn() ? (sights.get(providerOf(name)) ?? "seen") : "off")
 
-export const isWatchable = (model: Model): boolean => sightOf(model) === "seen" || sightOf(model) === "unreadable"
-
 export function noteSight({ name }: Model, sight: Sight): void {
   if (sights.get(providerOf(name)) === sight) return
   sights.set(providerOf(name), sight)

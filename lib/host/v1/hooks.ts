@@ -7,7 +7,7 @@ import { type Pipeline, pipelineFor } from "../../core/pipeline.ts"
 import { sizeOf } from "../../core/requests.ts"
 import { agentIn, callOf, firstString, modelIn } from "../../core/tools.ts"
 import { loadGuards, type PluginEntry } from "../common/load.ts"
-import { isWatchable, isWireOn } from "../common/sight.ts"
+import { isWireOn } from "../common/sight.ts"
 import { type Client, wrapClient } from "./client.ts"
 import { unretriable, WORD_JOINER } from "./errors.ts"
 import { type Event, handleEvent, isOfInterest } from "./events.ts"
@@ -104,7 +104,7 @@ function handlersFor(pipeline: Pipeline, client: Client, directory: string): { [
 
     const model = await client.model(`${chosen.providerID}/${chosen.id}`)
     const size = sizeOf(tracked, kind, output.maxOutputTokens)
-    const attempt = await requests.admit(tracked, { kind, agent, model, size, watchable: isWatchable(model) })
+    const attempt = await requests.admit(tracked, { kind, agent, model, size })
     if (!(attempt instanceof Attempt)) {
       if (kind === "compaction") await pipeline.safely(() => client.dropManualCompaction(sessionID, message.id))
       const thrown = unretriable(attempt.message)

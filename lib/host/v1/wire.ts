@@ -62,7 +62,7 @@ async function send(tracked: Tracked, fetch: Fetch, ...[input, init]: Parameters
     if (!attempt || attempt.isOver) return refusal ?? fetch(input, init)
 
     noteSight(attempt.request.model, route.format ? "seen" : "unreadable")
-    const answer = await takeOff(requests, tracked, attempt, { ...route, remedies: remediesFor(attempt, route) })
+    const answer = takeOff(requests, tracked, attempt, { ...route, remedies: remediesFor(attempt, route) })
     const signal = hostSignal ? AbortSignal.any([hostSignal, answer.cut]) : answer.cut
     const edited = attempt.body === undefined ? {} : { body: attempt.body }
     const response = await fetch(input instanceof Request ? (input.clone() as Request) : input, {

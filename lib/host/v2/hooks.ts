@@ -9,7 +9,6 @@ import { type Pipeline, pipelineFor } from "../../core/pipeline.ts"
 import { sizeOf } from "../../core/requests.ts"
 import type { Tracked } from "../../core/sessions.ts"
 import { type HostInfo, loadGuards, type PluginEntry } from "../common/load.ts"
-import { isWatchable } from "../common/sight.ts"
 import { type Client, wrapClient } from "./client.ts"
 import { catchUp, handleEvent, settled, subscribe } from "./events.ts"
 import { notesOn } from "./notes.ts"
@@ -113,7 +112,7 @@ async function register(
     }
     const model = await client.model(ref)
     const size = sizeOf(tracked, kind, kind === "title" ? 0 : notes.outputTokens)
-    const attempt = await requests.admit(tracked, { kind, agent, model, size, watchable: isWatchable(model) })
+    const attempt = await requests.admit(tracked, { kind, agent, model, size })
     if (!(attempt instanceof Attempt)) return attempt.message
     if (kind === "step" && tracked.shaped?.wantsSummary && compactsByItself(info)) {
       void pipeline.safely(() => context.session.compact({ sessionID, delivery: "steer" }))

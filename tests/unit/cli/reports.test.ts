@@ -220,7 +220,7 @@ async function work(state, { home }, session, options) {
   const guard = tripwire(stageHost(options, { state, directory: home }))
   let sent = 0
   while (true) {
-    const request = requestOf(session, { watchable: false })
+    const request = requestOf(session)
     if ((await guard.admit(request))?.action === "deny") break
     guard.requestEnded(request, usageOf())
     sent++

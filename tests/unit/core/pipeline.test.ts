@@ -5,7 +5,7 @@ import { findSession } from "../../../lib/core/sessions.ts"
 import { callOf, draftOf, modelOf } from "../../support/stage.ts"
 
 let sessions = 0
-const asked = (kind = "step") => ({ kind, agent: "build", model: modelOf(), watchable: true, size: () => ({}) })
+const asked = (kind = "step") => ({ kind, agent: "build", model: modelOf(), size: () => ({}) })
 
 async function start(...guards) {
   const pipeline = new Pipeline()
