@@ -170,7 +170,7 @@ describe.concurrent.each(hosts)("request pacing on OpenCode $version", (host) =>
     const options = { baseURL: `http://127.0.0.1:${down.port}/v1` }
     const session = await start("down", {
       untitled: true,
-      files: { "opencode.json": { provider: { down: { options } } } },
+      files: { "opencode.json": { small_model: "down/big", provider: { down: { options } } } },
     })
     const began = performance.now()
     const prompted = session.prompt("go")
