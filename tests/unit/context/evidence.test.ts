@@ -62,6 +62,40 @@ describe("a limit", () => {
     expect((await prompt(paste)).changed).toEqual([])
   })
 
+  test("is tried six times at most, and the host's own retries are then left alone", async () => {
+    const { send, refuse } = start({ saveCuts: false }, { context: 1e6 })
+    const [messages, actions] = [pasteOf(1_500_000), []]
+    for (let count = 0; count < 8; count++) {
+      await send(messages)
+      actions.push((await refuse(TOO_LONG))?.action)
+    }
+    expect(actions).toEqual([...Array(6).fill("reshape"), "surface", undefined])
+  })
+
+  test("is not guessed from one refusal of a size that has been accepted", async () => {
+    const { prompt, learned } = start({}, LARGE)
+    await prompt(paste)
+    let errors = 1
+    const { tries } = await prompt(pasteOf(150_000), () => errors-- > 0 && TOO_LONG)
+    expect([tries.map(({ changed }) => changed), learned()]).toEqual([[[], []], {}])
+  })
+
+  test("is not proved by the usage that a host reports for a refused request", async () => {
+    const { send, refuse, accept, learned } = start({}, LARGE)
+    await send(paste)
+    await refuse("maximum context length is 20000 tokens")
+    await send(paste)
+    await refuse("Bad temperature")
+    accept(0)
+    expect(learned()).toEqual({})
+  })
+
+  test("that a 5xx names waits for the host's retry, which comes after a pause", async () => {
+    const { send, refuse } = start({}, LARGE)
+    await send(paste)
+    expect(await refuse("maximum context length is 20000 tokens", 503)).toBeUndefined()
+  })
+
   test("is dropped too when the smaller request meets another error", async () => {
     const { prompt, learned } = start({}, LARGE)
     expect((await prompt(paste, ({ changed }) => (changed.length ? "Bad temperature" : TOO_LONG))).error).toBe(

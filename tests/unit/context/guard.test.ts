@@ -52,6 +52,12 @@ describe("cuts", () => {
     expect(texts.at(-1)).toBe(steps.at(-1)[1])
   })
 
+  test("a summary stays when the turns around it are left out", async () => {
+    const prepare = (entries) => Object.assign(entries[5], { pinned: true })
+    const { omitted } = await cautious().send(chat(90), { prepare })
+    expect(["m4", "m5", "m6"].map((id) => omitted.includes(id))).toEqual([true, false, true])
+  })
+
   test("a set targetRatio is a ceiling, and an unset one is not", async () => {
     const messages = [["user", logLines(50_000)]]
     expect((await cautious().send(messages)).changed).toEqual([])

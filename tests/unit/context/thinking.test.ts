@@ -64,6 +64,12 @@ test("when a cut session's signature is refused all the same, the step goes agai
   expect([tries.length, error]).toEqual([2, undefined])
 })
 
+test("a refused signature in a session that was never cut is shown as it is", async () => {
+  const refusal = "Invalid `signature` in `thinking` block"
+  const { tries, error } = await start().prompt(withImages, () => refusal, signing)
+  expect([tries.length, error]).toEqual([1, refusal])
+})
+
 test("a signature that is refused behind another maker's name is tried once without thinking", async () => {
   const { prompt } = start({ limits: { local: { maxImages: 2 } } }, { name: "local/glm-5" })
   const refusal = "Invalid `signature` in `thinking` block"
