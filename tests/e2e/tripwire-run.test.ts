@@ -3,7 +3,7 @@ import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { existsSync, readdirSync, rmSync } from "node:fs"
 import { join } from "node:path"
 import { startCase } from "../support/cases.ts"
-import { expectEachExtendsTheLast, occurrences } from "../support/expect.ts"
+import { expectEachExtendsTheLast, occurrences, plain } from "../support/expect.ts"
 import { copyCheckout, makeHome, until } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
 import { modelServer, OUTPUT_TOKENS, refusal } from "../support/model-server.ts"
@@ -13,7 +13,6 @@ import { hard } from "../support/tripwire.ts"
 
 setDefaultTimeout(240_000)
 
-const plain = (text) => text.replaceAll("\u2060", "")
 const logOf = (home) =>
   home.read(".config/opencode/opencode-tripwire.sessions.jsonl").trim().split("\n").map(JSON.parse)
 

@@ -3,7 +3,7 @@ import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { readdirSync } from "node:fs"
 import { join } from "node:path"
 import { sharedHost } from "../support/cases.ts"
-import { expectEachExtendsTheLast, occurrences } from "../support/expect.ts"
+import { expectEachExtendsTheLast, occurrences, plain } from "../support/expect.ts"
 import { until, writeFile } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
 import { png } from "../support/media.ts"
@@ -14,7 +14,6 @@ setDefaultTimeout(240_000)
 
 const SENTENCE = "I should check the file once more. "
 const range = (length) => Array.from({ length }, (_, index) => index)
-const plain = (text) => text.replaceAll("\u2060", "")
 
 async function* endless(...pieces) {
   while (true) yield* pieces

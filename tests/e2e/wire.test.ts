@@ -2,7 +2,7 @@
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { rmSync } from "node:fs"
 import { join } from "node:path"
-import { occurrences } from "../support/expect.ts"
+import { occurrences, plain } from "../support/expect.ts"
 import { makeHome, repo, until } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
 import { OUTPUT_TOKENS, refusal } from "../support/model-server.ts"
@@ -12,7 +12,6 @@ import { filesIn } from "../support/upstream.ts"
 setDefaultTimeout(240_000)
 
 const STOP = "tripwire: Stopped by the test, after a rate limit of 500."
-const plain = (text) => text.replaceAll("\u2060", "")
 
 const STATE = ".local/state/opencode-guardrails"
 /** Each host's way for a plugin to sign requests. */

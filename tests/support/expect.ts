@@ -11,3 +11,6 @@ export function expectEachExtendsTheLast(requests) {
 }
 
 export const occurrences = (text, part) => text.split(part).length - 1
+
+/** A stop as a person reads it, without the invisible characters that keep 1.x from retrying it. */
+export const plain = (text) => text.replaceAll("\u2060", "")

@@ -1,6 +1,6 @@
 // What counts from the user's last prompt, and how seldom the model is told of it.
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
-import { callOf, requestOf, sessionOf } from "../../support/stage.ts"
+import { callOf, draftOf, entriesOf, requestOf, sessionOf } from "../../support/stage.ts"
 import { child, root, start } from "../../support/tripwire.ts"
 
 setDefaultTimeout(60_000)
@@ -52,6 +52,20 @@ describe("activity", () => {
     budget("steps +2")
     prompt()
     expect(stepsUntilStop()).toBe(2)
+  })
+
+  test("nor does a prompt lift a block", () => {
+    const { prompt, step, call } = start({ edits: 1 }, { activityPer: "prompt", onHard: "block" })
+    step(root, writes(1))
+    prompt()
+    expect(call(root, "write")).toContain("is blocked")
+  })
+
+  test("the grant that a stop at the backstop suggests gives the next prompt room", () => {
+    const session = start({ edits: 2 }, { activityPer: "prompt" })
+    expect(promptsUntilStop(session, 1)).toMatch(/^20: .*\/budget edits \+1,/s)
+    session.budget("edits +1")
+    expect(promptsUntilStop(session, 1)).toMatch(/^10: .*edits 30\/30/)
   })
 
   test("a prompt that ends on its last allowed step leaves the next its whole allowance", () => {
@@ -120,4 +134,13 @@ describe("nudges", () => {
       expect(line(session)).toContain("Warning (cost)")
     }
   })
+})
+
+test("a line is sent again as it was, also by another process", () => {
+  const { host, line, step } = start()
+  const first = line()
+  step()
+  const entries = entriesOf(["user", "hi"], ["user", "more"])
+  start({}, {}, { state: host.state }).guard.shape(draftOf(root, entries))
+  expect(entries.map(({ appendTo }) => appendTo.suffix)).toEqual([first, expect.stringContaining("steps 1/120")])
 })

@@ -4,7 +4,7 @@ import { existsSync, readFileSync } from "node:fs"
 import { join } from "node:path"
 import { runOnStop } from "../../../lib/budget/on-stop.ts"
 import { until, writeFile } from "../../support/home.ts"
-import { requestOf, scratch } from "../../support/stage.ts"
+import { requestOf, scratch, sessionOf } from "../../support/stage.ts"
 import { child, root, start } from "../../support/tripwire.ts"
 
 setDefaultTimeout(60_000)
@@ -47,6 +47,23 @@ describe("handoff", () => {
     expect(step()).toContain("hard limit of steps")
     budget("steps +1")
     expect([guard.admit(requestOf(root)), call(root, "write")]).toEqual([undefined, undefined])
+  })
+
+  test("retries the last step if it fails, and gives none for a request that is out of retries", () => {
+    const retry = ({ guard }) => guard.admit(requestOf(root, { retry: true })).action
+    const failing = start({ steps: 1, retries: 1 }, { onHard: "handoff" })
+    failing.step()
+    failing.guard.admit(requestOf(root))
+    expect([retry(failing), retry(failing)]).toEqual(["last-step", "deny"])
+  })
+
+  test("ends a subagent with its last words and no error, but gives it no step once its root is stopped", () => {
+    const { guard, step, call, stepsUntilStop } = start({ steps: 1 }, { onHard: "handoff" })
+    const other = sessionOf("other", root)
+    for (const session of [child, other]) step(session)
+    expect([guard.admit(requestOf(child)), call(child, "read")]).toEqual([undefined, expect.stringContaining("last")])
+    stepsUntilStop(root)
+    expect(step(other)).toContain("hard limit of steps")
   })
 
   test("gives no last step to a session that has done no work", () => {
@@ -151,6 +168,15 @@ describe("time", () => {
     expect([guard.admit(requestOf(root)), host.interruptions]).toEqual([{ action: "last-step" }, []])
     pass(MINUTE + 10)
     expect(host.interruptions).toHaveLength(1)
+  })
+
+  test("so has block, which then stops the session", () => {
+    const { host, step } = start({ minutes: 10 }, { onHard: "block" })
+    step()
+    pass(11 * MINUTE)
+    expect([step(), host.interruptions]).toEqual([undefined, []])
+    pass(MINUTE + 10)
+    expect([step(), host.interruptions.length]).toEqual([expect.stringContaining("hard limit of minutes"), 1])
   })
 
   test.each([

@@ -93,6 +93,14 @@ describe("caps", () => {
     expect(compact()).toBeUndefined()
   })
 
+  test("compactions that the user asks for one after another are no stall", () => {
+    const { guard } = start({ compactions: 0 })
+    for (let round = 0; round < 6; round++) {
+      expect(guard.admit(requestOf(root, { kind: "compaction" }))).toBeUndefined()
+      guard.sessionEnded(root)
+    }
+  })
+
   test("no tree passes its cap by more than one step for each session at work", () => {
     const sessions = [root, child, sessionOf("other", root), sessionOf("grandchild", child)]
     const property = fc.property(
@@ -128,6 +136,14 @@ describe("onHard", () => {
     expect(guard.admit(requestOf(root))?.message).toBeUndefined()
     expect(call(root, "shell")).toContain('"shell" is blocked')
     expect(call(root, "write")).toBeUndefined()
+  })
+
+  test("block lets the calls run of the step whose own cost reaches the cap", () => {
+    const { fly, call } = start({ cost: 1 }, { onHard: "block" })
+    fly().end({ usage: usageOf() })
+    expect(call(root, "write")).toBeUndefined()
+    fly().end({ usage: usageOf() })
+    expect(call(root, "write")).toContain("is blocked")
   })
 
   test("block stops a model that goes on calling blocked tools for twenty steps", () => {

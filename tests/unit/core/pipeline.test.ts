@@ -149,6 +149,33 @@ test.each([
   expect((await fly(await admit()).ended({ how: "refused" }, { text: "", remedies }))?.action).toBe(action)
 })
 
+test("a body that a guard has edited serves the request's retries, and not the next step", async () => {
+  const remedies = [{ action: "resend", body: "edited" }]
+  const { pipeline, tracked, admit, fly } = await start(["context-guard", { refused: () => remedies.shift() }])
+  const refuse = (attempt) => fly(attempt).ended({ how: "refused" }, { text: "", remedies: ["resend"] })
+  for (let tries = 0; tries < 2; tries++) await refuse(await admit())
+  expect((await admit()).body).toBe("edited")
+  pipeline.requests.reported(tracked, { cost: 1 })
+  expect((await admit()).body).toBeUndefined()
+})
+
+test("the host's report of a refused request reaches the guards only if it holds some usage", async () => {
+  const heard = []
+  const { pipeline, tracked, admit, fly } = await start(["tripwire", { requestEnded: (_, used) => heard.push(used) }])
+  await fly(await admit()).ended({ how: "refused" }, { text: "" })
+  for (const cost of [0, 1]) pipeline.requests.reported(tracked, { cost })
+  expect(heard).toEqual([{ cost: 1 }])
+})
+
+test("a last step stays the last through its retry, until a request is denied", async () => {
+  const decisions = [{ action: "last-step" }, undefined, deny("test", "No")]
+  const { tracked, admit } = await start(["tripwire", { admit: () => decisions.shift() }])
+  for (const isLast of [true, true, false]) {
+    await admit()
+    expect(tracked.lastStep).toBe(isLast)
+  }
+})
+
 test("an interrupt ends a wait with its reason, which is gone once the session is idle", async () => {
   const waits = [({ signal }) => new Promise((resolve) => signal.addEventListener("abort", () => resolve()))]
   const { pipeline, tracked, admit, aborted } = await start([
@@ -161,6 +188,7 @@ test("an interrupt ends a wait with its reason, which is gone once the session i
   const waiting = admit()
   pipeline.interrupt(tracked, reason)
   expect([await waiting, await admit()]).toEqual([reason, reason])
+  expect(await pipeline.calls.start(tracked, callOf(tracked.session, "bash"))).toBe(reason)
   pipeline.stopped(tracked)
   expect((await admit()).stage).toBe("admitted")
 })

@@ -52,6 +52,14 @@ describe.each([1, 2])("OpenCode %d.x", (major) => {
   })
 })
 
+test.each(["synthetic", "ignored"])("on 1.x, a message whose text is %s is no prompt", async (flag) => {
+  function flagged(lines) {
+    for (const part of lines.find(({ hook }) => hook === "chat.message").args[1].parts) part[flag] = true
+    return lines
+  }
+  expect((await replay("tool", 1, flagged)).facts).toEqual([TOLD.tool[0].replace("prompt, ", "")])
+})
+
 test("on 2.x, an event that two plugins deliver counts once", async () => {
   const twice = (lines) => lines.flatMap((line) => (line.event ? [line, line] : line))
   expect((await replay("subagent", 2, twice)).facts).toEqual(TOLD.subagent)

@@ -98,6 +98,12 @@ test.each([
   expect(facts.endings[0].usage.cost).toBe(total)
 })
 
+test("a WebSocket has responded at its first frame, even one with no content", () => {
+  const { answer, facts } = answerFor("responses")
+  for (const type of ["response.created", "keepalive"]) answer.readFrame(JSON.stringify({ type }))
+  expect(facts.statuses).toEqual([200])
+})
+
 test("another format is seen to end, and is not read", async () => {
   const whole = Buffer.from(sse([STREAMS.chat.failure("Too long")]))
   const { bytes, facts } = await pass(undefined, [whole], { remedy: { action: "reshape" } })
