@@ -63,7 +63,7 @@ function slotsOf(leases: Lease[], marks: Mark[]) {
     }))
   const pauses = marks
     .filter(({ kind }) => kind === "pause")
-    .map(({ provider, ttlMs }) => ({ provider, until: Date.now() + ttlMs }))
+    .map(({ provider, model, ttlMs }) => ({ provider, model, until: Date.now() + ttlMs }))
   return { slots: counting("subagents"), requests: counting("requests"), pauses }
 }
 
@@ -73,7 +73,7 @@ function slotRows({ slots, requests, pauses }: ReturnType<typeof slotsOf>): stri
       const owner = `process ${pid}${machine ? ` on ${machine}` : ""}`
       return `${held ? "held  " : "queued"}  ${model ?? provider}  ${noun} of ${owner}, asked for at ${timeOf(since)}`
     })
-  const paused = pauses.map(({ provider, until }) => `paused  ${provider}  until ${timeOf(until)}`)
+  const paused = pauses.map(({ provider, model, until }) => `paused  ${model ?? provider}  until ${timeOf(until)}`)
   return [...paused, ...rows(slots, "a subagent"), ...rows(requests, "a request")]
 }
 

@@ -33,7 +33,8 @@ export const shown = (value: unknown): string => {
 function unknownKey(key: string, value: unknown, known: string[]): string {
   const meant = closest(key, known)
   const hint = meant ? `did you mean "${meant}"?` : `expected one of ${known.join(", ")}`
-  return `unknown key (set to ${shown(value)}); ${hint}`
+  const mayBeSecret = /pass|secret|auth|url|redis/i.test(key)
+  return `unknown key${mayBeSecret ? "" : ` (set to ${shown(value)})`}; ${hint}`
 }
 
 export function checkLayer(schema: SchemaNode, value: unknown, path: string[] = []): (Setting | Rejection)[] {

@@ -290,7 +290,9 @@ describe("status", () => {
     const { stdout } = home.guardrails(["status"])
     await store.publish([], [])
     expect(slots).toEqual([true, false].map((held) => ({ ...target, held, pid: 7, since: 0 })))
-    expect(stdout).toMatch(/paused +ollama .*\n +held +ollama\/qwen3.*\n +queued +ollama\/qwen3.*\n +held .* a request/)
+    expect(stdout).toMatch(
+      /paused +ollama\/qwen3 .*\n +held +ollama\/qwen3.*\n +queued +ollama\/qwen3.*\n +held .* a request/,
+    )
   })
 })
 

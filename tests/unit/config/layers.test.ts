@@ -203,6 +203,8 @@ describe("as people save them", () => {
     { team: { redisUrl: "hunter2@host:6379" } },
     { team: { redisURL: `redis://:${"hunter2".repeat(20)}@host` } },
     { team: "rediss://:hunter2@host" },
+    { team: { password: "hunter2" } },
+    { team: { url: "host:6379,password=hunter2" } },
     '{"team": {"redisUrl" "redis://:hunter2@host"}}',
   ])("no message about %j shows the password", (user) => {
     const { problems } = load({ ...concurrency, schema: v.object({ team: teamOption }), summary: () => "" }, { user })
