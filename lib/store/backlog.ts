@@ -106,8 +106,8 @@ export class Backlog {
 
   #replaceFile(error: unknown): void {
     this.fallBehind()
-    if (this.#file.moved) this.#nextTry = performance.now() + DELETING_MS
     const old = this.#file.replace(error)
+    if (this.#file.triesLeft) this.#nextTry = performance.now() + DELETING_MS
     if (old) this.writes = [...rescueFile(old), ...this.writes]
   }
 }

@@ -3,6 +3,9 @@ import { type Database, SQLiteError } from "bun:sqlite"
 import { messageOf } from "../base/text.ts"
 import { copyOf, copyOfFile, ensureFile, failedWith, inMemory, inodeOf, openFile, setAside } from "./file.ts"
 
+/** A file that is made while its folder is still being deleted fails in many ways, so it gets this many tries. */
+const TRIES_AFTER_DELETION = 3
+
 /** The path no longer leads to the file that is open. */
 class Moved extends Error {}
 
@@ -11,6 +14,8 @@ export class Connection {
   readonly problems = new Set<string>()
   /** Unset while the state is in memory. */
   path?: string
+  /** Above zero from a deletion until the next file has taken a write. */
+  triesLeft = 0
   #db?: Database
   #inode?: bigint
   /** Set if failures are the caller's to handle. */
@@ -40,6 +45,7 @@ export class Connection {
       if (this.moved) throw new Moved()
       const result = work(db)
       db.query("COMMIT").run()
+      this.triesLeft = 0
       return result
     } finally {
       if (db.inTransaction) db.query("ROLLBACK").run()
@@ -69,8 +75,10 @@ export class Connection {
     this.#db = undefined
     if (this.moved && (old || corrupt)) {
       this.problems.add(`The state file ${path} was removed or replaced while in use. Its counts are carried over.`)
+      this.triesLeft = TRIES_AFTER_DELETION
       return old
     }
+    if (this.triesLeft && --this.triesLeft) return old
     const aside = corrupt && !this.#hasSetAside && setAside(path)
     if (aside) {
       this.#hasSetAside = true

@@ -3,6 +3,7 @@ import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { existsSync } from "node:fs"
 import { join } from "node:path"
 import { sharedHost } from "../support/cases.ts"
+import { occurrences } from "../support/expect.ts"
 import { until } from "../support/home.ts"
 import { formats } from "../support/host-config.ts"
 import { hosts } from "../support/hosts.ts"
@@ -40,8 +41,11 @@ describe.concurrent.each(hosts)("the model server and a bare OpenCode $version",
     await prompt("again")
     expect(await transcript()).toContain("Nope")
 
+    const texts = async () => occurrences(await transcript(), '"type":"text"')
+    const before = await texts()
     const stalled = prompt("stall")
-    await until(() => requests.at(-1).chunks)
+    // 2.x leaves the connection open if it is aborted before it has begun to read the answer.
+    await until(async () => requests.at(-1).chunks && (await texts()) > before)
     expect(requests.at(-1).ended).toBeUndefined()
     await api.abort(id)
     await stalled

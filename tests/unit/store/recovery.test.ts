@@ -1,6 +1,7 @@
-import { expect, setDefaultTimeout, test } from "bun:test"
+import { expect, setDefaultTimeout, spyOn, test } from "bun:test"
 import { readdirSync, renameSync, rmSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
+import * as files from "../../../lib/store/file.ts"
 import { State } from "../../../lib/store/state.ts"
 import { repo, until } from "../../support/home.ts"
 import { scratch } from "../../support/stage.ts"
@@ -24,12 +25,14 @@ function twoOn(path) {
 }
 
 async function expectToShare(path, states, total) {
-  const agrees = (state) => {
+  const agrees = (least) => (state) => {
     state.refresh()
-    return spent(state) >= total && spent(state) === spendIn(path)
+    return spent(state) >= least && spent(state) === spendIn(path)
   }
-  await until(() => states.map(agrees).every(Boolean), 20_000)
+  await until(() => states.map(agrees(total)).every(Boolean), 20_000)
   states.forEach(charge)
+  // A process whose copy agrees may not have tried the file again yet.
+  await until(() => states.map(agrees(total + states.length)).every(Boolean), 20_000)
   expect([spendIn(path), ...states.map(spent)]).toEqual(Array(states.length + 1).fill(total + states.length))
 }
 
@@ -181,6 +184,19 @@ test("deleting a file whose lock is stuck frees it, and keeps the counts", async
   deleteDirectory(path)
   await expectToShare(path, states, 4)
   unlock()
+})
+
+test("a new file that cannot be opened at first, as during a slow deletion, is tried again", async () => {
+  const path = newPath()
+  const [state] = twoOn(path)
+  deleteDirectory(path)
+  writeFileSync(dirname(path), "")
+  const open = spyOn(files, "ensureFile")
+  charge(state)
+  await until(() => open.mock.results.some(({ type }) => type === "throw"))
+  open.mockRestore()
+  rmSync(dirname(path))
+  await expectToShare(path, [state], 3)
 })
 
 test("a large file comes back whole", async () => {
