@@ -1,4 +1,5 @@
 // Paces every model request, and backs off when a provider refuses one.
+import { isLocal } from "../base/local.ts"
 import { providerOf } from "../base/text.ts"
 import type { Ending, Guard, Host, Request } from "../core/contract.ts"
 import type { Limit } from "../store/leases.ts"
@@ -117,6 +118,8 @@ export function paceRequests(host: Host, config: Config, pool: Pool, waits: Wait
 /** 2.x never says that a title has failed to connect, so this asks whether anything answers at its server's address. */
 function freeIfUnreachable(paced: Paced, url: string): void {
   const { slot } = paced
+  // A hosted provider may count any request against its limits.
+  if (!isLocal(url)) return
   setTimeout(() => {
     if (slot.released || paced.arrivedBy !== undefined) return
     fetch(new URL(url).origin, { method: "HEAD", redirect: "manual" }).catch(() => slot.pool.release(slot))
