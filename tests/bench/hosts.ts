@@ -7,7 +7,7 @@ import { benchHome, takeTurns } from "./runs.ts"
 const STEPS = 100
 const RUNS = [
   { name: "start-up", steps: 1, rounds: 6, most: { wall: 5, cpu: 5 } },
-  { name: `${STEPS} steps`, steps: STEPS, rounds: 3, most: { wall: 3, cpu: 3, memory: 15 } },
+  { name: `${STEPS} steps`, steps: STEPS, rounds: 4, most: { wall: 3, cpu: 3, memory: 15 } },
 ]
 const HOOKS_MS = 2
 const MEASURES = {

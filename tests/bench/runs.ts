@@ -46,7 +46,10 @@ async function* run(home, steps) {
   }
 }
 
-/** One run in each of `homes`, by name. Only one works at a time, and the order turns round after each pass. */
+/**
+ * One run in each of `homes`, by name, of which only one works at a time. The order holds for the whole run: a host
+ * collects garbage while it waits, so one that had two turns in a row would seem to need more memory and time.
+ */
 export async function takeTurns(homes, steps, reversed = false) {
   const runs = Object.entries(homes).map(([name, home]) => [name, run(home, steps)])
   const costs = {}
@@ -56,7 +59,6 @@ export async function takeTurns(homes, steps, reversed = false) {
       const { value } = await turns.next()
       if (value) costs[name] = value
     }
-    runs.reverse()
   }
   return costs
 }
