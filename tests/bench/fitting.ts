@@ -110,13 +110,17 @@ const ratiosOf = ({ stringify, unseen, first, later }) => [
   ...[unseen, first, later].map((time) => `${(time / stringify).toFixed(2)}×`),
 ]
 
+let measuring: number | undefined
 const rows = [
   ["it fits", RESULT_CHARS.long, 1e6],
   ["it is cut to a tenth", RESULT_CHARS.long, 30_000],
 ].map(([name, chars, tokensPerMegabyte]: [string, number, number]) => {
   const [small, large] = [4, 40].map((megabytes) => apart("times", megabytes, chars, megabytes * tokensPerMegabyte))
   target(`First request of a turn, 4 MB, when ${name}`, small.first / small.stringify, 1, "× JSON.stringify")
-  target(`A history never seen, as after a fork, when ${name}`, small.unseen / small.stringify, 1, "× JSON.stringify")
+  const unseen = small.unseen / small.stringify
+  const floor = measuring && `${measuring.toFixed(2)} × to measure it, with nothing to cut`
+  measuring ??= unseen
+  target(`A history never seen, as after a fork, when ${name}`, unseen, 1, "× JSON.stringify", { floor })
   const more = median(thrice("memory", 4, chars, 4 * tokensPerMegabyte))
   const growth = `${(large.first / small.first).toFixed(1)}×`
   return [`330 results of 12 KB; ${name}`, ...ratiosOf(small), growth, `${(more / 1e6).toFixed(1)} MB`]

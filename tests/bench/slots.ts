@@ -71,13 +71,17 @@ if (process.send) {
   const perMinute = await uncontended({ requestLimits: { local: { perMinute: 101 } } }, 101)
 
   const send = terminal(ONE, path)
-  await ask()
-  const waiters = Array.from({ length: 100 }, () => send().then((end) => end()))
-  await Bun.sleep(2500)
-  const cpu = process.cpuUsage()
-  const waited = await timed(() => Bun.sleep(5000))
-  const { user, system } = process.cpuUsage(cpu)
-  await Promise.all([ask(), ...waiters])
+  async function percentOfCore(count) {
+    await ask()
+    const waiters = Array.from({ length: count }, () => send().then((end) => end()))
+    await Bun.sleep(2500)
+    const cpu = process.cpuUsage()
+    const waited = await timed(() => Bun.sleep(5000))
+    const { user, system } = process.cpuUsage(cpu)
+    await Promise.all([ask(), ...waiters])
+    return (user + system) / waited / 10
+  }
+  const [oneWaiter, waiters] = [await percentOfCore(1), await percentOfCore(100)]
 
   // This takes a real minute, which the rest fills.
   const paced = pacedShare()
@@ -98,7 +102,7 @@ if (process.send) {
   const share = 100 * (await paced)
 
   target("An uncontended request with a limit", Math.max(inFlight, perMinute), 1, "ms")
-  target("100 waiters, share of a core", (user + system) / waited / 10, 1, "%")
+  target("100 waiters, share of a core", waiters, 1, "%", { floor: `${oneWaiter.toFixed(2)} % with one waiter` })
   target("Allowed rate that a paced queue leaves unused", 100 - share, 5, "%")
   table(
     ["Measure", "Result"],
@@ -109,7 +113,7 @@ if (process.send) {
       [`A queue paced at ${PER_MINUTE} a minute, share of that rate`, `${share.toFixed(1)}%`],
       ["Handed on between processes, median", `${median(between).toFixed(0)} ms`],
       ["Back from a killed process, one try", `${recovered.toFixed(0)} ms`],
-      ["100 waiters, share of a core", `${((user + system) / waited / 10).toFixed(2)}%`],
+      ["100 waiters, share of a core", `${waiters.toFixed(2)}%`],
       [
         `Stress: 8 processes, ${acquisitions} acquisitions, ${kills} kills`,
         `peak ${peak} of ${limit}, ${lostSlots} slots lost, ${errors.length} errors`,

@@ -28,7 +28,22 @@ async function drain(stream) {
   for (const reader = stream.getReader(); !(await reader.read()).done; );
 }
 
-async function times(format, eventsAChunk) {
+/** The least that any reader does: decode each chunk, parse its events and pass it on. */
+function parsedOnly(_, chunks) {
+  const source = streamOf(chunks).getReader()
+  async function pull(host) {
+    const { value, done } = await source.read()
+    if (done) return host.close()
+    const text = value.toString()
+    for (let at = text.indexOf("data:"); at >= 0; at = text.indexOf("data:", at + 1)) {
+      JSON.parse(text.slice(at + "data:".length, text.indexOf("\n", at)))
+    }
+    host.enqueue(value)
+  }
+  return new ReadableStream({ pull }, { highWaterMark: 0 })
+}
+
+async function times(format, eventsAChunk, read = tapped) {
   const events = eventsOf(format, EVENTS)
   const texts = events.map((event) => JSON.stringify(event))
   const chunks = Array.from({ length: EVENTS / eventsAChunk }, (_, index) =>
@@ -38,7 +53,7 @@ async function times(format, eventsAChunk) {
   for (let round = 0; round < 41; round++) {
     const parsing = await timed(() => texts.reduce((_, text) => JSON.parse(text)))
     const bare = await timed(() => drain(streamOf(chunks)))
-    const reading = await timed(async () => drain(await tapped(format, chunks)))
+    const reading = await timed(async () => drain(await read(format, chunks)))
     ratios.push((reading - bare) / parsing)
   }
   return median(ratios)
@@ -69,4 +84,7 @@ for (const format of Object.keys(STREAMS)) {
 }
 if (!chars) throw new Error("The guard saw no content.")
 table(["Format", "Of JSON.parse", "With one event a chunk", "Growth, 10,000 events", "100,000 events"], rows)
-target("Reading 10,000 events in the slowest format", Math.max(...speedsOfAll), 2, "× JSON.parse")
+const slowest = Math.max(...speedsOfAll)
+const least = await times(Object.keys(STREAMS)[speedsOfAll.indexOf(slowest)], EVENTS_A_CHUNK, parsedOnly)
+const floor = `${least.toFixed(2)} × only to split, parse and pass them on`
+target("Reading 10,000 events in the slowest format", slowest, 2, "× JSON.parse", { floor })
