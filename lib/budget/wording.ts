@@ -1,5 +1,5 @@
 // Amounts in words, and what tripwire says while a session works. report.ts has what it says at a stop.
-import { bar, grouped } from "../base/text.ts"
+import { bar, grouped, messageFieldOf } from "../base/text.ts"
 import type { GaugeView } from "../core/contract.ts"
 import type { Tally } from "../store/tally.ts"
 import { BUDGETS, type BudgetName } from "./budgets.ts"
@@ -98,7 +98,7 @@ export function waitText(ms: number): string {
 
 /** A provider's own words, without the JSON round them. */
 export function quoteOf(error: string): string {
-  const message = error.match(/"message"\s*:\s*"((?:[^"\\]|\\.)+)"/)?.[1]?.replaceAll('\\"', '"') ?? error
+  const message = messageFieldOf(error)?.replaceAll('\\"', '"') ?? error
   return `"${message.slice(0, QUOTED_CHARS).replace(/\s+/g, " ").trim()}"`
 }
 

@@ -1,5 +1,5 @@
 // What the user and the model are told.
-import { grouped, plural } from "../base/text.ts"
+import { grouped, messageFieldOf, plural } from "../base/text.ts"
 import type { Lease } from "../store/leases.ts"
 import { spec } from "./config.ts"
 import type { Obstacle } from "./queue.ts"
@@ -24,7 +24,7 @@ export const rejected = (what: string, obstacle: Obstacle): string =>
   `To queue such tasks, set "mode": "queue" in ${spec.file}.`
 
 export function quotaUsedUp(model: string, error: string): string {
-  const message = error.match(/"message"\s*:\s*"((?:[^"\\]|\\.)+)"/)?.[1] ?? error
+  const message = messageFieldOf(error) ?? error
   return `${model} has reached a limit that a short wait cannot cure, so nothing is paused: "${message.slice(0, QUOTED_CHARS)}"`
 }
 

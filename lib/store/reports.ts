@@ -75,9 +75,6 @@ export function activityOf(state: State, id: string): { title: string | null; ru
 
 /** Writes only what this process has not yet said, so it can be called for every request. */
 export function recordSight(state: State, provider: string, sight: Sight): void {
-  const recorded = processWide(`sights ${state.path}`, () => new Map<string, Sight>())
-  if (recorded.get(provider) === sight) return
-  recorded.set(provider, sight)
   const row = [provider, sight, Date.now()]
   state.write((db) => db.run("INSERT OR REPLACE INTO sights VALUES (?, ?, ?)", row))
 }

@@ -1,15 +1,15 @@
 // The hooks of OpenCode 1.x.
 import type { Hooks, PluginInput } from "@opencode-ai/plugin"
 import { sum } from "../../base/records.ts"
+import { isWireOn } from "../../config/wire.ts"
 import { Attempt } from "../../core/attempt.ts"
 import type { RequestKind } from "../../core/contract.ts"
 import { type Pipeline, pipelineFor } from "../../core/pipeline.ts"
 import { sizeOf } from "../../core/requests.ts"
 import { agentIn, callOf, firstString, modelIn } from "../../core/tools.ts"
 import { loadGuards, type PluginEntry } from "../common/load.ts"
-import { isWireOn } from "../common/sight.ts"
 import { type Client, wrapClient } from "./client.ts"
-import { unretriable, WORD_JOINER } from "./errors.ts"
+import { unretriable } from "./errors.ts"
 import { type Event, handleEvent, isOfInterest } from "./events.ts"
 import { notesOn } from "./notes.ts"
 import { limitOutput } from "./output.ts"
@@ -141,7 +141,7 @@ function handlersFor(pipeline: Pipeline, client: Client, directory: string): { [
 
   const runCommand: Handler<"command.execute.before"> = async ({ command, sessionID, arguments: args }) => {
     const tracked = await sessions.claim(sessionID)
-    const answer = pipeline.command(tracked, command, args.replaceAll(WORD_JOINER, ""))
+    const answer = pipeline.command(tracked, command, args)
     if (!answer) return undefined
     client.userIsWatching()
     const isIdle = tracked.life.phase === "idle"

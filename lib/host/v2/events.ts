@@ -37,7 +37,7 @@ export const subscribe = (context: Plugin.Context, signal: AbortSignal) =>
 
 export type Event = ReturnType<typeof subscribe> extends AsyncIterable<infer Item> ? Item : never
 
-const withoutNotices = (key: string, value: unknown): unknown =>
+const noticeRemover = (key: string, value: unknown): unknown =>
   key === "text" && typeof value === "string" ? withoutNotice(value) : value
 
 const listenersOf = (pipeline: Pipeline): Set<() => void> => pipeline.keep("listeners", () => new Set())
@@ -114,7 +114,7 @@ function translate(pipeline: Pipeline, tracked: Tracked, event: Event): void {
       if (child) calls.childStarted(tracked, id, child)
       if (event.type === "session.tool.progress") return
       const threw = event.type === "session.tool.failed"
-      const result = JSON.stringify(threw ? event.data.error : event.data.content, withoutNotices)
+      const result = JSON.stringify(threw ? event.data.error : event.data.content, noticeRemover)
       const failed = threw || Boolean(metadata?.exit)
       calls.end(tracked, id, { result, failed, background: !threw && metadata?.status === "running" })
       return

@@ -1,6 +1,7 @@
 // The hooks through which 2.x shows a request's flight, over HTTP and over a WebSocket. Whatever the guards want done
 // about a step or summary, the host is given an error that reaches its `retry` hook, and the remedy is applied there.
 import type { SessionHooks } from "@opencode/plugin/promise/session"
+import { isWireOn } from "../../config/wire.ts"
 import { Attempt } from "../../core/attempt.ts"
 import type { Remedy, Retry } from "../../core/contract.ts"
 import type { Pipeline } from "../../core/pipeline.ts"
@@ -8,7 +9,7 @@ import type { Tracked } from "../../core/sessions.ts"
 import type { Answer, Route } from "../../wire/answer.ts"
 import { formatOf } from "../../wire/formats.ts"
 import { leaving, publicPart, receive, takeOff, textOf } from "../../wire/http.ts"
-import { isWireOn, noteSight } from "../common/sight.ts"
+import { noteSight } from "../common/sight.ts"
 import { notesOn } from "./notes.ts"
 
 /** The host sends a request this often at most, and then does not ask its `retry` hook. */
