@@ -3,12 +3,14 @@ import type { ConfigOrigin, ConfigSpec, Loaded } from "../config/layers.ts"
 import type { State } from "../store/state.ts"
 import type { Deny, LastStep, Remedy } from "./decision.ts"
 import type { Draft, Shaping } from "./draft.ts"
+import type { Failure, Means, Next } from "./failure.ts"
 import type { Flight, Refusal, Watcher } from "./flight.ts"
 import type { Request, Session, Usage } from "./request.ts"
 import type { Snapshot } from "./snapshot.ts"
 
 export type * from "./decision.ts"
 export type * from "./draft.ts"
+export type { Excess, Failure, Means, Next, Reading } from "./failure.ts"
 export type * from "./flight.ts"
 export type * from "./request.ts"
 export type * from "./snapshot.ts"
@@ -32,6 +34,13 @@ export interface Guard {
   watch?(flight: Flight): Watcher | undefined
   /** Every guard hears of each refusal once, from the wire or else from the host. */
   refused?(request: Request, refusal: Refusal): MayWait<Remedy | undefined>
+  /** A step or summary has failed. The guard says what it knows, and changes nothing. A title is left to the host. */
+  assess?(request: Request, failure: Failure): MayWait<Means | undefined>
+  /**
+   * What follows that failure. At `stop`, tripwire returns the denial. At `smaller`, a step is shaped again, while for a
+   * summary, which the hosts cannot shape twice, context-guard returns the body to send.
+   */
+  failed?(request: Request, failure: Failure, next: Next): MayWait<Deny | { body: string } | undefined>
   /** The host's own account of a step or summary, which comes after the step's tools. It gives none for a title. */
   requestEnded?(request: Request, usage: Usage): void
   compacted?(session: Session): void

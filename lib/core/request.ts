@@ -48,6 +48,8 @@ export interface Request {
   model: Model
   /** It repeats a request that failed. */
   retry: boolean
+  /** It repeats one on which the host had given up, or was about to. It may leave at this time, by `Date.now()`. */
+  notBefore?: number
   /**
    * Aborts once the request is over, however that comes: denied, cancelled while it waited, or answered to the end.
    * It does not wait for the step's tools. Whatever a guard holds for the request, it releases here.
