@@ -3,6 +3,14 @@ export const plural = (count: number, noun: string): string => `${grouped(count)
 // Not toLocaleString, which loads several megabytes of locale data.
 export const grouped = (value: number): string => String(Math.round(value)).replace(/\B(?=(\d{3})+$)/g, ",")
 
+/** Such as `4 h, until 17:05`, in local time. */
+export function waitText(ms: number): string {
+  const [amount, unit] = ms < 120_000 ? [ms / 1000, "s"] : ms < 7_200_000 ? [ms / 60_000, "min"] : [ms / 3_600_000, "h"]
+  const until = new Date(Date.now() + ms)
+  const day = until.toDateString() === new Date().toDateString() ? "" : ` on ${until.toDateString()}`
+  return `${Math.round(amount)} ${unit}, until ${until.toTimeString().slice(0, 5)}${day}`
+}
+
 export const digest = (text: string): string => Bun.hash(text).toString(36)
 
 export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error))

@@ -1,7 +1,7 @@
-// What `doctor` checks beyond the plugins themselves: the wire and local model servers.
+// What `doctor` checks beyond the plugins themselves: the wire, local model servers and busy providers.
 import { isLocal } from "../base/local.ts"
 import { isRecord, valueAt } from "../base/records.ts"
-import { grouped } from "../base/text.ts"
+import { grouped, providerOf } from "../base/text.ts"
 import type { ConfigOrigin } from "../config/layers.ts"
 import { hostConfigs } from "../config/opencode-json.ts"
 import { isWireOn } from "../config/wire.ts"
@@ -16,9 +16,11 @@ export interface Check {
 }
 
 const ASK_TIMEOUT_MS = 1500
+/** With this many refusals, a provider is worth a limit. */
+const OFTEN = 10
 const NEED_CONTENT =
   "errors inside streams, the stall and repeated-sentence checks, the spend of titles and cut streams"
-const NEED_WIRE = `answering a refusal in the same turn on 1.x, ${NEED_CONTENT}, exact request pacing and shared back-off`
+const NEED_WIRE = `answering a refusal in the same turn on 1.x, ${NEED_CONTENT}, and exact request pacing`
 
 /** `sights` are the latest first. */
 export function checkWire(sights: { provider: string; sight: Sight }[]): Check {
@@ -42,6 +44,18 @@ export function checkWire(sights: { provider: string; sight: Sight }[]): Check {
 }
 
 /** `limited` are the keys of `requestLimits`. */
+const isLimited = (provider: string, limited: string[]): boolean =>
+  limited.some((name) => providerOf(name) === provider)
+
+export const busyNotes = (counts: { provider: string; refusals: number }[], limited: string[]): string[] =>
+  counts
+    .filter(({ provider, refusals }) => refusals >= OFTEN && !isLimited(provider, limited))
+    .map(
+      ({ provider, refusals }) =>
+        `${provider} was too busy for ${grouped(refusals)} requests in the last week. To pace them, put its limits ` +
+        `in opencode.concurrency.json, such as "requestLimits": {"${provider}": {"inFlight": 2}}`,
+    )
+
 export async function checkServers(origin: ConfigOrigin, limited: string[]): Promise<Check> {
   const servers = await Promise.all(localProviders(origin).map(inspectServer))
   const rows = servers.map(({ provider, address, answers, models }) => {
@@ -55,7 +69,7 @@ export async function checkServers(origin: ConfigOrigin, limited: string[]): Pro
       const gap = `${name} is listed with ${grouped(listed)} tokens, but ${server} serves ${grouped(window)}`
       return `${gap}. For more, ${HOW_TO_RAISE[server]}.`
     })
-  const unlimited = servers.filter(({ provider }) => !limited.some((name) => `${name}/`.startsWith(`${provider}/`)))
+  const unlimited = servers.filter(({ provider }) => !isLimited(provider, limited))
   const limits = unlimited.map(({ provider, models }) => `"${provider}": {"inFlight": ${models[0]?.slots ?? 1}}`)
   const suggestion = `To pace every request to a local server, put in opencode.concurrency.json: "requestLimits": {${limits.join(", ")}}`
   return { data: servers, rows, notes: limits.length ? [...narrow, suggestion] : narrow }

@@ -8,16 +8,16 @@ import { spec as concurrency } from "../slots/config.ts"
 import { allLearned, type Learned } from "../store/fits.ts"
 import { checkHealth, inspectState } from "../store/inspect.ts"
 import { recentLoads } from "../store/loads.ts"
-import { recentSights, runningProcesses } from "../store/reports.ts"
+import { busyCounts, recentSights, runningProcesses } from "../store/reports.ts"
 import { DAY_MS } from "../store/schema.ts"
 import { State, statePath } from "../store/state.ts"
-import { checkServers, checkWire } from "./checks.ts"
+import { busyNotes, checkServers, checkWire } from "./checks.ts"
 import { sections, timeOf } from "./layout.ts"
 import { originFor } from "./origins.ts"
 import { type Inspected, inspectPlugin, oldCodeNotes } from "./plugins.ts"
 import { readTeams } from "./team.ts"
 
-const SIGHT_DAYS = 7
+const WEEK_MS = 7 * DAY_MS
 const SHORT_ROWS = 8
 
 export async function doctor(all: boolean): Promise<Report> {
@@ -27,7 +27,7 @@ export async function doctor(all: boolean): Promise<Report> {
   const plugins = PLUGINS.map((name) => inspectPlugin(name, directory, loads, !problem))
   const origin = originFor("provider-concurrency", directory, loads)
   const limited = Object.keys(loadConfig(concurrency, origin).config.requestLimits)
-  const wire = checkWire(recentSights(state, Date.now() - SIGHT_DAYS * DAY_MS))
+  const wire = checkWire(recentSights(state, Date.now() - WEEK_MS))
   const [servers, reports] = await Promise.all([checkServers(origin, limited), readTeams(directory, loads)])
   const teams = reports.map(({ server, prefix, machine, problem }) => ({ server, prefix, machine, problem }))
   const file = { path: statePath(), health: problem ? "unusable" : existsSync(statePath()) ? "sound" : "absent" }
@@ -38,7 +38,11 @@ export async function doctor(all: boolean): Promise<Report> {
     plugins.every(({ state }) => state === "removed") ? "The files of all three plugins are gone." : [],
     teams.flatMap(({ problem }) => problem ?? []),
   )
-  const notes = distinct(oldCodeNotes(processes, loads), ...[...plugins, wire, servers].map(({ notes }) => notes))
+  const notes = distinct(
+    oldCodeNotes(processes, loads),
+    busyNotes(busyCounts(state, Date.now() - WEEK_MS), limited),
+    ...[...plugins, wire, servers].map(({ notes }) => notes),
+  )
   const settings = plugins.flatMap((plugin) => settingRows(plugin, all))
   const checks = [
     ...(all ? [`State file: ${file.path} is ${file.health}`] : []),

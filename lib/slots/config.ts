@@ -1,6 +1,6 @@
 import type { InferOutput } from "valibot"
 import { v } from "../base/valibot.ts"
-import { flag, modelName, name, oneOf, option, whole, wholeOrNull } from "../config/fields.ts"
+import { flag, modelName, name, number, oneOf, option, whole, wholeOrNull } from "../config/fields.ts"
 import type { ConfigSpec } from "../config/layers.ts"
 import { teamOption, teamVariables } from "../config/team.ts"
 
@@ -35,6 +35,11 @@ const schema = v.object({
     v.record(name('a provider, or "provider/model"'), requestLimit),
     {},
     "Limits on every model request, by provider or provider/model. A request waits, and is never rejected.",
+  ),
+  waitMinutes: option(
+    number(0),
+    10,
+    "How long to go on trying after OpenCode's own retries, and the longest pause of a limit's queue. 0 is off.",
   ),
   agentProviderOverrides: option(v.record(agent, provider), {}, "The provider to count an agent against."),
   agentModelOverrides: option(v.record(agent, modelName), {}, "The provider/model to count an agent against."),

@@ -49,7 +49,6 @@ export function guardOn(pool: Pool, host: Host, config: Config): Guard {
     toolEnded: subagents.toolEnded,
     sessionEnded(session, aborted) {
       subagents.sessionEnded(session, aborted)
-      requests.sessionEnded(session)
       waits.forget(session.id)
     },
   }
@@ -66,7 +65,8 @@ export function guardOn(pool: Pool, host: Host, config: Config): Guard {
       return (await subagents.admit(request)) ?? requests.admit(request)
     },
     watch: requests.watch,
-    refused: requests.refused,
+    assess: requests.assess,
+    failed: requests.failed,
     snapshot: ({ id }) => ({ slots: slotViews(pool.leases()), waiting: waits.describe(id) }),
   }
 }

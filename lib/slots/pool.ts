@@ -1,6 +1,6 @@
 // This process's slots in the queue that a store shares. It publishes them, and grants those that have room.
 import type { Lease, LeaseStore, LeaseView, Mark } from "../store/leases.ts"
-import { countsMinute, type Obstacle, obstaclesOf, rulesOf, sentMark } from "./queue.ts"
+import { countsMinute, type Obstacle, obstaclesOf, sentMark } from "./queue.ts"
 
 /** Waking up is most of what a wait costs, and a freed slot should still be seen within 100 ms. */
 const POLL_MS = 75
@@ -113,7 +113,7 @@ export class Pool {
     return [...(this.#view?.others ?? []), ...slots.map(({ lease }) => lease)]
   }
 
-  marks(): Mark[] {
+  #marks(): Mark[] {
     const seen = this.#view?.marks.filter(({ id }) => !this.#unpublished.has(id)) ?? []
     return [...seen, ...this.#unpublished.values()].filter(({ ttlMs }) => ttlMs > 0)
   }
@@ -156,8 +156,7 @@ export class Pool {
     const slots = [...this.#slots]
     // A bid that fails looks like a holder for a moment, which could get a task rejected. So a new task only looks.
     const bids = this.#judge(slots).filter(({ lease }) => lease.counts === "requests" || lease.ticket !== NO_TICKET)
-    const shared = new Set(slots.filter((slot) => this.#isShared(slot)))
-    const leases = [...shared].map((slot) =>
+    const leases = slots.map((slot) =>
       slot.lease.held || bids.includes(slot) ? { ...slot.lease, held: true } : { ...slot.lease, ttlMs: WAITER_TTL_MS },
     )
     const counted = bids.filter(({ lease }) => countsMinute(lease))
@@ -173,7 +172,7 @@ export class Pool {
     const live = slots.filter(({ released }) => !released)
     const numbered = this.#giveTickets(live)
     const ready = this.#judge(live)
-    for (const slot of ready) slot.lease.held = (bids.includes(slot) && shared.has(slot)) || !this.#isShared(slot)
+    for (const slot of ready) slot.lease.held = bids.includes(slot)
     for (const [index, mark] of sent.entries()) {
       if (counted[index]?.lease.held) this.#view.marks.push(mark)
       else this.mark({ ...mark, ttlMs: 0 })
@@ -216,15 +215,10 @@ export class Pool {
 
   /** Notes what each waiter waits for, and returns those that can start. */
   #judge(slots: Slot[]): Slot[] {
-    const obstacles = obstaclesOf(this.leases(slots), this.marks())
+    const obstacles = obstaclesOf(this.leases(slots), this.#marks())
     const recovering = this.#view?.recovering || performance.now() < this.#recoveringUntil
     for (const slot of slots) slot.obstacle = obstacles.get(slot.lease)
-    return slots.filter((slot) => !slot.lease.held && !slot.obstacle && !(recovering && this.#isShared(slot)))
-  }
-
-  /** A request with no limit, to a provider that has not refused, is never published. */
-  #isShared({ lease }: Slot): boolean {
-    return lease.limits.length > 0 || rulesOf(lease, this.marks()).length > 0
+    return recovering ? [] : slots.filter((slot) => !slot.lease.held && !slot.obstacle)
   }
 
   /** However many wait, one timer looks for news and renews. It does not run without need. */

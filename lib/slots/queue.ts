@@ -2,37 +2,32 @@
 import { remember, sum } from "../base/records.ts"
 import type { SlotView } from "../core/contract.ts"
 import type { Lease, Limit, Mark } from "../store/leases.ts"
-import { widthOf } from "./backoff.ts"
 
-/** A configured limit, or one that the provider has set by refusing. */
-type Rule = Omit<Limit, "measure"> & { measure: Limit["measure"] | "pause" | "width" }
+/** A configured limit, or a pause of its queue. */
+interface Rule extends Omit<Limit, "measure"> {
+  measure: Limit["measure"] | "pause"
+  /** The time that a pause has left. */
+  pauseMs?: number
+}
 
 export interface Obstacle extends Rule {
   /** Those that hold a slot under the rule, and the number that wait before this one. */
   holders: Lease[]
   ahead: number
-  /** The time that a pause has left. */
-  pauseMs?: number
 }
 
 export const inOrder = <T extends Lease>(leases: T[]): T[] =>
   leases.toSorted((a, b) => a.ticket - b.ticket || a.since - b.since || a.pid - b.pid)
 
-export const isUnder = (name: string, { provider, model }: Lease | Mark): boolean => name === provider || name === model
+const isUnder = (name: string, { provider, model }: Lease | Mark): boolean => name === provider || name === model
 
-/** The provider or model that a pause or a width binds. */
-export const nameOf = ({ provider, model }: Mark): string => model ?? provider
-
-export function rulesOf(lease: Lease, marks: Mark[]): Rule[] {
-  const { counts, limits } = lease
-  if (counts === "subagents") return limits
-  const imposed = marks.flatMap((mark): Rule[] =>
-    mark.kind === "sent" || !isUnder(nameOf(mark), lease)
-      ? []
-      : [{ name: nameOf(mark), measure: mark.kind, max: Math.floor(widthOf(mark)) }],
-  )
-  // A pause has a max of 0, so it comes first and is the obstacle that the user hears of.
-  return [...imposed.sort((a, b) => a.max - b.max), ...limits]
+/** A pause holds only the requests under the limit that it names. It comes first, so that the user hears of it. */
+function rulesOf({ counts, limits }: Lease, pauses: Mark[]): Rule[] {
+  const paused = (counts === "requests" ? pauses : []).flatMap(({ provider, model, ttlMs }): Rule[] => {
+    const name = model ?? provider
+    return limits.some((limit) => limit.name === name) ? [{ name, measure: "pause", max: 0, pauseMs: ttlMs }] : []
+  })
+  return [...paused, ...limits]
 }
 
 export const countsMinute = ({ limits }: Lease): boolean => limits.some(({ measure }) => /Minute$/.test(measure))
@@ -61,22 +56,19 @@ function leavesRoom({ name, measure, max }: Rule, { tokens = 0 }: Lease, holders
 export function obstaclesOf(leases: Lease[], published: Mark[]): Map<Lease, Obstacle> {
   const holders = leases.filter(({ held }) => held)
   const marks = [...published]
-  const imposed = published.filter(({ kind }) => kind !== "sent")
+  const pauses = published.filter(({ kind }) => kind === "pause").sort((a, b) => b.ttlMs - a.ttlMs)
   /** The obstacle of the latest waiter in each line. */
   const lines = new Map<string, Obstacle>()
   const obstacles = new Map<Lease, Obstacle>()
 
   function obstacleOf(lease: Lease): Obstacle | undefined {
-    const rules = rulesOf(lease, imposed)
+    const rules = rulesOf(lease, pauses)
     const lineOf = (name: string | null) => `${lease.counts} ${name}`
     const last = rules.length && (lines.get(lineOf(lease.provider)) ?? lines.get(lineOf(lease.model)))
     if (last) return { ...last, ahead: last.ahead + 1 }
     for (const rule of rules) {
       const rivals = holders.filter((holder) => holder.counts === lease.counts && isUnder(rule.name, holder))
-      if (leavesRoom(rule, lease, rivals, marks)) continue
-      const pauses = imposed.filter((mark) => mark.kind === "pause" && nameOf(mark) === rule.name)
-      const pauseMs = rule.measure === "pause" ? Math.max(...pauses.map(({ ttlMs }) => ttlMs)) : undefined
-      return { ...rule, holders: rivals, ahead: 0, pauseMs }
+      if (!leavesRoom(rule, lease, rivals, marks)) return { ...rule, holders: rivals, ahead: 0 }
     }
     return undefined
   }
@@ -95,11 +87,11 @@ export function obstaclesOf(leases: Lease[], published: Mark[]): Map<Lease, Obst
   return obstacles
 }
 
-/** The slots that are held and queued under each limit. A request with no limit shows only while it waits. */
+/** The slots that are held and queued under each limit. */
 export function slotViews(leases: Lease[]): SlotView[] {
   const views = new Map<string, SlotView>()
-  for (const { counts, provider, limits, held } of leases) {
-    for (const name of new Set(limits.length || held ? limits.map((limit) => limit.name) : [provider])) {
+  for (const { counts, limits, held } of leases) {
+    for (const name of new Set(limits.map((limit) => limit.name))) {
       remember(views, `${counts} ${name}`, () => ({ name, counts, held: 0, queued: 0 }))[held ? "held" : "queued"]++
     }
   }

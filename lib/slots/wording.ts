@@ -1,10 +1,9 @@
 // What the user and the model are told.
-import { grouped, messageFieldOf, plural } from "../base/text.ts"
+import { grouped, plural, waitText } from "../base/text.ts"
 import type { Lease } from "../store/leases.ts"
 import { spec } from "./config.ts"
 import type { Obstacle } from "./queue.ts"
 
-const QUOTED_CHARS = 300
 const ADVICE = "Wait for a running subagent to finish and delegate again, one at a time, or do the work yourself."
 
 export const CANCELLED = "The task was cancelled while it waited for a slot."
@@ -23,10 +22,11 @@ export const rejected = (what: string, obstacle: Obstacle): string =>
   `${what} was rejected, as ${obstacle.name} is full (${loadOf(obstacle)}). ` +
   `To queue such tasks, set "mode": "queue" in ${spec.file}.`
 
-export function quotaUsedUp(model: string, error: string): string {
-  const message = messageFieldOf(error) ?? error
-  return `${model} has reached a limit that a short wait cannot cure, so nothing is paused: "${message.slice(0, QUOTED_CHARS)}"`
-}
+export const asksToWait = (model: string, ms: number, words: string): string =>
+  `${model} asks to wait ${waitText(ms)}, before the next try. It said: "${words}"`
+
+export const triesAgain = (model: string, ms: number, words: string): string =>
+  `${model} failed: "${words}" Waiting ${waitText(ms)}, before the next try.`
 
 export function queued(what: string, obstacle: Obstacle): string {
   const { name, measure, holders, ahead } = obstacle
@@ -37,14 +37,12 @@ export function queued(what: string, obstacle: Obstacle): string {
 function loadOf({ measure, max, holders, pauseMs = 0 }: Obstacle): string {
   const places = [...new Set(holders.map(placeOf))].join(" and ")
   const where = places && ` in ${places}`
-  const flying = `${plural(holders.length, "request")} in flight${where}`
   return {
     subagents: `${plural(holders.length, "subagent")} at work${where}, limit ${max}`,
-    inFlight: `${flying}, limit ${max}`,
+    inFlight: `${plural(holders.length, "request")} in flight${where}, limit ${max}`,
     perMinute: `limit ${plural(max, "request")} a minute`,
     tokensPerMinute: `limit ${grouped(max)} tokens a minute`,
-    pause: `it refused a request, and is paused for ${Math.ceil(pauseMs / 1000)} s`,
-    width: `${flying}, limit ${max} since it refused one`,
+    pause: `it asked for a wait, and is paused for ${waitText(pauseMs)}`,
   }[measure]
 }
 

@@ -35,10 +35,10 @@ export interface Lease {
 export interface Mark {
   /** A mark replaces an earlier one with the same id. */
   id: string
-  /** `sent`: a request of `amount` tokens. `pause`: nothing may be sent. `width`: only `amount` may fly at once. */
-  kind: "sent" | "pause" | "width"
+  /** `sent`: a request of `amount` tokens. `pause`: nothing may be sent under a limit. */
+  kind: "sent" | "pause"
   provider: string
-  /** A pause or a width with no model binds the whole provider. */
+  /** A pause with no model holds the provider's limit. */
   model: string | null
   amount: number
   /** The time that it has left. To publish it with none removes it. */

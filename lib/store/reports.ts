@@ -87,3 +87,14 @@ export const recentSights = (state: State, since: number) =>
       )
       .all(since),
   )
+
+/** Each refusal is a key, `busy ID PROVIDER`, whose id has a fixed length. */
+export const recordBusy = (state: State, provider: string): void =>
+  void state.recordOnce(`busy ${crypto.randomUUID()} ${provider}`)
+
+/** How often each provider has refused as busy. */
+export function busyCounts(state: State, since: number) {
+  const select = `SELECT substr(key, 43) AS provider, count(*) AS refusals FROM told
+    WHERE key GLOB 'busy *' AND at >= ? GROUP BY provider`
+  return state.read((db) => db.query<{ provider: string; refusals: number }, [number]>(select).all(since))
+}

@@ -23,7 +23,7 @@ function terminal(options, path = newPath()) {
     const over = new AbortController()
     const request = requestOf(sessionOf("session"), { signal: over.signal })
     await guard.admit(request)
-    guard.watch({ request }).responded()
+    guard.watch({ request })?.responded()
     return () => over.abort() ?? pool.sync()
   }
 }

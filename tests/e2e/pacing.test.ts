@@ -1,7 +1,7 @@
-// Request limits and backing off, by the model server's own count. Each case on a shared host has its own provider.
+// Request limits and refusals, by the model server's own count. Each case on a shared host has its own provider.
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { sharedHost } from "../support/cases.ts"
-import { until } from "../support/home.ts"
+import { makeHome, until } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
 import { peak, refusal } from "../support/model-server.ts"
 import { serve } from "../support/serve.ts"
@@ -9,8 +9,8 @@ import { serve } from "../support/serve.ts"
 setDefaultTimeout(120_000)
 
 const TIMEOUT_MS = 5000
-const ONE_AT_A_TIME = ["local", "timed", "terminals", "socket", "broken", "down"]
-const PROVIDERS = [...ONE_AT_A_TIME, "narrow", "healthy", "paused", "capped", "overloaded"]
+const ONE_AT_A_TIME = ["local", "timed", "terminals", "socket", "broken"]
+const PROVIDERS = [...ONE_AT_A_TIME, "narrow", "free", "paused", "overloaded"]
 
 const after = (ms, ...pieces) => ({ stream: [{ pause: ms }, ...pieces] })
 const unanswered = ({ requests }) => requests.filter(({ ended, left, refused }) => !ended || left || refused)
@@ -20,7 +20,6 @@ describe.concurrent.each(hosts)("request pacing on OpenCode $version", (host) =>
   const shared = sharedHost(host, {
     tripwire: { enabled: false },
     concurrency: {
-      providerLimits: { narrow: 8 },
       requestLimits: Object.fromEntries(ONE_AT_A_TIME.map((name) => [name, { inFlight: 1 }])),
     },
     providers: { ...Object.fromEntries(PROVIDERS.map((name) => [name, "chat"])), socket: "websocket" },
@@ -28,7 +27,7 @@ describe.concurrent.each(hosts)("request pacing on OpenCode $version", (host) =>
   })
   const start = (provider, script) => shared({ model: `${provider}/big`, ...script })
 
-  test("a server that takes two at once and refuses the rest finishes eight tasks of 4 s", async () => {
+  test("a server that takes two at once and refuses the rest finishes eight tasks, with no limit set", async () => {
     const isFull = (request) =>
       session.children().filter((other) => other !== request && !other.ended && !other.refused).length >= 2
     const session = await start("narrow", {
@@ -37,7 +36,7 @@ describe.concurrent.each(hosts)("request pacing on OpenCode $version", (host) =>
     })
     await session.prompt("go")
     expect(session.requests.at(-1).text.match(/Job done\./g)).toHaveLength(8)
-    expect(session.refused().length).toBeWithin(1, 16)
+    expect(session.refused().length).toBeGreaterThan(0)
   })
 
   test("with inFlight 1, a title, its session and their subagents go one at a time", async () => {
@@ -127,24 +126,69 @@ describe.concurrent.each(hosts)("request pacing on OpenCode $version", (host) =>
     expect([requests.length, peak(requests), unanswered({ requests })]).toEqual([3, 1, []])
   })
 
-  test("a provider that never refuses takes all of six tasks at once, while another is paused for all", async () => {
-    const refused = await start("paused", {
-      refuse: () => refused.requests.length === 1 && refusal(429, "Slow down", { "retry-after": "3" }),
-    })
-    const bystander = await start("paused")
-    const healthy = await start("healthy", {
-      async reply({ child, step }) {
-        if (!child) return { calls: step ? undefined : tasks(6) }
-        await until(() => healthy.children().length === 6)
-        return {}
+  test("a 429 is sent again after its stated second, while another subagent still streams", async () => {
+    const jobOf = (index) => session.children().filter(({ text }) => text.includes(`job ${index}`))
+    async function* untilRetried() {
+      for (; jobOf(1).length < 2; await Bun.sleep(200)) yield "a"
+      yield "Done."
+    }
+    const session = await start("free", {
+      async reply(request) {
+        if (!request.child) return { calls: request.step ? undefined : tasks(2) }
+        if (jobOf(0).includes(request)) return { stream: untilRetried }
+        await until(() => jobOf(0).length)
+        return jobOf(1).length === 1 ? refusal(429, "Slow down", { "retry-after": "1" }) : {}
       },
     })
+    await session.prompt("go")
+    const [first, again] = jobOf(1)
+    expect(again.started - first.ended).toBeWithin(950, 30_000)
+    expect([jobOf(0).length, jobOf(1).length]).toEqual([1, 2])
+  })
+
+  test("while one model is asked to wait, another of its provider takes five steps", async () => {
+    const refused = await start("free", { reply: () => refusal(429, "Slow down", { "retry-after": "60" }) })
+    const reply = ({ step }) => (step < 4 ? { calls: [host.shell(`echo ${step}`)] } : {})
+    const other = await start("free", { model: "free/other", reply })
     const prompted = refused.prompt("go")
     await until(() => refused.refused().length)
-    await Promise.all([prompted, bystander.prompt("go"), healthy.prompt("go")])
-    const [first, again] = refused.requests
-    for (const { started } of [again, ...bystander.requests]) expect(started - first.ended).toBeGreaterThan(2950)
-    expect([peak(healthy.children()), unanswered(healthy), unanswered(bystander)]).toEqual([6, [], []])
+    await other.prompt("go")
+    expect([refused.requests.length, other.requests.length, unanswered(other)]).toEqual([1, 5, []])
+    expect(other.requests.at(-1).started - refused.requests[0].ended).toBeLessThan(55_000)
+    await refused.api.abort(refused.id)
+    await prompted
+  })
+
+  test("a 429 that asks for 9 minutes does not hold a restarted host", async () => {
+    const refuse = () => home.server.requests.length === 1 && refusal(429, "Slow down", { "retry-after": "540" })
+    using home = makeHome(host, { refuse })
+    const first = await serve(home)
+    const id = await first.create()
+    const prompted = first.prompt(id, "go").catch(() => undefined)
+    await until(async () => home.server.refused().length)
+    // By now a guard would have stored whatever it makes of the refusal.
+    await Bun.sleep(1000)
+    first.child.kill("SIGKILL")
+    await prompted
+    const { code, output } = await home.run("go")
+    expect([code, output]).toEqual([0, expect.stringContaining("Done.")])
+  })
+
+  test("a stated delay holds a limit's queue, but no longer than waitMinutes", async () => {
+    const config = { waitMinutes: 0.1, requestLimits: { paused: { inFlight: 1 } } }
+    const refused = await start("paused", {
+      files: { ".opencode/opencode.concurrency.json": config },
+      reply: () => refusal(429, "Slow down", { "retry-after": "500" }),
+    })
+    const id = await refused.api.create()
+    const bystander = refused.home.server.script(id, {})
+    const prompted = refused.prompt("go")
+    await until(() => refused.refused().length, 60_000)
+    await refused.api.prompt(id, "go", "paused/big")
+    await refused.api.abort(refused.id)
+    await prompted
+    expect([refused.requests.length, bystander.requests.length]).toEqual([1, 1])
+    expect(bystander.requests[0].started - refused.requests[0].started).toBeWithin(5900, 60_000)
   })
 
   test("an overload inside a stream is waited out too", async () => {
@@ -153,42 +197,5 @@ describe.concurrent.each(hosts)("request pacing on OpenCode $version", (host) =>
     await session.prompt("go")
     expect(session.requests).toHaveLength(2)
     expect(await session.transcript()).toContain("Done.")
-  })
-
-  test("a title that gets no response from a server that is down does not hold up its step for long", async () => {
-    let tries = 0
-    const down = Bun.listen({
-      hostname: "127.0.0.1",
-      port: 0,
-      socket: {
-        data(socket, data) {
-          if (/"tools"/.test(String(data))) tries++
-          setTimeout(() => socket.terminate(), 100)
-        },
-      },
-    })
-    const options = { baseURL: `http://127.0.0.1:${down.port}/v1` }
-    const session = await start("down", {
-      untitled: true,
-      files: { "opencode.json": { small_model: "down/big", provider: { down: { options } } } },
-    })
-    const began = performance.now()
-    const prompted = session.prompt("go")
-    await until(() => tries >= 2, 80_000)
-    expect(performance.now() - began).toBeLessThan(45_000)
-    await session.api.abort(session.id)
-    await prompted
-    down.stop(true)
-  })
-
-  test("a day's quota pauses nobody else", async () => {
-    const spent = refusal(429, "Rate limit reached on tokens per day (TPD)", { "retry-after": "500" })
-    const [capped, bystander] = [await start("capped", { reply: () => spent }), await start("capped")]
-    const prompted = capped.prompt("go")
-    await until(() => capped.refused().length)
-    await bystander.prompt("go")
-    await capped.api.abort(capped.id)
-    await prompted
-    expect([capped.requests.length, bystander.requests.length]).toEqual([1, 1])
   })
 })

@@ -1,4 +1,4 @@
-// Limits by the minute, and a provider that refuses for longer. All the cases wait out the same real minute.
+// Limits by the minute. All the cases wait out the same real minute.
 import { expect, test } from "bun:test"
 import { startCase } from "../support/cases.ts"
 import { makeHome } from "../support/home.ts"
@@ -40,13 +40,4 @@ test.concurrent("on both hosts, seven steps under perMinute 6 or tokensPerMinute
     ])
   })
   expect((await Promise.all(results)).flat()).toEqual(Array(4).fill({ steps: 7, refused: [], waited: true }))
-}, 280_000)
-
-test.concurrent("on both hosts, a provider that always refuses gets ten retries, and then its error is shown", async () => {
-  const results = hosts.map(async (host) => {
-    using home = makeHome(host, { reply: () => refusal(429, "Slow down", { "retry-after": "1" }) })
-    const { code, output } = await home.run("go", { timeout: 200_000 })
-    return [home.server.requests.length, output.includes("Slow down"), code]
-  })
-  expect(await Promise.all(results)).toEqual(Array(2).fill([11, true, 1]))
 }, 280_000)

@@ -58,7 +58,7 @@ export function leaseContract(open) {
 
   test("a mark outlives its process's leases, counts down, and can be replaced or removed by anyone", async () => {
     const [one, two] = open(2)
-    const mark = markOf({ kind: "width", amount: 2 })
+    const mark = markOf({ kind: "sent", amount: 2 })
     expect((await one.publish([leaseOf()], [mark])).marks).toMatchObject([{ id: mark.id, amount: 2 }])
     await one.publish([], [])
     await Bun.sleep(20)

@@ -69,12 +69,10 @@ export function teamLeases(team: TeamConfig, state: State, local: LeaseStore): L
   /** The server does not know of this machine's processes that are not in the team, or that cannot reach it. */
   function merged(shared: LeaseView | undefined, here: LeaseView): LeaseView {
     if (!shared) return here
-    // A local pause or width that the server lacks is dropped, as another machine may have ended it.
-    const sent = here.marks.filter(({ kind }) => kind === "sent")
     return {
       ...here,
       others: union(shared.others, here.others, ({ pid, since, held }) => `${pid} ${since} ${held}`),
-      marks: union(shared.marks, sent, ({ id }) => id),
+      marks: union(shared.marks, here.marks, ({ id }) => id),
       kept: shared.kept,
       recovering: performance.now() - server.startedAt < RECOVERY_MS,
     }

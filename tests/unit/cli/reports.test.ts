@@ -7,7 +7,7 @@ import { PLUGINS, split } from "../../../lib/options.ts"
 import { allLearned, learn } from "../../../lib/store/fits.ts"
 import { sqliteLeases } from "../../../lib/store/leases-sqlite.ts"
 import { recordLoad } from "../../../lib/store/loads.ts"
-import { recordProcess, recordSession, recordSight } from "../../../lib/store/reports.ts"
+import { recordBusy, recordProcess, recordSession, recordSight } from "../../../lib/store/reports.ts"
 import { State } from "../../../lib/store/state.ts"
 import { repo, writeFile } from "../../support/home.ts"
 import { requestOf, sessionOf, stageHost, usageOf } from "../../support/stage.ts"
@@ -36,6 +36,13 @@ function started({ home, config, statePath }, { plugins = PLUGINS, options, orig
 const statesOf = (report) => report.plugins.map(({ state }) => state)
 
 describe("doctor", () => {
+  test("suggests a limit for a provider that often refuses", () => {
+    using home = commandHome()
+    const state = started(home)
+    for (let count = 0; count < 12; count++) recordBusy(state, "groq")
+    expect(home.json(["doctor"]).notes).toEqual([expect.stringMatching(/^groq was too busy for 12 .*"requestLimits"/)])
+  })
+
   test("says once that nothing has loaded yet, exits 1, and creates nothing", () => {
     using home = commandHome()
     const { code, stdout } = home.guardrails(["doctor"])
@@ -112,11 +119,11 @@ describe("doctor", () => {
     const { ok, notes } = home.json(["doctor"])
     expect([ok, ...notes]).toEqual([
       true,
-      expect.stringMatching(/socket.*same turn.*inside streams.*back-off/),
+      expect.stringMatching(/socket.*same turn.*inside streams.*pacing/),
       expect.stringMatching(/bedrock.*inside streams.*cut streams\.$/),
     ])
     const off = home.json(["doctor"], { env: { OPENCODE_GUARDRAILS_WIRE: "0" } })
-    expect(off.notes).toEqual([expect.stringMatching(/wire off.*same turn.*back-off/)])
+    expect(off.notes).toEqual([expect.stringMatching(/wire off.*same turn.*pacing/)])
   })
 
   test("says that the running version is old only after an update", () => {

@@ -19,7 +19,7 @@ afterEach(() => {
 
 async function enqueue(pool, { provider = "local", measure = "subagents", max = 1, ...fields } = {}) {
   const counts = measure === "subagents" ? measure : "requests"
-  const limits = max ? [{ name: provider, measure, max }] : []
+  const limits = [{ name: provider, measure, max }]
   const slot = pool.enqueue({ counts, provider, model: null, limits, ...fields })
   slots.push(slot)
   await pool.sync()
@@ -89,29 +89,26 @@ test("a request that loses the last slot to a rival takes no part of the minute"
   expect(machineLeases(state).marks).toHaveLength(1)
 })
 
-test("while a store recovers it grants no limited slot, and holds up no other", async () => {
+test("while a store recovers it grants no slot", async () => {
   const view = { others: [], marks: [], kept: Infinity, recovering: true }
   const pool = new Pool({ publish: async () => ({ ...view }), read: async () => ({ ...view }) })
-  const [limited, free] = [await enqueue(pool), await enqueue(pool, { measure: "inFlight", max: null })]
-  expect([await heldWithin(limited, 2000), free.lease.held]).toEqual([false, true])
+  const limited = await enqueue(pool)
+  expect(await heldWithin(limited, 2000)).toBe(false)
   view.recovering = false
   expect(await heldWithin(limited, 200)).toBe(true)
 })
 
-test("an uncontended request takes one round trip each way, and one with no limit only reads", async () => {
-  const { one, trips } = twoPools()
-  for (const max of [1, null]) {
-    const slot = one.enqueue({
-      counts: "requests",
-      provider: "local",
-      model: null,
-      limits: max ? [{ name: "local", measure: "inFlight", max }] : [],
-    })
-    await one.wait(slot, forever)
-    one.release(slot)
-    await one.sync()
-  }
-  expect(trips).toEqual(["publish", "publish", "read"])
+test("an uncontended request takes one round trip each way", async () => {
+  const trips = []
+  const store = sqliteLeases(new State())
+  const counted =
+    (verb) =>
+    (...args) =>
+      trips.push(verb) && store[verb](...args)
+  const pool = new Pool({ publish: counted("publish"), read: counted("read") })
+  pool.release(await enqueue(pool, { measure: "inFlight" }))
+  await pool.sync()
+  expect(trips).toEqual(["publish", "publish"])
 })
 
 test("a pause and the last minute's requests bind another process, also after the first has gone", async () => {
@@ -120,7 +117,7 @@ test("a pause and the last minute's requests bind another process, also after th
   one.mark({ id: "p", kind: "pause", provider: "remote", model: null, amount: 0, ttlMs: 20_000 })
   await one.sync()
   const paced = await enqueue(two, { measure: "perMinute" })
-  const paused = await enqueue(two, { measure: "inFlight", max: null, provider: "remote" })
+  const paused = await enqueue(two, { measure: "inFlight", provider: "remote" })
   expect([paced, paused].map(({ obstacle }) => obstacle.measure)).toEqual(["perMinute", "pause"])
 })
 

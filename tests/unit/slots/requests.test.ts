@@ -1,6 +1,7 @@
-import { describe, expect, spyOn, test } from "bun:test"
+import { describe, expect, jest, test } from "bun:test"
 import { sum } from "../../../lib/base/records.ts"
-import { causeOf } from "../../../lib/slots/backoff.ts"
+import { busyNotes } from "../../../lib/cli/checks.ts"
+import { busyCounts } from "../../../lib/store/reports.ts"
 import { seeded } from "../../support/media.ts"
 import { requestOf, sessionOf, usageOf } from "../../support/stage.ts"
 import { newMachine, pass, terminal, useFakeClock, watched } from "./support.ts"
@@ -8,11 +9,7 @@ import { newMachine, pass, terminal, useFakeClock, watched } from "./support.ts"
 useFakeClock()
 
 let sessions = 0
-const busy = (seconds) => ({
-  status: 429,
-  text: "Slow down",
-  headers: new Headers(seconds ? { "retry-after": String(seconds) } : {}),
-})
+const busy = (seconds) => ({ kind: "busy", status: 429, words: "Slow down", delayMs: seconds && seconds * 1000 })
 
 /** Puts a request to the terminal's guard. `sent` is the time at which it was let through. */
 function ask(at, fields = {}) {
@@ -26,20 +23,18 @@ function ask(at, fields = {}) {
       watcher?.ended({ how: "complete", status: 200, ...ending })
       over.abort()
     },
-    refuse(refusal) {
-      watcher?.ended({ how: "refused", status: refusal.status })
-      const remedy = at.guard.refused(request, refusal)
+    refuse(failure, next = { action: "host" }) {
+      watcher?.ended({ how: "refused", status: failure.status })
+      at.guard.failed(request, failure, next)
       over.abort()
-      return remedy
     },
     cancel: () => over.abort(),
-    again: () => ask(at, { ...fields, session: request.session, retry: true }),
   }
   flight.admitted = at.guard.admit(request).then((denial) => {
     expect(denial).toBeUndefined()
     if (over.signal.aborted) return
     flight.sent = performance.now()
-    watcher = at.guard.watch?.({ request, url: fields.url })
+    watcher = at.guard.watch?.({ request })
   })
   return flight
 }
@@ -124,7 +119,7 @@ describe("limits", () => {
   test("a request that fails uses none of the minute's tokens", async () => {
     const [first, second] = askMany(2, terminal(limited({ tokensPerMinute: 1000 })), sized(800))
     await pass(100)
-    first.refuse({ status: 400, text: "Bad request" })
+    first.refuse({ kind: "other", status: 400, words: "Bad request" })
     await pass(100)
     expect(isSent(second)).toBe(true)
   })
@@ -194,209 +189,149 @@ describe("limits", () => {
     expect([faulty.value, isSent(next)]).toEqual(["fault", true])
   })
 
-  test.each([
-    ["down", true],
-    ["slow to answer", false],
-  ])("on 2.x a title gives up its slot only if its server is down: %s", async (_, isDown) => {
-    const server = Bun.serve({ hostname: "127.0.0.1", port: 0, fetch: () => new Response(null, { status: 404 }) })
-    const url = `${server.url}v1/chat/completions`
-    if (isDown) await server.stop()
-    const probes = spyOn(globalThis, "fetch")
-    const at = terminal(limited({ inFlight: 1 }))
-    ask(at, { kind: "title", url })
-    const step = ask(at)
-    await pass(3000)
-    await Promise.allSettled(probes.mock.results.map(({ value }) => value))
-    probes.mockRestore()
-    await Promise.all([pass(100), server.stop(true)])
-    expect(isSent(step)).toBe(isDown)
-  })
-
-  test("with no limit and no refusal, requests are sent at once, unmeasured, and nothing is written", async () => {
+  test("with no limit, requests are sent at once, unmeasured, and the store is left alone", async () => {
     const at = terminal({}, newMachine())
-    const changes = () => at.host.state.read((db) => db.query("SELECT total_changes()").values()[0][0])
-    const before = changes()
+    const uses = ["read", "write", "writeShared"].map((verb) => jest.spyOn(at.host.state, verb))
     const flights = askMany(100, at, { size: () => expect.unreachable() })
     await pass()
     expect(flights.every(isSent)).toBe(true)
     for (const flight of flights) flight.answer()
     await pass(2000)
-    expect([changes(), at.host.notices]).toEqual([before, []])
+    expect([uses.flatMap(({ mock }) => mock.calls), at.host.notices]).toEqual([[], []])
   })
 })
 
-describe("backing off", () => {
-  async function refusedIn(at, refusal, fields) {
-    const flight = ask(at, fields)
-    await pass()
-    const remedy = flight.refuse(refusal)
-    await pass()
-    return { flight, remedy }
-  }
+async function refusedIn(at, failure, fields, next) {
+  const flight = ask(at, fields)
+  await pass()
+  flight.refuse(failure, next)
+  await pass()
+}
 
-  test("a refusal pauses its provider in every terminal for as long as it asks, and no other", async () => {
+describe("a stated delay", () => {
+  const five = limited({ inFlight: 5 })
+
+  test("holds its limit's queue in every terminal that has the limit, and nothing else", async () => {
     const path = newMachine()
-    const [one, two] = [terminal({}, path), terminal({}, path)]
-    const { flight, remedy } = await refusedIn(one, busy(20))
-    const flights = [ask(two, { model: "local/other" }), flight.again(), ask(two, { model: "remote/big" })]
+    const [one, two, unlimited] = [terminal(five, path), terminal(five, path), terminal({}, path)]
+    await refusedIn(one, busy(20))
+    const flights = [ask(two, { model: "local/other" }), ask(one), ask(two, { model: "remote/big" }), ask(unlimited)]
     await pass(19_900, 500)
-    expect([remedy, ...flights.map(isSent)]).toEqual([{ action: "resend" }, false, false, true])
-    expect(two.host.notices).toEqual([expect.stringMatching(/queued for local.* is paused for 1\d s/)])
+    expect(flights.map(isSent)).toEqual([false, false, true, true])
+    expect(two.host.notices).toEqual([expect.stringMatching(/queued for local.* is paused for 1\d s, until \d\d:\d\d/)])
     await pass(200)
     expect(flights.every(isSent)).toBe(true)
   })
 
-  test.each([
-    ["a title's refusal", "title", 30],
-    ["a wait of over a minute", "step", 300],
-  ])("%s holds only the model that was refused", async (_, kind, seconds) => {
-    const at = terminal({})
-    await refusedIn(at, busy(seconds), { kind, model: "local/other" })
-    const [same, others] = [ask(at, { model: "local/other" }), askMany(8, at)]
-    await pass()
-    expect([isSent(same), others.every(isSent)]).toEqual([false, true])
-    await pass(seconds * 1000 + 1000, 1000)
-    expect(isSent(same)).toBe(true)
+  test("holds only the narrowest limit that covers the request", async () => {
+    const at = terminal({ requestLimits: { local: { inFlight: 5 }, "local/big": { perMinute: 50 } } })
+    await refusedIn(at, busy(20))
+    const flights = [ask(at), ask(at, { model: "local/other" })]
+    await pass(100)
+    expect(flights.map(isSent)).toEqual([false, true])
   })
 
-  test("a title is not sent again", async () => {
-    expect((await refusedIn(terminal({}), busy(), { kind: "title" })).remedy).toBeUndefined()
-  })
-
-  test("a refused request goes before those that queued behind it", async () => {
-    const at = terminal(limited({ inFlight: 1 }))
-    const [first, later] = askMany(2, at)
-    await pass()
-    first.refuse(busy(5))
-    const again = first.again()
-    await pass(5200)
-    expect([again, later].map(isSent)).toEqual([true, false])
-  })
-
-  test("a session's earlier refusals do not count against its next request", async () => {
-    const [at, session] = [terminal({}), sessionOf("long")]
-    for (let step = 0; step < 8; step++) {
-      expect((await refusedIn(at, busy(), { session })).remedy).toEqual({ action: "resend" })
-      await pass(1100)
-    }
-  })
-
-  test.each([
-    [1, 1],
-    [3, 3],
-    [6, 4],
-  ])("a provider that had taken %p when it refused gets %p after the pause", async (taken, width) => {
-    const at = terminal({})
-    const flying = askMany(taken, at)
-    await refusedIn(at, busy(1))
-    for (const flight of flying) flight.answer({ how: "cancelled" })
-    const queue = askMany(8, at)
+  test("holds the queue for waitMinutes at most", async () => {
+    const at = terminal({ ...five, waitMinutes: 0.5 })
+    await refusedIn(at, { ...busy(4 * 3600), kind: "quota" })
+    const waiter = ask(at)
+    await pass(29_000, 500)
+    expect(isSent(waiter)).toBe(false)
     await pass(1200)
-    expect(queue.filter(isSent)).toHaveLength(width)
+    expect(isSent(waiter)).toBe(true)
   })
 
-  test("turning the plugin off frees a request that waits out a pause", async () => {
-    const at = terminal({})
+  test.each([
+    ["no limit is set", {}, busy(540)],
+    ["only another model has a limit", { requestLimits: { "local/other": { inFlight: 1 } } }, busy(540)],
+    ["waitMinutes is 0", { ...five, waitMinutes: 0 }, busy(540)],
+    ["the refusal states none", five, busy()],
+    ["the error is of another kind", five, { ...busy(540), kind: "other" }],
+  ])("holds nothing if %s", async (_, options, failure) => {
+    const at = terminal(options)
+    await refusedIn(at, failure)
+    const flights = [ask(at), ask(at, { model: "local/other" })]
+    await pass()
+    expect(flights.every(isSent)).toBe(true)
+  })
+
+  test.each([{}, { ...five, enabled: false }])("ends for a waiter when the config becomes %j", async (options) => {
+    const at = terminal(five)
     await refusedIn(at, busy(50))
     const waiter = ask(at)
     await pass(100)
-    at.edit({ enabled: false })
+    at.edit(options)
     await pass(3000)
     expect(isSent(waiter)).toBe(true)
   })
 
-  test("on 2.x, ten retries beside a model that is served last the 84 s that they would on the bare host", async () => {
-    const at = terminal({})
-    const times = []
-    async function work() {
-      while (times.length <= 10) {
-        const flight = ask(at, { model: "local/other" })
-        await flight.admitted
-        await new Promise((resolve) => setTimeout(resolve, 1000))
-        flight.answer()
-      }
-    }
-    for (const _ of [1, 2, 3]) void work()
-    for (let flight = ask(at); times.length <= 10; flight = flight.again()) {
-      while (!isSent(flight)) await pass(250, 250)
-      times.push(flight.sent)
-      flight.refuse(busy())
-    }
-    expect(times[10] - times[0]).toBeWithin(84_000, 100_000)
+  test("is told once, if it is long and is left to the host", async () => {
+    const [at, session] = [terminal({}), sessionOf("told")]
+    for (const seconds of [9, 20, 20, 4 * 3600]) await refusedIn(at, busy(seconds), { session })
+    await refusedIn(at, busy(600), { session }, { action: "stop" })
+    expect(at.host.notices).toEqual([
+      expect.stringMatching(/^local\/big asks to wait 20 s, until \d\d:\d\d.* It said: "Slow down"$/),
+      expect.stringContaining("asks to wait 4 h"),
+    ])
   })
+})
 
-  test("after a pause a few go at a time, more as they succeed, and in the end all", async () => {
-    const at = terminal({})
-    await refusedIn(at, busy(1))
-    const queue = askMany(80, at)
-    await pass(1100)
-    const widths = []
-    while (queue.length) {
-      widths.push(queue.filter(isSent).length)
-      for (const flight of queue.splice(0, widths.at(-1))) flight.answer()
-      await pass(100)
-    }
-    expect(widths.slice(0, -1)).toEqual([2, 3, 4, 6, 9, 14])
-  })
-
-  test("slow answers do not hold the others for good, nor does the whole queue leave at once", async () => {
-    const at = terminal({})
-    await refusedIn(at, busy(1))
-    const queue = askMany(20, at)
-    const widths = []
-    for (const ms of [2000, 60_000, 60_000, 60_000, 60_000]) {
-      await pass(ms, 1000)
-      widths.push(queue.filter(isSent).length)
-    }
-    expect(widths).toEqual([2, 4, 8, 16, 20])
-  })
-
-  test.each([undefined, 1])(
-    "a provider that always refuses is tried ever less often (retry-after %p)",
-    async (asked) => {
-      const times = []
-      const at = terminal({})
-      at.host.major = 1
-      let [flight, remedy] = [ask(at), true]
-      for (; remedy; flight = flight.again()) {
-        while (!isSent(flight)) await pass(250, 250)
-        times.push(flight.sent)
-        remedy = flight.refuse(busy(asked))
-      }
-      expect(times.map((time) => Math.round((time - times[0]) / 1000))).toEqual([0, 1, 3, 7, 15, 31])
-    },
-  )
-
-  test("a quota pauses nobody, is not sent again, and is shown", async () => {
-    const at = terminal({})
-    const text = '{"error":{"message":"You exceeded your current quota.","code":"insufficient_quota"}}'
-    const { remedy } = await refusedIn(at, { status: 429, text })
-    const next = watched(ask(at).admitted)
-    await pass()
-    expect([remedy, next.settled]).toEqual([undefined, true])
-    expect(at.host.notices).toEqual([expect.stringMatching(/^local\/big .*: "You exceeded your current quota\."$/)])
-  })
+describe("a wait for the next try", () => {
+  const HOUR_MS = 3_600_000
 
   test.each([
-    ["busy", 429, "Too many tokens, please wait before trying again."],
-    ["busy", 529, "Overloaded"],
-    ["busy", undefined, '{"type":"error","error":{"type":"overloaded_error"}}'],
-    ["busy", 503, "server busy, please try again.  maximum pending requests exceeded"],
-    ["busy", 503, "Unavailable", 5],
-    ["busy", 429, "Insufficient capacity, try again"],
-    ["busy", 429, "Rate limit reached on requests per min (RPM). Add a payment method under billing."],
-    ["busy", 429, 'You exceeded your current quota, check your billing details. "retryDelay": "31s"'],
-    ["quota", 429, 'Quota exceeded. "quotaId": "GenerateRequestsPerDayPerProject", "retryDelay": "31s"'],
-    ["quota", 429, "You exceeded your current quota, please check your plan and billing details."],
-    ["quota", 429, "request reached organization TPD rate limit, current: 1506556, limit: 1500000"],
-    ["quota", 429, "Your workspace has reached its spend limit"],
-    ["quota", 429, "Slow down", 4 * 3600],
-    [undefined, 429, "Request too large for gpt-4o on tokens per min (TPM): Limit 30000, Requested 31538."],
-    [undefined, 500, "The server had an error while processing your request."],
-    [undefined, 503, "Loading model"],
-    [undefined, 400, "Unknown parameter: rate_limit"],
-    [undefined, 402, "Insufficient credits"],
-  ])("the cause is %p for %p %s", (...[cause, status, text, seconds]) => {
-    expect(causeOf({ ...busy(seconds), status, text })).toBe(cause)
+    [{}, 600_000],
+    [{ waitMinutes: 0.25 }, 15_000],
+    [{ waitMinutes: 0 }, 0],
+  ])("with %j may last %p ms", (options, waitMs) => {
+    expect(terminal(options).guard.assess()).toEqual({ waitMs })
   })
+
+  test("shows the provider's words and the time, and takes no slot meanwhile", async () => {
+    const at = terminal(limited({ inFlight: 1 }))
+    const root = sessionOf("root")
+    const session = { id: "child", ancestors: ["root"], root: "root" }
+    await refusedIn(at, busy(), { session }, { action: "wait", ms: 30_000 })
+    const [again, other] = [ask(at, { session, notBefore: Date.now() + 30_000 }), ask(at)]
+    await pass(29_900, 500)
+    expect([again, other].map(isSent)).toEqual([false, true])
+    expect(at.host.notices).toEqual([expect.stringMatching(/"Slow down" Waiting 30 s, until \d\d:\d\d/)])
+    expect(at.guard.snapshot(root).waiting).toBe(at.host.notices[0])
+    other.answer()
+    await pass(200)
+    expect([isSent(again), at.guard.snapshot(root).waiting]).toEqual([true, undefined])
+  })
+
+  test("counts the time that the machine slept", async () => {
+    const again = ask(terminal({}), { notBefore: Date.now() + HOUR_MS })
+    await pass(5000, 500)
+    expect(isSent(again)).toBe(false)
+    const woken = jest.spyOn(Date, "now").mockReturnValue(Date.now() + HOUR_MS)
+    await pass(1000).finally(() => woken.mockRestore())
+    expect(isSent(again)).toBe(true)
+  })
+
+  test("ends at once when the request is cancelled", async () => {
+    const again = ask(terminal({}), { notBefore: Date.now() + HOUR_MS })
+    const admitted = watched(again.admitted)
+    await pass(100)
+    again.cancel()
+    await pass()
+    expect([admitted.settled, isSent(again)]).toEqual([true, false])
+  })
+})
+
+test("a limit is suggested only for a provider that is often busy and has none", async () => {
+  const at = terminal({})
+  for (let round = 0; round < 10; round++) {
+    await refusedIn(at, busy(), { model: "often/big" })
+    await refusedIn(at, busy(), { model: "paced/big" })
+    await refusedIn(at, { ...busy(), kind: "quota" }, { model: "spent/big" })
+    await refusedIn(at, { ...busy(), status: undefined }, { model: "offline/big" })
+  }
+  await refusedIn(at, busy(), { model: "seldom/big" })
+  expect(busyNotes(busyCounts(at.host.state, 0), ["paced/big"])).toEqual([
+    expect.stringMatching(/^often was too busy for 10 requests.*"requestLimits": \{"often": /),
+  ])
+  expect(busyCounts(at.host.state, Date.now() + 1)).toEqual([])
 })
