@@ -5,22 +5,23 @@ const anyOf = (...patterns: RegExp[]): RegExp => new RegExp(patterns.map(({ sour
 
 const EXCEEDS = anyOf(
   /exceed|too.(long|large|many|much|big)|(more|greater|larger|longer|less|smaller) than|overflow|<=|超|过[长大多]/,
-  /\bmax|limit(?!ed)|at most|up to|only (\w+ )?(\d|one)|range of|reduce|\d tokens,? but/,
+  /\bmax|limit(?!ed)|at most|up to|only (\w+ )?(\d|one)|range of|reduce|\d tokens,? but|requested \d|multiple images/,
 )
 const WINDOW = /context(?! (deadline|cancel))|n_ctx|(model|sequence).(max.)?len|上下文/
 const IMAGE = /image|图/
-const SIZE = /bytes|\d ?[kmg]i?b\b|size|too.(large|big)/
+const BYTES = /bytes|\d ?[kmg]i?b\b|\bstring\b.{0,60}\d{6}/
+const SIZE = anyOf(BYTES, /size|too.(large|big)/)
 
 /** The first with all its patterns in the text is the subject. A number below the least that it can be is no limit. */
 const SUBJECTS: [name: Excess["name"], least: number, ...RegExp[]][] = [
   // Anthropic: "image dimensions exceed max allowed size for many-image requests: 2000 pixels"
-  ["maxImagePixels", 100, IMAGE, /pixel|dimension|\dpx|width|height/],
+  ["maxImagePixels", 100, IMAGE, /pixel|dimension|\dpx|resolution|width|height/],
   // Copilot: "prompt token count of 140000 exceeds the limit of 128000"
-  ["contextLimit", 2048, anyOf(/token/, WINDOW)],
+  ["contextLimit", 2048, anyOf(/tokens|token.(count|limit)|\d.token/, WINDOW)],
   // OpenAI: "Total image size is 50.56MB, which exceeds the allowed limit of 50MB."
   ["maxBodyBytes", 10_000, /\b(body|payload|entity)\b|request.(size|too.large)|total.{0,30}(size|bytes)/],
   // DeepSeek: "image file size exceeds limit 32 MB"
-  ["maxImageBytes", 10_000, anyOf(IMAGE, /multimodal/), SIZE],
+  ["maxImageBytes", 10_000, anyOf(IMAGE, /multimodal|data.uri/), SIZE],
   // DashScope: "Exceeded limit on max data-uri per request: 250"
   ["maxImages", 0, anyOf(IMAGE, /data.uri/)],
   // Anthropic: "A maximum of 600 PDF pages may be provided."
@@ -30,32 +31,32 @@ const SUBJECTS: [name: Excess["name"], least: number, ...RegExp[]][] = [
   // Bedrock: "You can't include more than 5 documents in a request."
   ["maxDocuments", 0, /documents|pdfs|files/],
   // OpenAI: "Expected a string with maximum length 1048576"
-  ["maxBodyBytes", 10_000, /bytes|\d ?[kmg]i?b\b|\bstring\b.{0,60}\d{6}/],
+  ["maxBodyBytes", 10_000, BYTES],
   // Bedrock: "Input is too long for requested model." Z.ai: "Prompt 超长"
-  ["contextLimit", 2048, /(prompt|input|message)s? (\w+ ){0,3}(too (long|large)|length|超长)|length of the messages/],
+  ["contextLimit", 2048, /(prompt|input|messages?) (\w+ ){0,3}(too long|length|超长)|length of the messages|输入/],
 ]
 
 /** Groq: "max_tokens must be less than or equal to 8192". vLLM counts the output together with the input. */
-const OUTPUT = /max_?(new_|output_?|completion_)?tokens|tokens you requested|(completion|output) (tokens?|length)/
+const OUTPUT = /max_?(new_|output_?|completion_)?tokens|tokens you requested|(completion|output|reasoning) (tokens?|length)/
 const WITH_INPUT = anyOf(WINDOW, /\+|\btotal\b|(input|prompt|message)s?\W{1,2}(tokens|length|and|or)/)
 /** Limits that a smaller conversation does not cure. */
 const NOT_SIZE = anyOf(
-  /\btools?\b|\bfunctions?\b|schema|\b(name|headers?)\b|cache_|budget|\barray\b/, // OpenAI: "'tools': array too long"
+  /\btools?\b|\bfunctions?\b|schema|\b(name|headers?)\b|cache_|budget_|\barray\b/, // OpenAI: "'tools': array too long"
   /too small|minimum|must be larger|aspect ratio/, // xAI: "Image dimensions 1x1 are too small."
   /unsupported image(?! input|_url)/, // OpenAI: "You uploaded an unsupported image. Please make sure it is below 20 MB"
-  /memory|allocat/, // oMLX: "prefill memory guard: ... or reduce context length"
-  /quota|credit|expired|timed? ?out|deadline/, // Go servers: "context deadline exceeded"
+  /memory|allocat|response (body|size)/, // oMLX: "prefill memory guard: ... or reduce context length"
+  /quota|credit|billing|\bplan\b|\bresets\b/, // Gateways count an allowance in tokens too.
 )
 
 const NOT_TAKEN = anyOf(
-  /(not|n't|no) (\w+ ){0,3}(support|accept|allow|loaded)|unsupported|不支持/, // Bedrock: "doesn't support the video"
-  /only .{0,30}supported|not an? (multi.?modal|vision)/, // vLLM: "is not a multimodal model"
+  /(not|n't|no) (\w+ ){0,3}(support|accept|enabled|loaded)|unsupported|不支持/, // Bedrock: "doesn't support the video"
+  /only .{0,30}supported|not an? (multi.?modal|vision|vlm)/, // vLLM: "is not a multimodal model"
   /(unknown|invalid|unexpected) (variant|value|(\w+ ){0,2}type)|to be either/, // DeepSeek: "unknown variant `file`"
 )
 /** The types that are taken are often listed after the one that is not. */
 const TAKEN = /\b(supported (values|types)|one of|either|try again with|see)\b.*?(?=\btype\b|$)|, expected.*/
 /** The type is taken, though not in this format or state: "The image format Gif is not supported". */
-const BAD_FORMAT = /(\b|_)formats?\b|(image|audio|video)\/|\/json|\b(gif|webp|svg)\b|encrypted|password|\boutput\b/
+const BAD_FORMAT = /(\b|_)formats?\b|(image|audio|video)\/|\/json|\b(gif|webp|svg)\b|encrypted|password|generation|output/
 const TYPES: [Excess["type"], RegExp][] = [
   ["pdf", /pdf|\bdocuments?\b|(\b|_)file(s|_url|_data)?\b(?! type)/],
   ["image", anyOf(IMAGE, /\bvision/)],
@@ -69,22 +70,16 @@ const NOT_COUNTED = String.raw`(?<!(?:\bby|requested|resulted in|contains?|has|g
 /** Where the limit stands, in order of trust. */
 const LIMITS = [
   // vLLM: "maximum context length is 16384 tokens"
-  String.raw`(?:n_ctx|model.len|context.(?:length|size|window))[^\d.,]{0,20}?${NOT_COUNTED}${NUMBER}(?! \+)`,
+  String.raw`(?:n_ctx|model.len|context.(?:length|size|window))[^\d.,]{0,20}?${NOT_COUNTED}${NUMBER}(?! \+|/)`,
   // Anthropic: "6291456 bytes > 5242880 bytes". DashScope: "should be [1, 129024]"
-  String.raw`(?:>|<=|\[\d,) ?${NUMBER}`,
+  String.raw`(?:>|<=|\[\d,|\d/) ?${NUMBER}`,
   // Kimi: "supports only 256K context"
   String.raw`${NUMBER}[ -]?(?:[a-z]{1,12} )?(?:limit|max|maximum|context)\b(?![^.,]{0,30}\d)`,
   // Gemini: "exceeds the maximum number of tokens allowed (1048575)"
   String.raw`(?:\bmax|limit|at most|up to|allow|only|than|exceed|context|最)\D{0,45}?${NOT_COUNTED}${NUMBER}`,
 ].map((source) => new RegExp(source, "g"))
 
-interface Signs {
-  status: number
-  saysBusy: boolean
-  overflow?: boolean
-}
-
-export function excessIn(said: string, { status, saysBusy, overflow }: Signs): Excess | undefined {
+export function excessIn(said: string, status: number, saysBusy: boolean, overflow?: boolean): Excess | undefined {
   const words = withoutNames(said)
   if (/(?<!output )tokens per min|\btpm\b/.test(words)) return minuteExcess(words)
   const numbers = [...new Set(words.match(/\d{3,}/g)?.map(Number))]
@@ -97,12 +92,10 @@ export function excessIn(said: string, { status, saysBusy, overflow }: Signs): E
   const [name, least = 10_000] = subject || [status === 413 || overflow ? ("maxBodyBytes" as const) : undefined]
   const value = name && limitIn(words, least)
   const excess = name && { name, value, counted: numbers.find((number) => number > (value ?? Infinity)) }
+  const isPlain = /context.(length|window).exceeded|(prompt|input) (is )?too long/.test(words)
   // A window that is named with its size is believed, under any status and beside any advice.
-  if (name === "contextLimit" && value && WINDOW.test(words)) return excess
+  if (name === "contextLimit" && value && (WINDOW.test(words) || isPlain)) return excess
   if (saysBusy) return undefined
-  // A code for the window, or opening words that say it, outweigh advice such as "use fewer tools".
-  const isPlain =
-    name === "contextLimit" && /context.(length|window).exceeded|^(prompt|input) (is )?too long/.test(words)
   if (NOT_SIZE.test(words) && status !== 413 && !isPlain) return undefined
   if (excess) return [401, 403, 404].includes(status) ? undefined : excess
 
@@ -128,7 +121,7 @@ function withoutNames(said: string): string {
 /** A megabyte is read as the smaller of its two meanings. */
 function limitIn(words: string, least: number): number | undefined {
   // The output that a request asked for is no limit, however small.
-  const text = words.replace(/max_\w{0,11}tokens[^\d<a-z]{0,6}\d+/g, "").replace(/\bone\b(?! of)/g, "1")
+  const text = words.replace(/max_(?!total)\w{0,11}tokens[^\d<a-z]{0,6}\d+/g, "").replace(/\bone\b(?! of)/g, "1")
   for (const pattern of LIMITS) {
     const values = [...text.matchAll(pattern)]
       .map(([, digits, unit = " "]) => Number(digits) * 1000 ** " kmg".indexOf(unit.charAt(0)))

@@ -39,7 +39,7 @@ const BUSY = [
   /rate.?limit/, // OpenAI: "rate_limit_exceeded"
   /too.many.requests|(no|at).capacity/, // Azure: "too_many_requests", "no_capacity"
   /resource.exhausted|high demand/, // Gemini: "This model is currently experiencing high demand"
-  /throttl|please wait/, // Bedrock: "Too many tokens, please wait before trying again."
+  /throttl|please wait|again later/, // Bedrock: "Too many tokens, please wait before trying again."
   /server.{0,4}busy/, // Ollama: "server busy, please try again"
 ]
 /** What stands for a 5xx inside a stream. */
@@ -48,6 +48,8 @@ const SERVER_FAULT = [
   /type: api_error/, // Anthropic
   /service.?unavailable|status: (unavailable|internal)/, // Bedrock, Gemini: "serviceUnavailableException"
 ]
+/** OpenAI, Groq and Azure: "try again in 11.054s", "in 1m26.4s", "retry after 6 seconds". */
+const TRY_AGAIN = /(?:try again|retry) (?:in|after) (?:(\d+)h)?(?:(\d+)m)?([\d.]+) ?(ms|s)/
 
 export function readRefusal(refusal: Refusal, now: number = Date.now()): Reading {
   const codes: string[] = []
@@ -69,7 +71,7 @@ export function readRefusal(refusal: Refusal, now: number = Date.now()): Reading
     return { kind: "quota", ...reading }
 
   const saysBusy = status === 408 || status === 429 || says(BUSY)
-  const size = excessIn(said, { status, saysBusy, overflow: refusal.overflow })
+  const size = excessIn(said, status, saysBusy, refusal.overflow)
   if (size) return { kind: "size", ...reading, size }
 
   const busyInStream = status < 400 && (saysBusy || says(SERVER_FAULT) || says(SOON_PASSES))
@@ -80,7 +82,7 @@ export function readRefusal(refusal: Refusal, now: number = Date.now()): Reading
 function messageIn(value: unknown, codes: string[], depth: number): string {
   if (!value || depth > MAX_DEPTH) return ""
   if (typeof value === "string") {
-    const text = value.slice(0, MAX_JSON).replace(/^(event:.*\s+)?data:/, "")
+    const text = value.slice(0, MAX_JSON).replace(/^(event: ?\S+\s+)?data:/, "")
     const [start, end] = [text.indexOf("{"), text.lastIndexOf("}") + 1]
     const json = parsed(text.slice(start, end))
     const inner = messageIn(json, codes, depth + 1)
@@ -90,8 +92,8 @@ function messageIn(value: unknown, codes: string[], depth: number): string {
     const quoted = parsed(`"${plain.match(/"message"\s*:\s*"((?:[^"\\]|\\.)+)/)?.[1] ?? ""}"`)
     return String(quoted || (/^\s*</.test(plain) && /<\/|<style/i.test(plain) ? plain.replace(MARKUP, " ") : plain))
   }
-  const { response } = value as { response?: { error?: unknown } }
-  if (response) return messageIn(response.error, codes, depth + 1) || "The response failed."
+  const { type, response } = value as { type?: unknown; response?: { error?: unknown } }
+  if (type === "response.failed") return messageIn(response?.error, codes, depth + 1) || "The response failed."
   const messages = Object.entries(value).map(([key, field]) => {
     if (CODED.test(key) && typeof field !== "object") codes.push(`${key}: ${field}`)
     return WORDED.test(key) ? messageIn(field, codes, depth + 1) : ""
@@ -108,13 +110,13 @@ function parsed(json: string): unknown {
 }
 
 function delayOf(headers: Headers | undefined, said: string, now: number): number | undefined {
+  const [, hours = 0, minutes = 0, rest, unit] = said.match(TRY_AGAIN) ?? []
   const stated = [
     Number.parseFloat(headers?.get("retry-after-ms") ?? ""),
     retryAfterMs(headers?.get("retry-after") ?? "", now),
     // Gemini's RetryInfo, and OpenRouter's metadata.
     Number(said.match(/(?:retrydelay|retry_after_seconds): ([\d.]+)/)?.[1]) * 1000,
-    // OpenAI, Groq and Azure: "try again in 11.054s", "in 1m26.4s", "retry after 6 seconds".
-    durationMs(said.match(/(?:try again|retry) (?:in|after) ((?:[\d.]{1,12} ?(?:ms|h|m|s))+)/)?.[1]),
+    (Number(hours) * 60 + Number(minutes)) * 60_000 + Number(rest) * (unit === "ms" ? 1 : 1000),
   ].filter(Number.isFinite)
   // Azure sends `retry-after-ms: 0` beside `retry-after: 1`.
   return stated.length ? Math.round(stated.find((ms) => ms > 0) ?? 0) : undefined
@@ -127,11 +129,4 @@ function retryAfterMs(header: string, now: number): number {
   const number = Number(header)
   if (number > 1e12) return number - now
   return number * 1000 - (number > 1e9 ? now : 0)
-}
-
-function durationMs(duration: string | undefined): number {
-  if (!duration) return Number.NaN
-  const units = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 }
-  const parts = [...duration.matchAll(/([\d.]+) ?([a-z]+)/g)]
-  return parts.reduce((sum, [, amount, unit]) => sum + Number(amount) * units[unit as keyof typeof units], 0)
 }
