@@ -37,7 +37,8 @@ const SUBJECTS: [name: Excess["name"], least: number, ...RegExp[]][] = [
 ]
 
 /** Groq: "max_tokens must be less than or equal to 8192". vLLM counts the output together with the input. */
-const OUTPUT = /max_?(new_|output_?|completion_)?tokens|tokens you requested|(completion|output|reasoning) (tokens?|length)/
+const OUTPUT =
+  /max_?(new_|output_?|completion_)?tokens|tokens you requested|(completion|output|reasoning) (tokens?|length)/
 const WITH_INPUT = anyOf(WINDOW, /\+|\btotal\b|(input|prompt|message)s?\W{1,2}(tokens|length|and|or)/)
 /** Limits that a smaller conversation does not cure. */
 const NOT_SIZE = anyOf(
@@ -56,7 +57,8 @@ const NOT_TAKEN = anyOf(
 /** The types that are taken are often listed after the one that is not. */
 const TAKEN = /\b(supported (values|types)|one of|either|try again with|see)\b.*?(?=\btype\b|$)|, expected.*/
 /** The type is taken, though not in this format or state: "The image format Gif is not supported". */
-const BAD_FORMAT = /(\b|_)formats?\b|(image|audio|video)\/|\/json|\b(gif|webp|svg)\b|encrypted|password|generation|output/
+const BAD_FORMAT =
+  /(\b|_)formats?\b|(image|audio|video)\/|\/json|\b(gif|webp|svg)\b|encrypted|password|generation|output/
 const TYPES: [Excess["type"], RegExp][] = [
   ["pdf", /pdf|\bdocuments?\b|(\b|_)file(s|_url|_data)?\b(?! type)/],
   ["image", anyOf(IMAGE, /\bvision/)],
