@@ -1,5 +1,6 @@
 // One request, from the moment that the guards are asked about it until it is over.
-import type { Remedy, Retry } from "./decision.ts"
+import type { Remedy } from "./decision.ts"
+import type { FailedTry, Failure } from "./failure.ts"
 import type { Flight } from "./flight.ts"
 import type { Request } from "./request.ts"
 
@@ -11,8 +12,11 @@ export class Attempt {
   stage: "asked" | "admitted" | "flying" | "answered" | "failed" = "asked"
   /** Set while it flies. */
   flight?: Flight
-  /** What is to be done about its failure, which the guards hear of once. */
-  verdict?: { remedy?: Remedy | Retry }
+  /** The tries that have failed in a row, this one too once it has been decided what follows it. */
+  tries: FailedTry[] = []
+  /** How it failed, which the guards hear of once, and what is done about that. */
+  failure?: Failure
+  remedy?: Remedy
   /** The body to send in place of the host's. */
   body?: string
   readonly #over = new AbortController()

@@ -15,6 +15,7 @@ export class Calls {
   async start(tracked: Tracked, asked: Omit<Call, "signal">): Promise<Deny | undefined> {
     // Where the wire cannot see the answer end, its first call is the best sign of that.
     if (tracked.work?.stage === "admitted") tracked.advance({ type: "answered" })
+    tracked.midTask = true
     const over = new AbortController()
     const first = tracked.calls.get(asked.id)
     // Some models repeat an id, and calls inside 2.x's `execute` carry its own. Only the first can be followed to its

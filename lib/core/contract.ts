@@ -1,16 +1,16 @@
 // All that a guard knows of OpenCode. The adapters for 1.x and 2.x translate to and from these shapes.
 import type { ConfigOrigin, ConfigSpec, Loaded } from "../config/layers.ts"
 import type { State } from "../store/state.ts"
-import type { Deny, LastStep, Remedy } from "./decision.ts"
+import type { Deny, LastStep } from "./decision.ts"
 import type { Draft, Shaping } from "./draft.ts"
 import type { Failure, Means, Next } from "./failure.ts"
-import type { Flight, Refusal, Watcher } from "./flight.ts"
+import type { Flight, Watcher } from "./flight.ts"
 import type { Request, Session, Usage } from "./request.ts"
 import type { Snapshot } from "./snapshot.ts"
 
 export type * from "./decision.ts"
 export type * from "./draft.ts"
-export type { Excess, Failure, Means, Next, Reading } from "./failure.ts"
+export type * from "./failure.ts"
 export type * from "./flight.ts"
 export type * from "./request.ts"
 export type * from "./snapshot.ts"
@@ -32,8 +32,6 @@ export interface Guard {
   admit?(request: Request): MayWait<Deny | LastStep | undefined>
   /** The request is about to leave, and the wire sees it. */
   watch?(flight: Flight): Watcher | undefined
-  /** Every guard hears of each refusal once, from the wire or else from the host. */
-  refused?(request: Request, refusal: Refusal): MayWait<Remedy | undefined>
   /** A step or summary has failed. The guard says what it knows, and changes nothing. A title is left to the host. */
   assess?(request: Request, failure: Failure): MayWait<Means | undefined>
   /**

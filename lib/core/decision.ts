@@ -15,21 +15,16 @@ export interface LastStep {
   action: "last-step"
 }
 
-/** The refused request is admitted and sent again, as it was or with another `body`. The host never sees the error. */
-export interface Resend {
-  action: "resend"
+/** The failed request is sent again in the same turn. A step is shaped anew, and a summary may get another `body`. */
+export interface Again {
+  action: "again"
   body?: string
 }
 
-/** The refused step is shaped, admitted and sent again in the same turn. The host never sees the error. */
-export interface Reshape {
-  action: "reshape"
-}
-
-/** The host gets this error in place of the provider's latest, such as the first of several. */
+/** The host gets this error in place of the provider's latest, as the first of several. */
 export interface Surface {
   action: "surface"
-  status?: number
+  status: number
   text: string
 }
 
@@ -39,6 +34,7 @@ export interface Retry {
   message: string
 }
 
-export type Remedy = Deny | Reshape | Resend | Surface
+/** What an adapter does in place of passing the answer on as it came. */
+export type Remedy = Again | Deny | Retry | Surface
 
 export const deny = (code: string, message: string): Deny => ({ action: "deny", code, message })

@@ -9,6 +9,8 @@ export interface Refusal {
   headers?: Headers
   /** The host took it for a request that is too large. */
   overflow?: boolean
+  /** The connection failed or timed out, and `text` is the runtime's word for that. */
+  lost?: boolean
 }
 
 /** The one reading of an error, which all three plugins share. */
@@ -69,3 +71,79 @@ export interface Means {
  * after `ms`. `stop`: the stated delay outlasts the user's clock. `fail`: the turn ends with the provider's first error.
  */
 export type Next = { action: "host" | "smaller" | "stop" | "fail" } | { action: "wait"; ms: number }
+
+/** What the host would do about a failure if it were left alone. */
+export interface HostPlan {
+  /** It would send the request again. */
+  retries: boolean
+  /** How many more times the request can be sent in this turn, by the host or by us. */
+  triesLeft: number
+}
+
+export interface FailedTry {
+  failure: Failure
+  next: Next
+  /** When it failed, by `Date.now()`. */
+  at: number
+}
+
+/** Where a failed request stands. */
+export interface Standing extends HostPlan {
+  /** Its earlier tries, the first one first. */
+  tries: FailedTry[]
+  /** The user's prompt has had an answer, so to give up would lose work. */
+  midTask: boolean
+  now: number
+}
+
+const MOST_SMALLER_TRIES = 6
+/** Where nothing can follow the host's retries, this many of them are kept back for us. */
+const RESERVED_TRIES = 3
+/** Each reserved try waits this many times as long as the one before, so that the last comes when the time is up. */
+const STRETCH = 3
+const WAIT_MS = { least: 1000, most: 300_000 }
+
+/** Decides what follows a failure. The first row that applies wins, and the host gets whatever none applies to. */
+export function afterFailure(failure: Failure, standing: Standing, means: Means): Next {
+  const { kind, delayMs = 0 } = failure
+  const { retries, triesLeft, tries, midTask } = standing
+  const hostGivesUp = !retries || triesLeft <= RESERVED_TRIES
+  const timesTried = (action: Next["action"]): number => tries.filter(({ next }) => next.action === action).length
+
+  const mayShrink = triesLeft && (means.smaller === "named" || (means.smaller && hostGivesUp))
+  if (mayShrink && timesTried("smaller") < MOST_SMALLER_TRIES) return { action: "smaller" }
+
+  if (retries && delayMs >= (means.clockMs ?? Infinity)) return { action: "stop" }
+
+  const outlastsHost = kind === "busy" && midTask && hostGivesUp && tries.length > 0 && triesLeft > 0
+  const ms = outlastsHost && nextWait(delayMs, standing, means.waitMs ?? 0)
+  if (ms) return { action: "wait", ms }
+
+  // The host has not seen the errors that we acted on, and cannot say what a guard knows.
+  const hasMoreToSay = means.advice || tries.some(({ next }) => next.action !== "host")
+  return { action: !retries && hasMoreToSay ? "fail" : "host" }
+}
+
+/** How long to wait in an outage, or 0 if `waitMs` leaves no room for another try. */
+function nextWait(delayMs: number, { tries, triesLeft, now }: Standing, waitMs: number): number {
+  const leftMs = (tries.find(({ next }) => next.action === "wait")?.at ?? now) + waitMs - now
+  if (leftMs <= delayMs) return 0
+  const grown = Math.min(Math.max((now - (tries[0]?.at ?? now)) / 2, WAIT_MS.least), WAIT_MS.most)
+  const stretched = (leftMs * (STRETCH - 1)) / (STRETCH ** triesLeft - 1)
+  return Math.ceil(Math.min(Math.max(delayMs, grown, stretched), leftMs))
+}
+
+/** What the user reads when a turn ends with `fail`: the provider's first error, and then anything of ours. */
+export function failureText(failure: Failure, { tries, now }: Standing, { advice }: Means): string {
+  const { failure: first = failure, at = now } = tries[0] ?? {}
+  const waited = tries.some(({ next }) => next.action === "wait")
+  const span = `${tries.length + 1} tries in ${Math.ceil((now - at) / 60_000)} min`
+  return [
+    first.words,
+    first.words !== failure.words && `At the last try: ${failure.words}`,
+    waited && `guardrails: ${span} got no answer. "waitMinutes" in opencode.concurrency.json allows longer.`,
+    advice,
+  ]
+    .filter(Boolean)
+    .join("\n")
+}

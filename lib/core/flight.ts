@@ -1,5 +1,5 @@
 // A request on the wire, from the moment that it leaves to the end of its answer.
-import type { Deny, Remedy, Retry } from "./decision.ts"
+import type { Deny, Retry } from "./decision.ts"
 import type { Request, Usage } from "./request.ts"
 
 export type Format = "chat" | "responses" | "anthropic" | "gemini"
@@ -22,21 +22,6 @@ export interface Content {
   text: string
 }
 
-/** A provider's error: a status, an error inside a stream, or a WebSocket frame. */
-export interface Refusal {
-  /** Unset for an error inside a stream that names none. */
-  status?: number
-  text: string
-  /** The response's, if the wire saw it. Their values are never stored or logged. */
-  headers?: Headers
-  /** The body that was refused, if the wire saw it. */
-  body?: string
-  /** The host took it for a request that is too large. */
-  overflow?: boolean
-  /** What can still be done. Any other remedy is ignored. None is left once the host has had part of the answer. */
-  remedies?: Remedy["action"][]
-}
-
 export interface Ending {
   /**
    * `complete`: the answer came to its end. `refused`: the provider sent an error. `broken`: the connection failed or
@@ -56,7 +41,9 @@ export interface Ending {
 /** One guard's view of one flight. Nothing here may wait, so a healthy stream is never held back. */
 export interface Watcher {
   responded?(status: number, headers: Headers): void
+  /** Any event but a keep-alive has come, with or without content. */
+  event?(): void
   content?(content: Content): void
-  /** Called exactly once, before the guards hear of a refusal and before the request's signal aborts. */
+  /** Called exactly once, before the guards hear of a failure and before the request's signal aborts. */
   ended?(ending: Ending): void
 }

@@ -59,6 +59,7 @@ export class Pipeline {
 
   prompted(tracked: Tracked): void {
     const { session } = tracked
+    tracked.midTask = false
     this.greet(tracked)
     if (!session.ancestors.length) this.guards.tell(session, (guard) => guard.prompted?.(session))
   }

@@ -1,26 +1,29 @@
 // Takes a request past the guards: its content, its admission, its flight, and the host's account of it.
 import { estimateTokens } from "../base/estimate.ts"
 import { sum } from "../base/records.ts"
+import { printable } from "../base/text.ts"
 import { type Asked, Attempt } from "./attempt.ts"
-import type { Deny, Remedy, Retry } from "./decision.ts"
+import { type Deny, deny, type Remedy, type Retry } from "./decision.ts"
 import type { Draft, Shaping } from "./draft.ts"
-import type { Content, Ending, Flight, Refusal, Watcher } from "./flight.ts"
+import { afterFailure, type Failure, failureText, type HostPlan, type Means, type Standing } from "./failure.ts"
+import type { Content, Ending, Flight, Watcher } from "./flight.ts"
 import { type Guards, isDenial, signed } from "./guards.ts"
 import type { Request, RequestKind, Usage } from "./request.ts"
-import type { Tracked } from "./sessions.ts"
+import { findSession, type Tracked } from "./sessions.ts"
 
 /** The hosts never say that a title has ended. One that the wire has not seen by now is taken to be over. */
 const UNSEEN_TITLE_MS = 10_000
 const UNSEEN_CHARS_PER_TOKEN = 4
 const ATTACHMENT_TOKENS = 1500
-/** When guards differ, the first of these wins. */
-const REMEDIES: Remedy["action"][] = ["deny", "surface", "reshape", "resend"]
 
 /** All the guards' watchers of one flight, as one. */
 export interface Observer extends Required<Omit<Watcher, "ended">> {
-  /** `cause` is the provider's error, or why a guard ended the flight. Returns what is to be done about it. */
-  ended(ending: Ending, cause?: Refusal | Deny | Retry): Promise<Remedy | Retry | undefined>
+  /** `cause` is how it failed, or why a guard ended it. Returns what is to be done about that. */
+  ended(ending: Ending, cause?: Failed | Deny | Retry): Promise<Remedy | undefined>
 }
+
+/** A failure as an adapter reports it. */
+export type Failed = Omit<Failure, "canRetry"> & { host: HostPlan }
 
 export class Requests {
   constructor(
@@ -70,10 +73,12 @@ export class Requests {
     before?.close()
     if (kind !== "title") tracked.advance({ type: "requested", kind })
     const retry = kind === "title" ? Boolean(failed) : tracked.life.retry
-    const attempt = new Attempt({ ...asked, session, retry })
-    const remedy = before?.verdict?.remedy
-    const edited = remedy?.action === "resend" ? remedy.body : undefined
-    if (retry && remedy?.action !== "reshape") attempt.body = edited ?? before?.body
+    const tries = (retry && before?.tries) || []
+    const { next, at = 0 } = tries.at(-1) ?? {}
+    const notBefore = next?.action === "wait" ? at + next.ms : undefined
+    const attempt = new Attempt({ ...asked, session, retry, notBefore })
+    attempt.tries = tries
+    if (retry) attempt.body = (before?.remedy?.action === "again" && before.remedy.body) || before?.body
     if (kind === "title") tracked.titles = [...tracked.titles.filter((title) => !title.isOver), attempt]
     else tracked.work = attempt
     return attempt
@@ -99,30 +104,37 @@ export class Requests {
     }
     return {
       responded: (status, headers) => tell((watcher) => watcher.responded?.(status, headers), status),
+      event: () => tell(tellEvent, undefined),
       content: (content) => tell(tellContent, content),
       ended: async (ending, cause) => {
         Object.assign(attempt, { stage: ending.how === "complete" ? "answered" : "failed", flight: undefined })
         tell((watcher) => watcher.ended?.(ending), ending)
-        if (cause && "action" in cause) attempt.verdict = { remedy: cause }
-        else if (cause) await this.refused(tracked, attempt, cause)
+        if (cause && "action" in cause) attempt.remedy = cause
+        else if (cause) await this.failed(tracked, attempt, cause)
         if (tracked.work === attempt) tracked.advance({ type: cause ? "failed" : "answered" })
         attempt.close()
         this.changed(tracked)
-        return attempt.verdict?.remedy
+        return attempt.remedy
       },
     }
   }
 
-  /** Tells the guards of a provider's error, unless they have heard of it, and returns what they want done. */
-  async refused({ session }: Tracked, attempt: Attempt, refusal: Refusal): Promise<Remedy | Retry | undefined> {
-    if (attempt.verdict) return attempt.verdict.remedy
-    attempt.verdict = {}
-    const answers = this.guards.roster.serving.map((loaded) =>
-      this.guards.ask(session, (guard) => guard.refused?.(attempt.request, refusal), [loaded]),
-    )
-    const wanted = (await Promise.all(answers)).flat().filter(({ action }) => refusal.remedies?.includes(action))
-    attempt.verdict.remedy = REMEDIES.flatMap((action) => wanted.filter((one) => one.action === action))[0]
-    return attempt.verdict.remedy
+  /** Decides what follows a failure, unless that is done, and has the guards do their part. A title is the host's. */
+  async failed({ session }: Tracked, attempt: Attempt, { host, ...failed }: Failed): Promise<void> {
+    const { request, tries } = attempt
+    if (attempt.failure || attempt.remedy || request.kind === "title") return
+    const failure = { ...failed, canRetry: host.triesLeft > 0 }
+    attempt.failure = failure
+    const known = await this.guards.ask(session, (guard) => guard.assess?.(request, failure))
+    const means: Means = Object.assign({}, ...known)
+    const standing = { ...host, tries, midTask: Boolean(findSession(session.root)?.midTask), now: Date.now() }
+    const next = afterFailure(failure, standing, means)
+    // Only the newest body is of use, and each can be large.
+    attempt.tries = [...tries, { failure: { ...failure, body: undefined }, next, at: standing.now }]
+    const [answer] = (await this.guards.ask(session, (guard) => guard.failed?.(request, failure, next))).slice(-1)
+    if (next.action === "stop" && isDenial(answer)) attempt.remedy = answer
+    if (next.action === "fail") attempt.remedy = lastWord(failure, standing, means)
+    if (next.action === "smaller" || next.action === "wait") attempt.remedy = { ...answer, action: "again" }
   }
 
   /** The host has accounted for the session's newest step or summary. */
@@ -132,12 +144,22 @@ export class Requests {
     // An empty report of a request that is to be sent again is no step.
     if (!work || (empty && life.phase === "retrying")) return
     tracked.advance({ type: "reported" })
+    tracked.midTask ||= !empty
     this.guards.tell(tracked.session, (guard) => guard.requestEnded?.(work.request, usage))
     this.changed(tracked)
   }
 }
 
-/** Made once, as it runs for every event of a stream. */
+/** The host may yet recover from an overflow by a summary, so it gets such an error as the provider sent it. */
+function lastWord(failure: Failure, standing: Standing, means: Means): Remedy {
+  const { kind, status, text } = standing.tries[0]?.failure ?? failure
+  const isOverflow = kind === "size" && failure.kind === "size" && !means.advice
+  if (isOverflow && status && status < 500) return { action: "surface", status, text }
+  return deny("provider-error", printable(failureText(failure, standing, means)))
+}
+
+// These are made once, as they run for every event of a stream.
+const tellEvent = (watcher: Watcher): unknown => watcher.event?.()
 const tellContent = (watcher: Watcher, content: Content): unknown => watcher.content?.(content)
 
 /** A request's `size`, which is worked out only for a guard that asks. */

@@ -35,6 +35,8 @@ export class Tracked {
   interruption?: Deny
   /** A guard allowed the step under way as the last one. */
   lastStep = false
+  /** The user's newest prompt has had an answer. */
+  midTask = false
   /** Messages that wait for a moment when they can be stored for the model. */
   readonly forModel: string[] = []
   /** The notices that the session has been given. */

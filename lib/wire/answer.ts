@@ -1,24 +1,26 @@
 // One flight's answer, whatever carries it. It tells the guards what each event says, and keeps only totals.
 import type { Deny, Remedy, Retry } from "../core/decision.ts"
-import type { Content, Ending, Flight, Format, Refusal } from "../core/flight.ts"
+import type { HostPlan, Reading, Refusal } from "../core/failure.ts"
+import type { Content, Ending, Flight, Format } from "../core/flight.ts"
 import type { Request, Tokens } from "../core/request.ts"
-import type { Observer } from "../core/requests.ts"
+import type { Failed, Observer } from "../core/requests.ts"
 import { READERS, type Sink } from "./formats.ts"
+import { readRefusal } from "./refusal.ts"
 
 const MAX_ERROR_CHARS = 65_536
+const KEEP_ALIVES = ["ping", "keepalive"]
 
 export interface Route {
   request: Request
   url: string
   format?: Format
   body: string
-  /** What the host lets a guard do about an error that comes as a status, and about one inside a stream. */
-  remedies: Record<"status" | "stream", Remedy["action"][]>
+  planFor(failure: Refusal & Reading): HostPlan
 }
 
 export class Answer {
   /** Once it has ended: what the guards want done in place of the rest, which is for the transport to do. */
-  remedy?: Promise<Remedy | Retry | undefined>
+  remedy?: Promise<Remedy | undefined>
   ended = false
   contentChars = 0
   readonly #observer: Observer
@@ -54,7 +56,9 @@ export class Answer {
     if (this.ended || !format) return true
     try {
       this.#event = event
-      READERS[format](JSON.parse(event), this.#sink)
+      const parsed = JSON.parse(event)
+      if (!KEEP_ALIVES.includes(parsed.type)) this.#observer.event()
+      READERS[format](parsed, this.#sink)
     } catch (error) {
       return !(error instanceof SyntaxError)
     }
@@ -69,7 +73,13 @@ export class Answer {
 
   /** The provider answered with an error status. */
   refused(text: string): void {
-    this.#refuse(this.#status, text, this.route.remedies.status)
+    this.#fail("refused", { status: this.#status, text })
+  }
+
+  /** The connection failed or timed out. */
+  lost(text: string): void {
+    if (this.#finish) this.close("complete")
+    else this.#fail("broken", { text, lost: true })
   }
 
   /** The answer has ended with no error from the provider. A host often cancels one that it has read to its finish. */
@@ -96,14 +106,16 @@ export class Answer {
     error: (error) => {
       const { status, code } = Object(error)
       const named = [status, code].find((value) => Number.isInteger(value) && value >= 400 && value < 600)
-      this.#refuse(named, this.#event.trim(), this.contentChars ? [] : this.route.remedies.stream)
+      this.#fail("refused", { status: named, text: this.#event.trim() })
     },
   }
 
-  #refuse(status: number | undefined, text: string, remedies: Remedy["action"][]): void {
+  #fail(how: Ending["how"], { text, ...rest }: Refusal): void {
+    if (this.ended) return
+    const { format, body, planFor } = this.route
+    const failure = withReading({ ...rest, text: text.slice(0, MAX_ERROR_CHARS), headers: this.#headers })
     // Only a known format's body can be edited.
-    const body = this.route.format && this.route.body
-    this.#end("refused", { status, text: text.slice(0, MAX_ERROR_CHARS), headers: this.#headers, body, remedies })
+    this.#end(how, { ...failure, body: format && body, host: planFor(failure) })
   }
 
   #cutShort(reason: Deny | Retry): void {
@@ -112,7 +124,7 @@ export class Answer {
     this.#cut.abort()
   }
 
-  #end(how: Ending["how"], cause?: Refusal | Deny | Retry): void {
+  #end(how: Ending["how"], cause?: Failed | Deny | Retry): void {
     if (this.ended) return
     this.ended = true
     const tokens = this.#tokens
@@ -120,6 +132,10 @@ export class Answer {
     const ending = { how, status: this.#status, usage, finish: this.#finish, contentChars: this.contentChars }
     this.remedy = this.#observer.ended(ending, cause)
   }
+}
+
+export function withReading(refusal: Refusal): Refusal & Reading {
+  return { ...refusal, ...(refusal.lost ? { kind: "busy", words: refusal.text } : readRefusal(refusal)) }
 }
 
 const isAmount = (value: unknown): value is number => Number.isFinite(value) && (value as number) >= 0

@@ -1,6 +1,6 @@
 // A request over HTTP, from the host's side of `fetch` to the provider's and back.
 import type { Attempt } from "../core/attempt.ts"
-import type { Deny, Remedy, Retry } from "../core/decision.ts"
+import type { Deny, Remedy } from "../core/decision.ts"
 import type { Requests } from "../core/requests.ts"
 import type { Tracked } from "../core/sessions.ts"
 import { Answer, type Route } from "./answer.ts"
@@ -33,16 +33,22 @@ export function takeOff(requests: Requests, tracked: Tracked, attempt: Attempt, 
   return new Answer({ ...route, body, request }, (flight) => requests.watch(tracked, attempt, flight))
 }
 
-/** Returns the response for the host, or the remedy that the guards want in its place. */
-export async function receive(response: Response, answer: Answer, divert: Divert): Promise<Response | Remedy | Retry> {
+/** Returns the response for the host, or the error that it gets in its place. */
+export async function receive(response: Response, answer: Answer, divert: Divert): Promise<Response | Error> {
   answer.responded(response.status, response.headers)
   if (response.status === 200) return tap(response, answer, divert)
   if (response.status < 400) answer.close("complete")
   else answer.refused(await textOf(response))
-  const remedy = await answer.remedy
-  if (remedy?.action !== "surface") return remedy ?? response
-  const headers = { "content-type": "application/json" }
-  return new Response(remedy.text, { status: remedy.status ?? response.status, headers })
+  return inPlaceOf(response, await answer.remedy, divert)
+}
+
+export function inPlaceOf<T>(original: T, remedy: Remedy | undefined, divert: Divert): T | Response | Error {
+  if (remedy?.action === "surface") {
+    return new Response(remedy.text, { status: remedy.status, headers: { "content-type": "application/json" } })
+  }
+  const ending = remedy && divert(remedy)
+  if (ending === "empty") return new Response("", { headers: { "content-type": "text/event-stream" } })
+  return ending ?? original
 }
 
 /** An error's text, which stays there for the host to read. */

@@ -1,5 +1,6 @@
 // Reads server-sent events as they pass to the host, which gets the same bytes and sets the pace.
-import type { Remedy, Retry } from "../core/decision.ts"
+import { messageOf } from "../base/text.ts"
+import type { Remedy } from "../core/decision.ts"
 import type { Answer } from "./answer.ts"
 
 const NEWLINE = 10
@@ -9,8 +10,8 @@ const MAX_EVENT_BYTES = 32 << 20
 /** An event on several lines is parsed again at each, so it must be far shorter. */
 const MAX_MULTILINE_CHARS = 1 << 16
 
-/** How the host's stream ends when the guards want a remedy: with this error, or else as if it were empty. */
-export type Divert = (remedy: Remedy | Retry) => Error | undefined
+/** What the host gets for a remedy: an error, an answer that ends with no finish, or else the failure as it came. */
+export type Divert = (remedy: Remedy) => Error | "empty" | undefined
 
 /** Splits bytes into events. It keeps only the line that is not complete yet. */
 class Events {
@@ -85,21 +86,23 @@ export function tap(response: Response, answer: Answer, divert: Divert): Respons
   async function pull(host: ReadableStreamDefaultController<Uint8Array>): Promise<void> {
     for (let passed: Uint8Array[] = []; !passed.length; ) {
       let chunk: Uint8Array | undefined
+      let lost: unknown
       try {
         chunk = (await source.read()).value
       } catch (error) {
-        answer.close((error as Error)?.name === "AbortError" ? "cancelled" : "broken")
-        if (!(await answer.remedy)) throw error
+        lost = error
+        if ((error as Error)?.name === "AbortError") answer.close("cancelled")
+        else answer.lost(messageOf(error))
       }
       const done = !chunk
       if (done && readable) events.push(Uint8Array.of(NEWLINE))
       if (done) answer.close(readable ? "broken" : "complete")
       passed = chunk ? passable(chunk) : held
       const remedy = answer.ended && (await answer.remedy)
-      if (remedy) {
+      const ending = (remedy && divert(remedy)) || lost
+      if (ending) {
         release()
-        const error = divert(remedy)
-        return error ? host.error(error) : host.close()
+        return ending === "empty" ? host.close() : host.error(ending)
       }
       for (const bytes of passed) host.enqueue(bytes)
       if (done) return host.close()

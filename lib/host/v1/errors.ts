@@ -1,16 +1,47 @@
-// 1.x decides by an error's text whether to retry it.
+// Which errors 1.x retries. It goes by their status, and by numbers and words anywhere in their text.
+import type { Reading, Refusal } from "../../core/contract.ts"
 
 export const WORD_JOINER = "\u2060"
+export const RETRIES = 5
 
-/** The first character of each number or word that makes the host retry. */
-const RETRIED =
-  /4(?=29)|5(?=0[0234]|24)|r(?=ate[ _-](?:limit|increased)|eset before|esource.exhausted)|t(?=oo many requests|erminated|ry (?:again|your request)|imeout|imed? out)|o(?=verloaded)|s(?=ervice.unavailable|erver.error|ocket)|i(?=nternal.error)|p(?=rovider.returned)|f(?=etch failed|ailed to fetch)|n(?=etwork.error)|u(?=pstream connect)|c(?=onnection (?:error|refused|lost)|apacity)|g(?=etaddrinfo)|e(?=notfound|ai_again|conn|timedout)/gi
+/** As in the host's session/retry.ts. */
+const RETRIED = new RegExp(
+  [
+    /429|50[0234]|524/,
+    /rate increased too quickly|rate[ _-]limit|too[ _]many[ _]requests/,
+    /overloaded|service[ _-]unavailable|internal[ _]error|server[ _-]error|provider[ _-]returned[ _-]error/,
+    /terminated|fetch failed|failed to fetch|network[-_\s]error|upstream connect|connection (?:error|refused|lost)/,
+    /socket (?:connection was closed|hang up)|reset before headers|getaddrinfo|enotfound|eai_again|econn|etimedout/,
+    /^timeout$|(?:request|response|connection|network|stream|read) time(?:out|d? out)/,
+    /try your request again|retry your request|resource[ _]exhausted|try again (?:later|in\b)|at capacity/,
+  ]
+    .map(({ source }) => source)
+    .join("|"),
+  "i",
+)
+/** These count too, in an error that is not a response's. */
+const RETRIED_IF_THROWN = new RegExp(`${RETRIED.source}|exhausted|unavailable`, "gi")
+
+/** An overflow gets a summary and no retry, though a number in it may look like a status. */
+export function isRetried({ status = 0, text, lost, kind }: Refusal & Reading): boolean {
+  if (lost || status >= 500 || [408, 409, 429].includes(status)) return true
+  return kind !== "size" && (status ? RETRIED.test(text) : kind === "busy" || text.search(RETRIED_IF_THROWN) >= 0)
+}
+
+/** Puts `mark` inside each match, until none is left: one may overlap another. */
+function brokenUp(text: string, mark: string): string {
+  const broken = text.replace(RETRIED_IF_THROWN, (words) => words[0] + mark + words.slice(1))
+  return broken === text ? text : brokenUp(broken, mark)
+}
 
 /**
- * An invisible character breaks up whatever the host would take for a passing error. A session's id is copied into a
- * shell, so there a pair of quotes does, which the shell drops.
+ * An invisible character breaks up whatever the host would retry. A session's id is copied into a shell, so there a
+ * pair of quotes does, which the shell drops.
  */
 export const unretriable = (text: string): string =>
-  text.replace(/\bses_\w+/g, (id) => id.replace(RETRIED, '$&""')).replace(RETRIED, `$&${WORD_JOINER}`)
+  brokenUp(
+    text.replace(/\bses_\w+/g, (id) => brokenUp(id, '""')),
+    WORD_JOINER,
+  )
 
-export const retriable = (text: string): string => `${text} (stream timed out)`
+export const retriable = (text: string): string => `${text} (OpenCode will retry your request)`

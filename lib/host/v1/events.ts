@@ -4,6 +4,7 @@ import { isUnreported } from "../../core/lifecycle.ts"
 import type { Pipeline } from "../../core/pipeline.ts"
 import type { Tracked } from "../../core/sessions.ts"
 import { firstString } from "../../core/tools.ts"
+import { withReading } from "../../wire/answer.ts"
 import { recordTitle, sessionDeleted } from "../common/activity.ts"
 import { noteAnswered } from "../common/sight.ts"
 import { usageOf } from "../common/usage.ts"
@@ -52,7 +53,8 @@ export async function handleEvent(pipeline: Pipeline, event: Event): Promise<voi
       const data = error?.data as { message: string; statusCode?: number; responseBody?: string }
       const refusal = { status: data.statusCode, text: data.responseBody || data.message, overflow }
       if (refusal.status || overflow) noteAnswered(tracked.work)
-      await pipeline.requests.refused(tracked, tracked.work, refusal)
+      const host = { retries: false, triesLeft: 0 }
+      await pipeline.requests.failed(tracked, tracked.work, { ...withReading(refusal), host })
     }
   }
 }

@@ -17,7 +17,6 @@ import type { EventPublisher } from "./publish.ts"
 import { isSummarising, shape, toolsOf } from "./shape.ts"
 import { wrapFetch } from "./wire.ts"
 
-const HEADER_TIMEOUT_MS = 300_000
 const TITLE = { instructionTokens: 700, charsPerToken: 3 }
 const LAST_STEP = "This is the last step."
 
@@ -92,15 +91,15 @@ function handlersFor(pipeline: Pipeline, client: Client, directory: string): { [
     }
   }
 
-  const admit: Handler<"chat.params"> = async ({ sessionID, agent, model: chosen, provider, message }, output) => {
+  const admit: Handler<"chat.params"> = async ({ sessionID, agent, model: chosen, message }, output) => {
     const tracked = await sessions.claim(sessionID)
     const isAside = agent === "title" || tracked.life.phase === "idle"
     const kind: RequestKind = isAside ? "title" : agent === "compaction" ? "compaction" : "step"
     const shaped = isAside ? undefined : tracked.shaped
     const wantsSummary = shaped?.wantsSummary && tracked.life.phase === "shaped" && compacts
     limitOutput(output, shaped?.outputRoom)
-    const timeouts = [provider.options?.headerTimeout, provider.options?.timeout].filter(Number.isFinite)
-    notesOn(tracked).wire = { pipeline, patienceMs: Math.min(HEADER_TIMEOUT_MS, ...timeouts) / 4 }
+    const notes = Object.assign(notesOn(tracked), { pipeline })
+    if (!isAside) notes.sent = tracked.life.phase === "shaped" ? 1 : (notes.sent ?? 0) + 1
 
     const model = await client.model(`${chosen.providerID}/${chosen.id}`)
     const size = sizeOf(tracked, kind, output.maxOutputTokens)

@@ -11,8 +11,10 @@ interface Notes {
   system?: string
   /** The newest prompt, whose agent, model and other settings the session runs with. */
   prompt?: UserMessage
-  /** For the wire: whose session this is, and how long a request can wait there before the host times it out. */
-  wire?: { pipeline: Pipeline; patienceMs: number }
+  /** For the wire, which serves the whole process: whose session this is. */
+  pipeline?: Pipeline
+  /** How often the host has tried the newest step or summary. */
+  sent?: number
 }
 
 const notes = processWide("1.x notes", () => new WeakMap<Tracked, Notes>())

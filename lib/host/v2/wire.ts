@@ -1,14 +1,15 @@
-// The hooks through which 2.x shows a request's flight, over HTTP and over a WebSocket. Whatever the guards want done
-// about a step or summary, the host is given an error that reaches its `retry` hook, and the remedy is applied there.
+// The hooks through which 2.x shows a request's flight, over HTTP and over a WebSocket. A failure reaches the host as it
+// came, and whatever is to be done about it is done in the `retry` hook.
 import type { SessionHooks } from "@opencode/plugin/promise/session"
 import { isWireOn } from "../../config/wire.ts"
 import { Attempt } from "../../core/attempt.ts"
-import type { Remedy, Retry } from "../../core/contract.ts"
+import type { HostPlan, Reading, Refusal } from "../../core/contract.ts"
 import type { Pipeline } from "../../core/pipeline.ts"
 import type { Tracked } from "../../core/sessions.ts"
-import type { Answer, Route } from "../../wire/answer.ts"
+import { type Answer, withReading } from "../../wire/answer.ts"
 import { formatOf } from "../../wire/formats.ts"
-import { leaving, publicPart, receive, takeOff, textOf } from "../../wire/http.ts"
+import { inPlaceOf, leaving, publicPart, receive, takeOff, textOf } from "../../wire/http.ts"
+import type { Divert } from "../../wire/stream.ts"
 import { noteSight } from "../common/sight.ts"
 import { notesOn } from "./notes.ts"
 
@@ -17,25 +18,33 @@ const MOST_TRIES = 11
 /** When a title's connection fails, no hook says so. */
 const TITLE_HEADERS_MS = 60_000
 /** The host answers an overflow that it recognises with a summary and not a retry, so this must not read like one. */
-const NEUTRAL = { type: "invalid_request_error", message: "The guardrails have taken this request back." }
+const NEUTRAL = { type: "invalid_request_error", message: "The provider refused this request for its size." }
 
 type Where = { sessionID: string; kind: string }
 
 const isTitle = ({ kind }: Where): boolean => kind !== "primary" && kind !== "compaction"
 
-const errorFor = (remedy: Remedy | Retry): Error => new Error("message" in remedy ? remedy.message : NEUTRAL.message)
+function planFor(tracked: Tracked, { kind, status = 0, headers }: Refusal & Reading): HostPlan {
+  const triesLeft = MOST_TRIES - (notesOn(tracked).tries ?? 1)
+  // Inside a stream, the host retries whatever it does not know to be final.
+  const mayPass = kind === "busy" || status >= 500 || (kind === "other" ? !status : kind === "size" && status === 429)
+  return { triesLeft, retries: triesLeft > 0 && mayPass && headers?.get("x-should-retry") !== "false" }
+}
+
+/** Only a stream that a guard ends, and an overflow, which would not reach the `retry` hook, become another error. */
+const divertFor =
+  (tracked: Tracked): Divert =>
+  (remedy) => {
+    const { failure } = tracked.work ?? {}
+    if (!failure) return new Error("message" in remedy ? remedy.message : NEUTRAL.message)
+    const isHidden = failure.kind === "size" && failure.canRetry && remedy.action !== "surface"
+    return isHidden ? new Error(NEUTRAL.message) : undefined
+  }
 
 export function wireHooks(pipeline: Pipeline) {
   const { requests, sessions } = pipeline
   /** By session, as the `Request` may be replaced by another plugin between the two hooks. */
   const titleAnswers = pipeline.keep("title answers", () => new WeakMap<Tracked, Answer[]>())
-
-  function remediesFor(tracked: Tracked, where: Where): Route["remedies"] {
-    if (isTitle(where)) return { status: ["resend"], stream: [] }
-    const again: Remedy["action"][] = where.kind === "primary" ? ["deny", "reshape", "resend"] : ["deny", "resend"]
-    const stream = (notesOn(tracked).tries ?? 1) < MOST_TRIES ? again : []
-    return { status: ["surface", ...stream], stream }
-  }
 
   /** Returns the flight's answer, or why it is denied. */
   async function depart(
@@ -48,7 +57,7 @@ export function wireHooks(pipeline: Pipeline) {
     if (!(attempt instanceof Attempt)) return attempt?.message
     const format = formatOf(url)
     noteSight(attempt.request.model, format ? "seen" : "unreadable")
-    return takeOff(requests, tracked, attempt, { url, format, body, remedies: remediesFor(tracked, where) })
+    return takeOff(requests, tracked, attempt, { url, format, body, planFor: (failure) => planFor(tracked, failure) })
   }
 
   async function request(event: SessionHooks["http.request"]): Promise<string | undefined> {
@@ -70,44 +79,20 @@ export function wireHooks(pipeline: Pipeline) {
 
   async function response(event: SessionHooks["http.response"]): Promise<void> {
     const tracked = await sessions.claim(event.sessionID)
-    if (isTitle(event)) return titleResponse(tracked, event, titleAnswers.get(tracked)?.shift())
-    const { answer } = notesOn(tracked)
-    const isWatched = answer && answer.route.request === tracked.work?.request && (!answer.ended || answer.cut.aborted)
-    const outcome = isWatched ? await receive(event.response, answer, errorFor) : await unwatched(tracked, event)
-    if (outcome)
-      event.response = outcome instanceof Response ? outcome : Response.json({ error: NEUTRAL }, { status: 400 })
-  }
-
-  /** The host never retries a title, so one is sent again from here. */
-  async function titleResponse(tracked: Tracked, event: SessionHooks["http.response"], first?: Answer): Promise<void> {
-    let answer: Answer | string | undefined = first
-    while (typeof answer === "object") {
-      const outcome = await receive(event.response, answer, errorFor)
-      if (outcome instanceof Response) event.response = outcome
-      if (outcome instanceof Response || outcome.action !== "resend") return
-      const next: Answer | string | undefined = await depart(tracked, event, answer.route.url, answer.route.body)
-      if (typeof next !== "object") return
-      const { url, method, headers } = event.request
-      const again = await fetch(url, { method, headers, body: next.route.body, signal: next.cut }).catch(
-        () => undefined,
-      )
-      if (!again) return next.close("broken")
-      event.response = again
-      answer = next
-    }
+    const answer = isTitle(event) ? titleAnswers.get(tracked)?.shift() : notesOn(tracked).answer
+    const isCurrent = isTitle(event) || answer?.route.request === tracked.work?.request
+    const isWatched = answer && isCurrent && (!answer.ended || answer.cut.aborted)
+    if (!isWatched && (isTitle(event) || event.response.status < 400)) return
+    const outcome = await (isWatched ? receive(event.response, answer, divertFor(tracked)) : unwatched(tracked, event))
+    event.response = outcome instanceof Response ? outcome : Response.json({ error: NEUTRAL }, { status: 400 })
   }
 
   /** With the wire off, an error's status and text are still read. */
-  async function unwatched(
-    tracked: Tracked,
-    event: SessionHooks["http.response"],
-  ): Promise<Remedy | Retry | undefined> {
-    const { status } = event.response
-    if (status < 400 || !tracked.work) return undefined
-    const refusal = { status, text: await textOf(event.response), remedies: remediesFor(tracked, event).stream }
-    const remedy = await requests.refused(tracked, tracked.work, refusal)
+  async function unwatched(tracked: Tracked, { response }: SessionHooks["http.response"]): Promise<Response | Error> {
+    const failure = withReading({ status: response.status, headers: response.headers, text: await textOf(response) })
+    if (tracked.work) await requests.failed(tracked, tracked.work, { ...failure, host: planFor(tracked, failure) })
     tracked.advance({ type: "failed" })
-    return remedy
+    return inPlaceOf(response, tracked.work?.remedy, divertFor(tracked))
   }
 
   async function send(event: SessionHooks["experimental.ws.send"]): Promise<string | undefined> {
@@ -124,7 +109,8 @@ export function wireHooks(pipeline: Pipeline) {
     const tracked = sessions.owned(event.sessionID)
     const answer = tracked && notesOn(tracked).answer
     answer?.readFrame(event.frame)
-    if (!answer?.ended || !(await answer.remedy)) return
+    const remedy = answer?.ended && (await answer.remedy)
+    if (!tracked || !remedy || !divertFor(tracked)(remedy)) return
     // The server is still answering a flight that was cut. A frame that is no event makes the host drop the socket.
     event.frame = answer.cut.aborted ? NEUTRAL.message : JSON.stringify({ type: "error", status: 400, error: NEUTRAL })
   }
@@ -134,19 +120,31 @@ export function wireHooks(pipeline: Pipeline) {
     const { work } = tracked
     const notes = notesOn(tracked)
     if (!work) return
+    // The wire has seen no failure if the connection failed, or if it is the host that finds fault with the answer.
+    const { type, status, message: text } = event.error as { type: string; status?: number; message: string }
+    const failure = withReading({ status, text, lost: /transport|timeout/.test(type) })
+    const host = { ...planFor(tracked, failure), retries: event.decision.retry }
+    await notes.answer?.remedy
+    await requests.failed(tracked, work, { ...failure, host })
     notes.answer?.close("broken")
-    const { status, message: text } = event.error as { status?: number; message: string }
-    const where = { sessionID: event.sessionID, kind: work.request.kind === "step" ? "primary" : "compaction" }
-    const remedy = await requests.refused(tracked, work, { status, text, remedies: remediesFor(tracked, where).stream })
     Object.assign(notes, { tries: event.attempt, answer: undefined })
     tracked.advance({ type: "failed" })
+    const { remedy } = work
     if (!remedy || remedy.action === "surface") return
     // The host shows this error, and would otherwise show what it made of the one that it was given.
-    if ("message" in remedy) Object.assign(event.error, { message: remedy.message })
-    event.decision = remedy.action === "deny" ? { retry: false } : { retry: true, delay: 0 }
+    if (remedy.action !== "again") Object.assign(event.error, { message: remedy.message })
+    else if (work.failure?.kind === "size") Object.assign(event.error, { message: work.failure.words })
+    event.decision = remedy.action === "deny" ? { retry: false } : { retry: true, delay: delayFor(work, event) }
   }
 
   const always = { "http.response": response, retry }
   const watching = { "http.request": request, "experimental.ws.send": send, "experimental.ws.receive": receiveFrame }
   return isWireOn() ? { ...always, ...watching } : always
+}
+
+/** A step waits the rest where it is admitted. A summary is admitted again on the wire, where a wait would time out. */
+function delayFor({ request, tries }: Attempt, { decision }: SessionHooks["retry"]): number {
+  const next = tries.at(-1)?.next
+  if (next?.action !== "wait") return 0
+  return Math.max(decision.retry ? decision.delay : 0, request.kind === "step" ? 0 : next.ms)
 }
