@@ -17,7 +17,7 @@ const budgets = {
   tools: { warn: 80, hard: 250, counts: "tool calls", activity: true },
   compactions: { warn: 2, hard: 4, counts: "compactions of the history", activity: true },
   reads: { warn: 2, hard: 5, counts: "reads of the same range of an unchanged file", activity: true },
-  repeats: { warn: 3, hard: 5, counts: "turns of a loop" },
+  repeats: { warn: 3, hard: 20, counts: "steps in a row that bring nothing new" },
   retries: { warn: 10, hard: 20, counts: "retries of one request in a row" },
   subagents: { warn: 40, hard: 100, counts: "subagents started, at any depth", scope: "tree", activity: true },
   tokens: { warn: 0, hard: 0, counts: "tokens in and out, cached too, with subagents", scope: "tree" },

@@ -118,7 +118,7 @@ export function runCommand(
       if (!wasStopped) continue
       const account = read(key)
       const stop = stopOf(account, rules)
-      const report = stop && reportOf(stop, account, tree.values(), ledger.directory)
+      const report = stop && reportOf(stop, account, rules, tree.values(), ledger.directory)
       ledger.add(key, report ? recordStop(stop, report) : clearStop)
     }
     // A tier that the change has moved out of reach is news again when it is reached.

@@ -61,7 +61,7 @@ const schema = v.object({
   stallSeconds: option(
     number(0, 86_400),
     900,
-    "A stream with no content for this long is ended and retried. 0 is off.",
+    "A stream with nothing but keep-alives for this long is ended and retried. 0 is off.",
   ),
   blockTools: option(v.array(name(TOOL_LIST), TOOL_LIST), WORKING_TOOLS, 'The tools that fail under "block".'),
   prices: option(v.record(modelName, prices), {}, "Prices by provider/model, for models that report no cost."),
@@ -71,16 +71,21 @@ const schema = v.object({
 
 export type Config = InferOutput<typeof schema>
 
-/** The config, with the budgets that count from the user's last prompt. */
-export type Rules = Config & { perPrompt: BudgetName[] }
+export type Rules = Config & {
+  /** The budgets that count from the user's last prompt. */
+  perPrompt: BudgetName[]
+  /** The budgets whose hard limit is no default. */
+  setByUser: BudgetName[]
+}
 
 const isSet = (sources: Map<string, string>, key: string): boolean => (sources.get(key) ?? "default") !== "default"
 
 export function rulesOf({ config, sources }: Pick<Loaded<Config>, "config" | "sources">): Rules {
+  const setByUser = BUDGET_NAMES.filter((budget) => isSet(sources, `budgets.${budget}.hard`))
   const isPerPrompt = (budget: BudgetName): boolean =>
-    config.activityPer ? config.activityPer === "prompt" : !isSet(sources, `budgets.${budget}.hard`)
+    config.activityPer ? config.activityPer === "prompt" : !setByUser.includes(budget)
   const activity = BUDGET_NAMES.filter((budget) => BUDGETS[budget].activity && isPerPrompt(budget))
-  return { ...config, perPrompt: [...activity, "minutes"] }
+  return { ...config, perPrompt: [...activity, "minutes"], setByUser }
 }
 
 export const variableFor = (budget: BudgetName): string =>

@@ -1,11 +1,11 @@
 // How each thing that happens changes the tallies. The ledger applies these changes.
-import type { Call, Request } from "../core/contract.ts"
+import type { Call } from "../core/contract.ts"
 import type { Account, Change } from "../store/ledger.ts"
 import type { Amounts, Tally } from "../store/tally.ts"
 import type { Rules } from "./config.ts"
-import { enforces, type Verdict } from "./gate.ts"
+import { type Asked, drawsOnRetries, enforces, type Verdict } from "./gate.ts"
 import { gaugeOf, reachedIn } from "./gauges.ts"
-import { afterStep, endsInEmptyReply, noSteps } from "./loops.ts"
+import { afterStep, endsInEmptyReply, noSteps, type Signature } from "./loops.ts"
 import { clearStop } from "./report.ts"
 import { type Charge, tokensOf } from "./spend.ts"
 
@@ -23,7 +23,7 @@ export function prompt(account: Account, rules: Rules, number: number): Change {
   const stopped = enforces(rules) && (stop || handedOff || rules.onHard === "block")
   const kept = [...resuming, ...(stopped ? reachedIn(account, rules).map(({ name }) => name) : [])]
   return ({ own }) => {
-    own.prompt = number
+    Object.assign(own, { prompt: number, justCompressed: undefined })
     const totals = Object.entries({ ...totalsOf(own), reads: own.reads })
     Object.assign(own.atPrompt, Object.fromEntries(totals.filter(([name]) => !kept.includes(name))))
     if (!kept.includes("reads")) own.readCountsAtPrompt = { ...own.readCounts }
@@ -33,7 +33,7 @@ export function prompt(account: Account, rules: Rules, number: number): Change {
 
 /** A request is let through, which ends any stop. */
 export function request(
-  { kind, retry }: Pick<Request, "kind" | "retry">,
+  asked: Asked,
   { action, startsSubagent, reached }: Exclude<Verdict, { action: "deny" }>,
   rules: Rules,
 ): Change {
@@ -45,10 +45,11 @@ export function request(
       root.tree.subagents++
       root.denied = root.denied.filter((name) => name !== "subagents")
     }
-    own.retries = retry ? own.retries + 1 : 0
+    if (drawsOnRetries(asked, rules)) own.retries++
     own.denied = own.denied.filter((name) => name !== "retries")
-    if (retry) return
-    own[kind === "step" ? "steps" : "compactionsWithoutProgress"]++
+    if (asked.retry) return
+    own.retries = 0
+    own[asked.kind === "step" ? "steps" : "compactionsWithoutProgress"]++
     // `reads` is of the last step alone, and stays only while it blocks tools.
     if (!(enforces(rules) && reached.includes("reads"))) own.reads = own.atPrompt.reads = 0
     if (reached.length) return
@@ -70,12 +71,14 @@ export const idle: Change = ({ own }) => {
   if (endsInEmptyReply(own.recentSteps)) own.recentSteps = noSteps()
 }
 
-export function step(account: Account, rules: Rules, signature: string | undefined): Change {
+export function step(account: Account, rules: Rules, calls: (Signature | undefined)[]): Change {
   // A loop that has reached its limit stays on record, or the next step that differs would lift the stop.
   const isHeld = enforces(rules) && gaugeOf(account, rules, "repeats").tier === "hard"
   return ({ own }) => {
     own.retries = 0
-    if (!isHeld) own.recentSteps = afterStep(own.recentSteps, signature)
+    if (!isHeld) own.recentSteps = afterStep(own.recentSteps, calls)
+    // The model is told of each new loop before it can be stopped for it.
+    if (!own.recentSteps.repeats) own.nudgesSent = own.nudgesSent.filter((key) => key !== "repeats warn")
   }
 }
 
@@ -95,13 +98,19 @@ export const charge =
 
 /** `read` is the hash of the range and version of the file that the call reads. */
 export const call =
-  ({ effect }: Pick<Call, "effect">, read?: string): Change =>
+  ({ effect }: Pick<Call, "effect">, rules: Rules, read?: string): Change =>
   (tallies) => {
     const { own } = tallies
     own.tools++
     own.compactionsWithoutProgress = 0
     if (effect === "edit") own.edits++
-    if (effect === "compress") compaction(tallies)
+    if (effect === "compress") {
+      compaction(tallies)
+      // After work it is housekeeping. It stays in the total, and a default limit counts from one later.
+      const isExcused = !own.justCompressed && !rules.setByUser.includes("compactions")
+      if (isExcused) for (const start of [own.atPrompt, own.atReset]) start.compactions = (start.compactions ?? 0) + 1
+    }
+    own.justCompressed = effect === "compress" || undefined
     if (read) countRead(own, read)
   }
 

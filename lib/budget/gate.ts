@@ -22,7 +22,7 @@ export interface Stop {
   /** Only this subagent is stopped, and the rest of its tree goes on. */
   alone?: boolean
   /** For a long wait: how long the provider asks for, and its words. */
-  wait?: { ms: number; quote: string }
+  wait?: { ms: number; words: string }
 }
 
 export type Verdict =
@@ -34,6 +34,8 @@ export type Verdict =
       /** The budgets that are at their hard limit, though it may go. */
       reached: BudgetName[]
     }
+
+export type Asked = Pick<Request, "kind" | "retry" | "notBefore">
 
 export interface CallRefusal {
   why: "blocked" | "spent" | "handed-off"
@@ -83,16 +85,16 @@ export function stopOf(account: Account, rules: Rules): Stop | undefined {
   return ownStop(account, rules, [], !!account.own.stop) ?? inheritedStop(account, rules)
 }
 
+/** Our own later tries in an outage end at `waitMinutes`, so only a limit that the user set counts them. */
+export const drawsOnRetries = ({ kind, retry, notBefore }: Asked, rules: Rules): boolean =>
+  retry && kind !== "title" && (notBefore === undefined || rules.setByUser.includes("retries"))
+
 /** `hasWorked` says that the session has sent a request since it was last idle, so there is work to hand off. */
-export function judgeRequest(
-  account: Account,
-  rules: Rules,
-  { kind, retry }: Pick<Request, "kind" | "retry">,
-  hasWorked: boolean,
-): Verdict {
+export function judgeRequest(account: Account, rules: Rules, request: Asked, hasWorked: boolean): Verdict {
+  const { kind, retry } = request
   const { own, root } = account
   const startsSubagent = kind !== "title" && !retry && own !== root && !own.started
-  const asking: BudgetName[] = startsSubagent ? ["subagents"] : retry && kind !== "title" ? ["retries"] : []
+  const asking: BudgetName[] = startsSubagent ? ["subagents"] : drawsOnRetries(request, rules) ? ["retries"] : []
   const isPartOfStep = kind === "title" || (retry && kind === "step" && !own.handedOff)
   const judged = isPartOfStep ? withoutCurrentStep(account) : account
   const reached = reachedIn(judged, rules, asking).map(({ name }) => name)
@@ -108,13 +110,6 @@ export function judgeRequest(
   if (!handsOff) return { action: "deny", stop }
   // A summary or a retry that is under way comes before the last step.
   return kind === "step" && (!retry || own.handedOff) ? { ...allowed, action: "last-step" } : allowed
-}
-
-/** A provider's demand to wait is a stop if the session's time would run out first. */
-export function judgeWait(account: Account, rules: Rules, ms: number, quote: string): Stop | undefined {
-  if (ms < msLeft(account, rules)) return undefined
-  const alone = account.own !== account.root
-  return { code: "long-wait", gauges: [gaugeOf(account, rules, "minutes")], alone, wait: { ms, quote } }
 }
 
 /** The budgets that a call draws on. */

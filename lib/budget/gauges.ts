@@ -4,7 +4,6 @@ import type { Account, Tallies } from "../store/ledger.ts"
 import type { Tally } from "../store/tally.ts"
 import { BUDGET_NAMES, BUDGETS, type BudgetName } from "./budgets.ts"
 import type { Rules } from "./config.ts"
-import { repeatsIn } from "./loops.ts"
 
 /** Sums of prices carry rounding errors. */
 export const EPSILON = 1e-9
@@ -28,7 +27,7 @@ export const holderOf = ({ own, root }: Tallies, name: BudgetName): Tally => (BU
 function totalOf({ own, root, spentToday, spentByTeam }: Account, name: BudgetName): number {
   if (name === "dailyCost") return spentToday
   if (name === "teamDailyCost") return spentByTeam ?? spentToday
-  if (name === "repeats") return repeatsIn(own.recentSteps)
+  if (name === "repeats") return own.recentSteps.repeats
   if (name === "minutes") return root.minutes
   return name === "cost" || name === "tokens" || name === "subagents" ? root.tree[name] : own[name]
 }

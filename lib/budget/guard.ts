@@ -1,7 +1,6 @@
 // tripwire's hooks. Each reads the session's account, which gauges.ts measures against the limits, and asks gate.ts for
 // a verdict. counts.ts says how that changes the tallies, the ledger stores them, and recorder.ts tells the user.
 import { remember } from "../base/records.ts"
-import { retryAfterMs } from "../base/retry-after.ts"
 import type { Deny, Guard, Host, LastStep, Request, Session } from "../core/contract.ts"
 import { deny } from "../core/decision.ts"
 import { mayDoWork } from "../core/tools.ts"
@@ -9,20 +8,19 @@ import { workClock } from "./clock.ts"
 import { runCommand } from "./command.ts"
 import type { Rules } from "./config.ts"
 import * as count from "./counts.ts"
-import { judgeCall, judgeRequest, judgeWait } from "./gate.ts"
+import { judgeCall, judgeRequest, msLeft } from "./gate.ts"
+import { gaugeOf } from "./gauges.ts"
 import { budgetLines } from "./lines.ts"
-import { readSignature, signatureOf, stepSignature } from "./loops.ts"
+import { EMPTY_REPLY, readSignature, signatureOf } from "./loops.ts"
 import { type Activity, hasWorked, memoryOf, saveAndForget } from "./memory.ts"
 import { nesting } from "./nesting.ts"
 import { recorder } from "./recorder.ts"
 import { viewOf } from "./view.ts"
 import { watchAnswer } from "./watcher.ts"
-import { callRefusalText, longWaitText, quoteOf } from "./wording.ts"
+import { callRefusalText } from "./wording.ts"
 
 /** A stop waits this long for the user's program, so that `opencode run` can still print its failure. */
 const PROGRAM_WAIT_MS = 2000
-/** The user is told of a provider's demand to wait this long. */
-const LONG_WAIT_MS = 10_000
 
 export function budgetGuard(host: Host, rules: Rules): Guard & { runBudget(session: Session, args: string): string } {
   const { ledger, activities } = memoryOf(host)
@@ -93,17 +91,18 @@ export function budgetGuard(host: Host, rules: Rules): Guard & { runBudget(sessi
 
     watch: (flight) => watchAnswer(host, rules, record, flight),
 
-    refused({ session, kind, model }, refusal) {
-      // An error inside a stream may name no status, and counts as the server's.
-      const { status = 500, remedies = [] } = refusal
-      const ms = kind !== "title" && (status === 429 || status >= 500) ? retryAfterMs(refusal) : undefined
-      if (!ms) return undefined
+    assess({ session }) {
       bookTime(session)
-      const quote = quoteOf(refusal.text)
-      const stop = remedies.includes("deny") && judgeWait(accountOf(session), rules, ms, quote)
-      if (stop) return record.stop(session, stop).denial
-      if (ms >= LONG_WAIT_MS) host.notify(longWaitText(model.name, ms, quote), session)
-      return undefined
+      const clockMs = msLeft(accountOf(session), rules)
+      return clockMs < Infinity ? { clockMs } : undefined
+    },
+
+    failed({ session }, { delayMs: ms = 0, words }, next) {
+      if (next.action !== "stop") return undefined
+      const account = accountOf(session)
+      const gauges = [gaugeOf(account, rules, "minutes")]
+      const alone = account.own !== account.root
+      return record.stop(session, { code: "long-wait", gauges, alone, wait: { ms, words } }).denial
     },
 
     requestEnded(request, usage) {
@@ -112,8 +111,9 @@ export function budgetGuard(host: Host, rules: Rules): Guard & { runBudget(sessi
       record.charge(request, { host: usage })
       if (!activity) return record.log(session)
       const account = accountOf(session)
-      const signature = stepSignature(activity.calls.splice(0), activity.silent)
-      ledger.add(session, kind === "step" ? count.step(account, rules, signature) : count.answered)
+      const calls = activity.calls.splice(0)
+      if (!calls.length && activity.silent) calls.push(EMPTY_REPLY)
+      ledger.add(session, kind === "step" ? count.step(account, rules, calls) : count.answered)
       record.warn(session, account)
       if (kind === "step") record.log(session, rules.log.every)
     },
@@ -131,7 +131,7 @@ export function budgetGuard(host: Host, rules: Rules): Guard & { runBudget(sessi
       const refusal = judgeCall(account, rules, call, activity?.overBudget)
       if (refusal?.why === "blocked") ledger.add(session, count.blockedCall)
       if (refusal) return deny("hard-limit", callRefusalText(call.tool, refusal, account.own))
-      ledger.add(session, count.call(call, readSignature(call)))
+      ledger.add(session, count.call(call, rules, readSignature(call)))
       nested.commandStarting(call)
       return activity && lines.tellOfTiers(activity)
     },

@@ -1,15 +1,18 @@
 // All that tripwire holds in memory. It outlives a change of config, and has nothing of a session that is idle.
 import type { Host, Model, Request, Session } from "../core/contract.ts"
 import { Ledger } from "../store/ledger.ts"
+import type { Signature } from "./loops.ts"
 import type { Reports } from "./spend.ts"
 
 /** One session, while it works. */
 export interface Activity {
   session: Session
   /** The signatures of the current step's calls. */
-  calls: (string | undefined)[]
+  calls: (Signature | undefined)[]
   /** The current step's answer is seen to hold nothing but reasoning and white space. */
   silent?: boolean
+  /** Its last answer was cut for repeating itself without end. */
+  endless?: boolean
   /** The model of the last request that was let through. */
   model?: Model
   /** A hard limit was already reached when that request left. */

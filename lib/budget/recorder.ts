@@ -78,7 +78,7 @@ export function recorder(host: Host, rules: Rules) {
     /** `program` is set if this starts the user's `onStop`, and resolves to its failure, if it fails. */
     stop(session: Session, stop: Stop): { denial: Deny; program?: Promise<string | undefined> } {
       const account = accountOf(session)
-      const report = reportOf(stop, account, ledger.tree(account.rootId).values(), host.directory)
+      const report = reportOf(stop, account, rules, ledger.tree(account.rootId).values(), host.directory)
       ledger.save(session, recordStop(stop, report))
       const denial = deny(stop.code, report.text)
       // A stop of the whole tree comes to each of its sessions, and is the root's to tell of.

@@ -3,10 +3,11 @@ import { isAbsolute, relative } from "node:path"
 import { digest, grouped, plural } from "../base/text.ts"
 import type { Account, Change } from "../store/ledger.ts"
 import type { Tally } from "../store/tally.ts"
-import { spec, variableFor } from "./config.ts"
+import { BUDGETS } from "./budgets.ts"
+import { type Rules, spec, variableFor } from "./config.ts"
 import { STALLED_COMPACTIONS, type Stop } from "./gate.ts"
-import { holderOf } from "./gauges.ts"
-import { commandsFor, dollars, explained, grantsFor, hardLimitOf, userCanLift, waitText } from "./wording.ts"
+import { type Gauge, holderOf } from "./gauges.ts"
+import { commandsFor, dollars, explained, grantsFor, hardLimitOf, limitOf, userCanLift, waitText } from "./wording.ts"
 
 const LISTED_FILES = 10
 const STALL_CAUSE =
@@ -42,7 +43,7 @@ function reasonFor({ code, gauges, alone, wait }: Stop, own: Tally): string {
   }
   if (wait) {
     const limit = gauges.map((gauge) => explained(gauge, own))
-    return `${subject}: the provider asks to wait ${waitText(wait.ms)}, past the hard limit of ${limit}. It said: ${wait.quote}`
+    return `${subject}: the provider asks to wait ${waitText(wait.ms)}, past the hard limit of ${limit}. It said: "${wait.words}"`
   }
   const stalled = own.compactionsWithoutProgress > 1 && gauges.some(({ name }) => name === "compactions")
   return `${subject} at ${hardLimitOf(gauges, own)}.${stalled ? ` ${STALL_CAUSE}` : ""}`
@@ -58,15 +59,27 @@ function filesText(files: string[], directory: string): string {
   return `Changed ${plural(files.length, "file")}: ${shown.join(", ")}${more}.`
 }
 
-function howToGoOn({ code, gauges }: Stop, grants: string[]): string {
+function howToRaise(gauges: Gauge[], rules: Rules): string {
+  const wouldCountPerSession =
+    !rules.activityPer && gauges.some(({ name }) => BUDGETS[name].activity && rules.perPrompt.includes(name))
+  if (!wouldCountPerSession) {
+    return `raise the limit in ${spec.file} or by ${gauges.map(({ name }) => variableFor(name)).join(" and ")}`
+  }
+  const limits = gauges.map((gauge) => `"${gauge.name}": { "hard": ${Math.ceil(limitOf(gauge) * 1.5)} }`)
+  const lines = `"budgets": { ${limits.join(", ")} }, "activityPer": "prompt"`
+  const moved = rules.setByUser.filter((name) => BUDGETS[name].activity).join(", ")
+  return `put ${lines} in ${spec.file} to raise the limit for each prompt${moved && ` (${moved} will count per prompt too)`}`
+}
+
+function howToGoOn({ code, gauges }: Stop, grants: string[], rules: Rules): string {
   if (code === "long-wait") return "To go on, you can send a prompt after that time, or choose another model."
-  const raise = `raise the limit in ${spec.file} or by ${gauges.map(({ name }) => variableFor(name)).join(" and ")}`
+  const raise = howToRaise(gauges, rules)
   if (!grants.length) return `To go on, you can wait for midnight UTC, or ${raise}.`
   return `To go on, you can type ${commandsFor(grants)}${gauges.length ? `, or ${raise}` : ""}.`
 }
 
 /** `tree` holds the tallies of the whole tree. */
-export function reportOf(stop: Stop, account: Account, tree: Iterable<Tally>, directory: string): Report {
+export function reportOf(stop: Stop, account: Account, rules: Rules, tree: Iterable<Tally>, directory: string): Report {
   const { id, own, root, rootId } = account
   const { code, gauges } = stop
   const { cost, tokens, estimates } = root.tree
@@ -79,7 +92,7 @@ export function reportOf(stop: Stop, account: Account, tree: Iterable<Tally>, di
   const forUser = [
     reason,
     `${spent} ${filesText(files, directory)}`,
-    howToGoOn(stop, grants),
+    howToGoOn(stop, grants, rules),
     `From a shell: ${fromShell}`,
   ]
   return {

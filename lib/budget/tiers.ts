@@ -3,7 +3,7 @@ import type { Account } from "../store/ledger.ts"
 import { BUDGETS } from "./budgets.ts"
 import type { Rules } from "./config.ts"
 import { EPSILON, type Gauge } from "./gauges.ts"
-import { checkpointText, warningText, wrapUpText } from "./wording.ts"
+import { nudgeText, warningText, wrapUpText } from "./wording.ts"
 
 export interface Message {
   text: string
@@ -21,7 +21,7 @@ export function nudgeFor({ own }: Account, gauges: Gauge[], rules: Rules): Messa
   const keys = [...reached.map(({ name }) => `${name} hard`), ...warned.map(({ name }) => `${name} warn`)]
   if (reached.length) return { text: wrapUpText(reached, rules), keys }
   // A model that must wrap up is not told that it may go on.
-  return warned.length && !atHard.length ? { text: checkpointText(warned), keys } : undefined
+  return warned.length && !atHard.length ? { text: nudgeText(warned, own), keys } : undefined
 }
 
 /** The notices for the user. Where a hard limit stops the session, the stop tells of it. */

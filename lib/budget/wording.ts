@@ -1,17 +1,15 @@
 // Amounts in words, and what tripwire says while a session works. report.ts has what it says at a stop.
-import { bar, grouped, messageFieldOf } from "../base/text.ts"
+import { bar, grouped } from "../base/text.ts"
 import type { GaugeView } from "../core/contract.ts"
 import type { Tally } from "../store/tally.ts"
 import { BUDGETS, type BudgetName } from "./budgets.ts"
 import { type Rules, spec } from "./config.ts"
 import type { CallRefusal } from "./gate.ts"
 import { BACKSTOP, type Gauge } from "./gauges.ts"
-import { loopIn } from "./loops.ts"
 
 const ALWAYS_IN_LINE: BudgetName[] = ["cost", "steps", "edits", "compactions"]
 const IN_LINE_IF_LIMITED: BudgetName[] = ["tokens", "minutes"]
 const SUGGESTED_DOLLARS = 5
-const QUOTED_CHARS = 400
 const FINAL_ANSWER = "Give your final answer: what is done, and what is left."
 
 export const dollars = (amount: number): string => `$${amount.toFixed(amount > 0 && amount < 0.01 ? 4 : 2)}`
@@ -32,19 +30,22 @@ const names = (gauges: Gauge[]): string => gauges.map((gauge) => gauge.name).joi
 
 /** Such as `steps 5/5 (model turns)`. */
 export function explained(gauge: Gauge, { recentSteps }: Tally): string {
-  const counts = gauge.name === "repeats" ? `a loop: ${loopIn(recentSteps)}` : BUDGETS[gauge.name].counts
+  const counts = gauge.name === "repeats" ? `a loop: ${recentSteps.what}` : BUDGETS[gauge.name].counts
   return `${named(gauge)} (${counts}${gauge.backstop ? ", over all prompts" : ""})`
 }
 
 export const hardLimitOf = (gauges: Gauge[], tally: Tally): string =>
   `the hard limit of ${gauges.map((gauge) => explained(gauge, tally)).join(" and ")}`
 
+/** The limit itself, also where the gauge shows its backstop. */
+export const limitOf = ({ hard, backstop }: Gauge): number => hard / (backstop ? BACKSTOP : 1)
+
 /** The arguments of `/budget` that lift these limits, one command each. The team's cap has none. */
 export const grantsFor = (gauges: Gauge[]): string[] =>
-  gauges.flatMap(({ name, hard, backstop }) => {
+  gauges.flatMap((gauge) => {
+    const { name } = gauge
     if (name === "teamDailyCost") return []
-    const amount =
-      BUDGETS[name].unit === "dollars" ? SUGGESTED_DOLLARS : Math.ceil(hard / (backstop ? BACKSTOP : 1) / 2)
+    const amount = BUDGETS[name].unit === "dollars" ? SUGGESTED_DOLLARS : Math.ceil(limitOf(gauge) / 2)
     return name === "cost" ? `+${amount}` : `${name} +${amount}`
   })
 
@@ -60,9 +61,16 @@ export function budgetLine(gauges: Gauge[]): string {
   return `[BUDGET] ${gauges.filter(isShown).map(named).join(" · ")}`
 }
 
-export const checkpointText = (gauges: Gauge[]): string =>
-  `Warning (${names(gauges)}): reach a checkpoint. Finish the current piece of work and note what is left. ` +
-  "After that you may go on with the task."
+export function nudgeText(gauges: Gauge[], { recentSteps }: Tally): string {
+  const others = gauges.filter(({ name }) => name !== "repeats")
+  const checkpoint =
+    `Warning (${names(others)}): reach a checkpoint. Finish the current piece of work and note what is left. ` +
+    "After that you may go on with the task."
+  const loop =
+    `Warning (repeats): your last steps brought nothing new (${recentSteps.what}). ` +
+    "Try another way. If you are waiting for something, sleep a few seconds between checks."
+  return [others.length && checkpoint, others.length < gauges.length && loop].filter(Boolean).join("\n")
+}
 
 export const wrapUpText = (gauges: Gauge[], { onHard }: Rules): string =>
   `Hard limit reached (${names(gauges)}). ` +
@@ -95,15 +103,6 @@ export function waitText(ms: number): string {
   const day = until.toDateString() === new Date().toDateString() ? "" : ` on ${until.toDateString()}`
   return `${Math.round(amount)} ${unit}, until ${until.toTimeString().slice(0, 5)}${day}`
 }
-
-/** A provider's own words, without the JSON round them. */
-export function quoteOf(error: string): string {
-  const message = messageFieldOf(error)?.replaceAll('\\"', '"') ?? error
-  return `"${message.slice(0, QUOTED_CHARS).replace(/\s+/g, " ").trim()}"`
-}
-
-export const longWaitText = (model: string, ms: number, quote: string): string =>
-  `${model} asks to wait ${waitText(ms)}, before the next try. It said: ${quote}`
 
 export function gaugeRow({ name, used, hard, tier, reading }: GaugeView): string {
   const state = { ok: "", warn: "  warning", hard: "  LIMIT" }[tier]

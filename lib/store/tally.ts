@@ -5,10 +5,12 @@
 export type Amounts = Record<string, number | undefined>
 
 export interface RecentSteps {
-  /** The signatures of the last steps, newest first. */
-  recent: string[]
-  /** For each length of cycle, how many steps in a row matched the one a cycle before. */
-  matches: number[]
+  /** The hashes of the last steps' calls, the newest step first. */
+  hashes: string[][]
+  /** How many steps in a row have brought nothing new. */
+  repeats: number
+  /** The last step in words, for when it is a repeat. */
+  what?: string
 }
 
 export interface Tally {
@@ -31,6 +33,8 @@ export interface Tally {
   readCounts: Record<string, number>
   recentSteps: RecentSteps
   compactionsWithoutProgress: number
+  /** Its last call was of a `compress` tool. */
+  justCompressed?: boolean
   /** The steps in which a call was blocked: how many since a limit was reached, and the last of them. */
   blocked: { steps: number; last?: number }
   /** Whether a request of it has been let through. */
@@ -74,18 +78,19 @@ export interface Tally {
 }
 
 export function parseTally(json: string = "{}"): Tally {
-  const { trail = { recent: [], matches: [] }, stalled = 0, base = {}, told = [], ...others } = JSON.parse(json)
+  const { stalled = 0, base = {}, told = [], ...others } = JSON.parse(json)
   return {
     ...{ steps: 0, cost: 0, tokensIn: 0, tokensOut: 0, cacheRead: 0, cacheWrite: 0, estimates: 0, minutes: 0 },
     ...{ edits: 0, tools: 0, compactions: 0, retries: 0, reads: 0, readCounts: {}, blocked: { steps: 0 } },
     ...{ started: false, denied: [], files: [], nudgesSent: [], tree: { cost: 0, tokens: 0, subagents: 0 } },
     ...{ prompt: 0, atPrompt: {}, readCountsAtPrompt: {}, resuming: [], grants: {} },
+    recentSteps: { hashes: [], repeats: 0 },
     ...others,
-    ...{ recentSteps: trail, compactionsWithoutProgress: stalled, atReset: base, noticesSent: told },
+    ...{ compactionsWithoutProgress: stalled, atReset: base, noticesSent: told },
   }
 }
 
 export function serializeTally(tally: Tally): string {
-  const { recentSteps: trail, compactionsWithoutProgress: stalled, atReset: base, noticesSent: told, ...others } = tally
-  return JSON.stringify({ ...others, trail, stalled, base, told })
+  const { compactionsWithoutProgress: stalled, atReset: base, noticesSent: told, ...others } = tally
+  return JSON.stringify({ ...others, stalled, base, told })
 }

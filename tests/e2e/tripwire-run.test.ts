@@ -6,7 +6,7 @@ import { startCase } from "../support/cases.ts"
 import { expectEachExtendsTheLast, occurrences, plain } from "../support/expect.ts"
 import { copyCheckout, makeHome, until } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
-import { modelServer, OUTPUT_TOKENS, refusal } from "../support/model-server.ts"
+import { modelServer, OUTPUT_TOKENS } from "../support/model-server.ts"
 import { extractRelease } from "../support/released.ts"
 import { serve } from "../support/serve.ts"
 import { hard } from "../support/tripwire.ts"
@@ -134,9 +134,9 @@ describe.concurrent.each(hosts)("tripwire under `run` on OpenCode $version", (ho
     },
   )
 
-  test("the user is told that a hosted model reports no cost, and of a long wait", async () => {
+  test("the user is told that a hosted model reports no cost", async () => {
     using server = modelServer({
-      reply: ({ step }) => (step < 2 ? work() : refusal(429, "No quota left", { "retry-after": "14400" })),
+      reply: ({ step }) => (step < 2 ? work() : { text: "All done." }),
     })
     // This form of the loopback address passes for a hosted one.
     const providerOptions = { baseURL: server.url.replace("127.0.0.1", "[::ffff:127.0.0.1]") }
@@ -154,10 +154,9 @@ describe.concurrent.each(hosts)("tripwire under `run` on OpenCode $version", (ho
       ...host.flags,
       "go",
     ])
-    await until(() => home.read("run.log").includes("No quota left"))
+    await until(() => home.read("run.log").includes("All done."))
     const output = home.read("run.log")
     expect(occurrences(output, "local/big reports no cost")).toBe(1)
-    expect(output).toMatch(/asks to wait 4 h, until \d\d:\d\d.*No quota left/)
   })
 
   test("with the wire off, steps carry live lines, cost is capped, and the log matches", async () => {

@@ -68,6 +68,18 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
       expect(occurrences(session.requests.at(-1).text, "reach a checkpoint")).toBe(1)
     })
 
+    test("the lines that a stop gives raise the limit, and keep it per prompt", async () => {
+      const writes = (length) => range(length).map(() => host.write(`file${++count}.txt`, "x"))
+      const reply = steps([writes(50), undefined, writes(30)])
+      const session = await prompt(undefined, { reply, cheap: true, files: {} })
+      const [, lines] = (await session.said()).replaceAll('\\"', '"').match(/ put (.*?) in opencode-tripwire/)
+      writeFile(join(session.project, ".opencode/opencode-tripwire.jsonc"), `{${lines}}`)
+      await session.prompt("Go on")
+      await session.prompt("Next")
+      expect(readdirSync(session.project).filter((name) => name.endsWith(".txt"))).toHaveLength(80)
+      expect(session.requests).toHaveLength(4)
+    })
+
     test("a prompt that never ends is stopped, and only a grant lifts that", async () => {
       const session = await prompt(undefined, { reply: work, cheap: true })
       expect(session.requests).toHaveLength(120)
@@ -83,38 +95,85 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
   describe("a loop is stopped and named", () => {
     const failing = 'echo "$(date +%H:%M:%S.%N) connection refused, pid $$"; exit 1'
     test.each([
-      ["the same calls with the same results", ({ step }) => ({ calls: [host.read(`same${step % 2}`)] }), 12],
-      ["the same failure again and again", () => ({ calls: [host.shell(failing)] }), 14],
-      ["edits of one file that fail alike", ({ step }) => ({ calls: [edit("same0", `old text ${step}`, "new")] }), 6],
-    ])("%s", async (kind, reply, most) => {
+      ["the same read call with the same result", ({ step }) => ({ calls: [host.read(`same${step % 2}`)] })],
+      [`the same failure of ${host.shell("")[0]}`, () => ({ calls: [host.shell(failing)] })],
+      ["edits of one file that keep failing", ({ step }) => ({ calls: [edit("same0", `old text ${step}`, "new")] })],
+    ])("%s", async (kind, reply) => {
       const files = { same0: "A text", same1: "Another" }
       const session = await prompt(hard({ reads: 0 }), { reply, cheap: true, files })
-      expect(session.requests.length).toBeWithin(6, most + 1)
-      expect(await session.said()).toContain(`hard limit of repeats 5/5 (a loop: ${kind})`)
+      // A first call that is slow on a loaded machine starts the count later.
+      expect(session.requests.length).toBeWithin(21, 27)
+      expect(session.requests[10].text).toContain(`brought nothing new (${kind})`)
+      expect(await session.said()).toContain(`hard limit of repeats 20/20 (a loop: ${kind})`)
     })
 
     // 2.x retries these by itself, and gives up after 11 requests and more than a minute.
     test.if(host.major === 1)("empty replies", async () => {
-      const session = await prompt(undefined, { reply: () => ({ stream: [{ end: true }] }) })
-      expect(session.requests.length).toBeLessThanOrEqual(14)
+      const session = await prompt(undefined, { reply: () => ({ stream: [{ end: true }] }), cheap: true })
+      expect(session.requests.length).toBeWithin(21, 27)
       expect(await session.said()).toContain("(a loop: empty replies in a row)")
     })
 
     test.each([
-      ["reasoning", { reasoning: SENTENCE }],
-      ["text", SENTENCE],
-    ])("one sentence without end in the %s", async (_, piece) => {
-      const session = await prompt(hard({ cost: 0 }), { reply: () => ({ stream: () => endless(piece, { pause: 1 }) }) })
-      await until(() => session.requests[0].left)
-      expect(session.requests).toHaveLength(1)
-      expect(session.requests[0].chunks).toBeLessThan(1000)
-      expect(await session.said()).toMatch(/a loop: one sentence repeated without end.*partly estimated/)
+      ["a sentence in the reasoning", { reasoning: SENTENCE.repeat(30) }],
+      ["exclamation marks", "!".repeat(1000)],
+    ])("%s without end, after one more try", async (_, piece) => {
+      const stream = range(150).flatMap(() => [piece, { pause: 5 }])
+      const session = await prompt(hard({ cost: 0 }), { reply: () => ({ stream }) })
+      expect(session.requests).toHaveLength(2)
+      expect(await session.said()).toMatch(/a loop: an answer that repeats itself without end.*partly estimated/)
     })
   })
 
   describe("healthy work passes", () => {
+    test("a model that recovers from an endless answer", async () => {
+      const reply = ({ step }) =>
+        step ? { text: "All done." } : { stream: () => endless("!".repeat(1000), { pause: 5 }) }
+      const session = await prompt(undefined, { reply, cheap: true })
+      expect(session.requests.map(({ left }) => !!left)).toEqual([true, false])
+      expect(session.requests[1].text).not.toContain("!!!")
+      expect(await session.said()).toContain("All done.")
+    })
+
+    test("a model that recovers after seven answers that end in mid-reasoning", async () => {
+      const broken = { stream: [{ reasoning: "Let me" }, { end: true }] }
+      const session = await prompt(undefined, {
+        reply: ({ step }) => (step < 7 ? broken : { text: "All done." }),
+        cheap: true,
+      })
+      expect(session.requests).toHaveLength(8)
+      expect(await session.said()).toContain("All done.")
+    })
+
     test.each([
-      ["polling that fails while it advances", Array(7).fill([host.shell("echo x >> polls; wc -l < polls; exit 8")])],
+      ["a status that is still running", "echo still running", 7],
+      ["a test run that passes", "echo 12 passed", 10],
+      ["a command that fails with the next number", 'echo x >> jobs; echo "retried job 10$(wc -l < jobs)"; exit 1', 7],
+    ])("%s, again and again", async (_, command, times) => {
+      const reply = steps(Array(times).fill([host.shell(command)]))
+      const session = await prompt(undefined, { reply, cheap: true, files: {} })
+      expect(session.requests).toHaveLength(times + 1)
+      expect(await session.said()).toContain("All done.")
+    })
+
+    test("values, rows and a nested fence that repeat as they were asked to", async () => {
+      const csv = `\`\`\`\`md\n\`\`\`csv\n${"It passed. Yes,1\n".repeat(1500)}\`\`\`\n\`\`\`\``
+      const stream = ["null, ".repeat(1024), '{"note":"This row is the same."},\n'.repeat(400), csv, "All done."]
+      const session = await prompt(undefined, { reply: () => ({ stream }) })
+      expect(await session.said()).toContain("All done.")
+      await session.prompt("Again")
+      expect(session.requests.map(({ left }) => !!left)).toEqual([false, false])
+    })
+
+    test("six calls of a compress tool, with work between", async () => {
+      const tool = 'export default { description: "Compress", args: {}, execute: async () => "Compressed" }'
+      const reply = steps(range(6).flatMap(() => [[look()], [["compress", {}]]]))
+      const session = await prompt(undefined, { reply, cheap: true, files: { ".opencode/tools/compress.js": tool } })
+      expect(session.requests).toHaveLength(13)
+      expect(session.requests.at(-1).last).toContain("Compressed")
+    })
+
+    test.each([
       [
         "a test that fails alike between fixes",
         range(7).map((n) => [edit("left", `v${n}`, `v${n + 1}`), host.shell("date; echo 1 failed; exit 1")]),
@@ -155,12 +214,19 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
       expect(await session.said()).toContain("All done.")
     })
 
-    test.if(host.major === 2)("so is a WebSocket of frames with no content", async () => {
+    test.if(host.major === 2)("so is a WebSocket of keep-alives", async () => {
       const stalled = { stream: () => endless({ raw: '{"type":"keepalive"}' }, { pause: 100 }) }
       const reply = ({ step }) => (step ? { text: "All done." } : stalled)
       const session = await prompt({ stallSeconds: 2 }, { reply, model: "websocket/big" })
       expect(session.requests.map(({ left }) => !!left)).toEqual([true, false])
       expect(await session.said()).toContain("All done.")
+    })
+
+    test("events that only tell of progress are no stall", async () => {
+      const progress = { event: { choices: [], prompt_progress: { total: 9, processed: 1 } } }
+      const stream = [...range(12).flatMap(() => [progress, { pause: 500 }]), "All done."]
+      const session = await prompt({ stallSeconds: 3 }, { reply: ({ step }) => (step ? {} : { stream }) })
+      expect(session.requests.map(({ left }) => !!left)).toEqual([false])
     })
 
     test("a slow stream and a slow tool are no stall", async () => {
@@ -284,9 +350,9 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
     test("a child that loops is stopped alone, and its parent learns why", async () => {
       const reply = (request) =>
         request.child ? { calls: [host.read("same")] } : steps([[host.delegate("job")]])(request)
-      const session = await prompt(undefined, { reply })
-      expect(session.children()).toHaveLength(6)
-      expect(session.requests.at(-1).last).toContain("This subagent is stopped at the hard limit of repeats 5/5")
+      const session = await prompt(undefined, { reply, cheap: true })
+      expect(session.children()).toHaveLength(21)
+      expect(session.requests.at(-1).last).toContain("This subagent is stopped at the hard limit of repeats 20/20")
       expect(await session.said()).toContain("All done.")
     })
 

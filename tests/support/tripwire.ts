@@ -66,7 +66,7 @@ export function start(limits = {}, rest = {}, overrides = {}) {
     const watcher = guard.watch({ request, format, url: "", body: "", end: (reason) => endings.push(reason) })
     watcher.responded(200, new Headers())
     const end = (ending) => watcher.ended({ how: "complete", status: 200, contentChars: 0, ...ending })
-    return { request, stop, endings, end, say: (text, kind = "text") => watcher.content({ kind, text }) }
+    return { request, stop, endings, end, watcher, say: (text, kind = "text") => watcher.content({ kind, text }) }
   }
 
   const budget = (args, session = root) => guard.command.run(session, args)

@@ -38,7 +38,8 @@ describe.each(SHIPPED)("%s", (plugin, file) => {
       {},
     )
     expect(problems).toEqual([])
-    expect(sources.get("enabled")).toBe(join(repo, file))
+    const valuesSet = [...sources].filter(([key, source]) => source === join(repo, file) && key !== "$schema")
+    if (file.includes("example")) expect(valuesSet).toEqual([])
     expect(config).toEqual(loadConfig(SPECS[plugin], place, {}).config)
     expect(join(repo, readConfigFile(join(repo, file)).value.$schema)).toBe(schemaPath(plugin))
   })

@@ -3,7 +3,7 @@ import { describe, expect, test } from "bun:test"
 import { writeFileSync } from "node:fs"
 import { join } from "node:path"
 import * as fc from "fast-check"
-import { repetitionDetector } from "../../../lib/budget/repetition.ts"
+import { endlessDetector } from "../../../lib/budget/loops.ts"
 import { scratch, usageOf } from "../../support/stage.ts"
 import { child, root, start, UNSTOPPED } from "../../support/tripwire.ts"
 
@@ -11,29 +11,41 @@ const roomy = { cost: 0, edits: 0 }
 const shell = (command, outcome) => ["bash", { command, description: String(Math.random()) }, outcome]
 const fails = (command, result) => shell(command, { result, failed: true })
 const edit = (filePath, oldString, error) => ["edit", { filePath, oldString }, { result: error ?? "", failed: !!error }]
-const hex = (step) => new Bun.MD5().update(String(step)).digest("hex")
 const lines = (count, make) => Array.from({ length: count }, (_, index) => make(index)).join("")
 
-function expectLoop(calls, kind, steps = 6) {
+function expectLoop(calls, kind, steps = 21) {
   const { step, stepsUntilStop } = start(roomy)
   expect(stepsUntilStop(root, calls)).toBe(steps)
-  expect(step()).toContain(`hard limit of repeats 5/5 (a loop: ${kind})`)
+  expect(step()).toContain(`hard limit of repeats 20/20 (a loop: ${kind})`)
 }
 
 const expectNoLoop = (calls) => expect(start(roomy).stepsUntilStop(root, calls)).toBe(UNSTOPPED)
 
 describe("the same calls", () => {
-  test.each([1, 2, 3, 4, 5])("a cycle of %d is stopped when it has come again five times", (length) => {
-    expectLoop((step) => [shell(`c${step % length}`)], "the same calls with the same results", length * 6)
+  test.each([1, 2, 5, 20])("a cycle of %d is stopped after 20 more steps", (length) => {
+    expectLoop((step) => [shell(`c${step % length}`)], "the same bash call with the same result", length + 20)
   })
 
   test("the order of a step's calls and of their arguments makes no difference", () => {
     const calls = (step) =>
       step % 2 ? [["grep", { a: 1, b: 2 }], shell("ls")] : [shell("ls"), ["grep", { b: 2, a: 1 }]]
-    expectLoop(calls, "the same calls with the same results")
+    expect(start(roomy).stepsUntilStop(root, calls)).toBe(21)
+  })
+
+  test("calls that come again in no fixed order are a loop", () => {
+    const calls = (step) => [shell(`c${step < 3 ? step : Math.floor(step ** 1.5) % 3}`)]
+    expectLoop(calls, "the same bash call with the same result", 23)
+  })
+
+  test("the model is told what repeats, once for each loop", () => {
+    const { step, line } = start(roomy)
+    const told = [..."aaaaabbbbb"].map((command) => step(root, [shell(command)]) ?? line())
+    const warning = /the same bash call with the same result.*sleep a few seconds between checks/
+    expect(told.flatMap((text, index) => (warning.test(text) ? index : []))).toEqual([3, 8])
   })
 
   test.each([
+    ["a cycle of 21", (step) => [shell(`c${step % 21}`)]],
     ["changing output", (step) => [shell("poll", { result: String(step) })]],
     ["output that changes only in its time", (step) => [shell("poll", { result: `up at 10:00:${10 + step}` })]],
     ["a call that waits", () => [shell("sleep 30; check", { durationMs: 30_000 })]],
@@ -46,7 +58,7 @@ describe("the same calls", () => {
   test("a loop that blocks tools goes on blocking them", () => {
     const { stepsUntilStop, call } = start({ cost: 0 }, { onHard: "block" })
     stepsUntilStop(root, () => [shell("ls")])
-    expect(call(root, "bash", { command: "new" })).toContain("repeats 5/5")
+    expect(call(root, "bash", { command: "new" })).toContain("repeats 20/20")
   })
 
   test("no argument or result is stored", () => {
@@ -66,21 +78,20 @@ describe("the same failure", () => {
     ["a duration", (step) => `1 failed in 0.${10 + step}s`],
     ["a process id", (step) => `crashed, pid ${4000 + step}`],
     ["a numbered request", (step) => `denied (req-${700 + step})`],
-    ["a UUID", (step) => `denied, see ${hex(step).replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-")}`],
-    ["a random name", (step) => `cannot open /tmp/a1${hex(step).slice(0, 10)}/out`],
   ])("with %s in it is a loop", (_, result) => {
-    expectLoop((step) => [fails("deploy", result(step))], "the same failure again and again")
+    expectLoop((step) => [fails("deploy", result(step))], "the same failure of bash")
+  })
+
+  test("is a loop though each try is slow", () => {
+    expectLoop(() => [shell("deploy", { failed: true, durationMs: 30_000 })], "the same failure of bash")
   })
 
   test.each([
-    ["fewer tests fail each time", (step) => [fails("test", `${99 - step} failed in 0.${step}s`)]],
-    ["the error moves down the file", (step) => [fails("tsc", `a.ts:${step}:1 error`)]],
+    ["its words change", (step) => [fails("test", `cannot find ${"a".repeat(step)}`)]],
     ["another command fails alike", (step) => [fails(`which tool${step}`, "not found")]],
     ["a fix comes between", (step) => [step % 2 ? fails("test", `1 failed in ${step}ms`) : edit("a", `v${step}`)]],
     ["a fix comes with it", (step) => [edit("a", `v${step}`), fails("test", `1 failed in ${step}ms`)]],
-    ["a poll sleeps a little", (step) => [fails("sleep 1; curl -f app", `10:00:${10 + step} refused`)]],
-    ["a poll says that it is pending", (step) => [fails("gh pr checks", `build pending ${step}s`)]],
-    ["a poll shows its progress", (step) => [fails("status", `10:00:${10 + step} copied ${step}%`)]],
+    ["a sleep comes between", (step) => [step % 2 ? fails("check", "no") : shell("sleep 2", { durationMs: 2000 })]],
   ])("is no loop if %s", (_, calls) => expectNoLoop(calls))
 })
 
@@ -95,7 +106,7 @@ describe("edits of one file", () => {
       "as patches",
       (step) => ["apply_patch", { patchText: patch(step) }, { failed: true, result: `No such lines:\nold ${step}` }],
     ],
-  ])("that fail %s are a loop", (_, call) => expectLoop((step) => [call(step)], "edits of one file that fail alike"))
+  ])("that fail %s are a loop", (_, call) => expectLoop((step) => [call(step)], "edits of one file that keep failing"))
 
   test.each([
     ["each is of another file", (step) => [edit(`file${step}`, "text", missing)]],
@@ -105,14 +116,14 @@ describe("edits of one file", () => {
 })
 
 describe("empty replies", () => {
-  function repliesUntilStop(contentOf, { format, prompted, woken, onHard = "abort" } = {}) {
+  function repliesUntilStop(contentOf, { format, prompted, woken, ending, onHard = "abort" } = {}) {
     const { fly, guard, prompt } = start(roomy, { onHard })
     for (let count = 0; count < UNSTOPPED; count++) {
       if (prompted) prompt()
       if (woken) guard.sessionEnded(root)
       const { stop, say, end, request } = fly(root, { format })
       say(...contentOf(count))
-      end()
+      end(ending)
       if (stop) return `${count}: ${stop}`
       guard.requestEnded(request, usageOf())
     }
@@ -123,77 +134,78 @@ describe("empty replies", () => {
     ["white space", [" \n"]],
     ["only reasoning", ["Hm.", "reasoning"]],
   ])("that hold %s are a loop", (_, content) => {
-    expect(repliesUntilStop(() => content)).toMatch(/^6: .*a loop: empty replies in a row/)
+    expect(repliesUntilStop(() => content)).toMatch(/^21: .*a loop: empty replies in a row/)
   })
 
   test("are stopped under block too, as they make no call that could be blocked", () => {
-    expect(repliesUntilStop(() => [""], { onHard: "block" })).toMatch(/^6: .*empty replies in a row/)
+    expect(repliesUntilStop(() => [""], { onHard: "block" })).toMatch(/^21: .*empty replies in a row/)
   })
 
   test.each([
     ["one in four has words", (count) => [count % 4 ? "" : "Hello"], {}],
+    ["seven come before words", (count) => (count % 8 < 7 ? ["Hm", "reasoning"] : ["Hello"]), {}],
+    ["the provider refused them", () => [""], { ending: { how: "refused", status: 503 } }],
     ["each answers a prompt of its own", () => [""], { prompted: true }],
     ["each answers a background task's result", () => [""], { woken: true }],
     ["the wire cannot read their format", () => [""], { format: null }],
   ])("are no loop if %s", (_, contentOf, options) => expect(repliesUntilStop(contentOf, options)).toBeUndefined())
 })
 
-describe("one sentence", () => {
+describe("an endless answer", () => {
   const sentence = "I should check the file once more. "
+  const endless = sentence.repeat(2000)
 
   test.each([
-    ["in English", sentence],
-    ["on lines of its own", "Let me try that again.\n\n"],
-    ["of one word", "Wait. "],
-    ["with no full stop", "and then we go on "],
-    ["in Chinese", "我需要再检查一下这个文件。"],
-    ["of a whole paragraph", lines(12, (index) => `Perhaps option ${index} is the right one. `)],
-    ["round a code block", "Let me fix it.\n```\nrun()\n```\n"],
-  ])("%s is found before 1,000 copies", (_, passage) => {
-    const isLoop = repetitionDetector()
-    isLoop(lines(200, (index) => `Thought number ${index} is new. `))
-    expect(Array.from({ length: 999 }, () => isLoop(passage))).toContain(true)
-  })
-
-  test.each([
-    ["a table of like rows", "| It passed. | yes | no |\n".repeat(3000)],
-    ["rows with tabs", "It passed.\tyes\n".repeat(3000)],
-    ["numbered lines", lines(3000, (index) => `Case ${index} was checked and passed.\n`)],
-    ["a code block of one line", `\`\`\`\n${`${sentence}\n`.repeat(3000)}\`\`\``],
-    ["a list of values", "0, 0, 0, null,\n".repeat(5000)],
-    ["a refrain", lines(600, (index) => `Verse ${index}.\n${sentence.repeat(4)}`)],
-    ["a sentence that was asked for 200 times", `${sentence.repeat(200)}Done.`],
-  ])("%s is no loop", (_, text) => expect(repetitionDetector()(text)).toBe(false))
-
-  test("how the text is split makes no difference", () => {
-    const property = fc.property(fc.integer({ min: 1, max: 3000 }), fc.boolean(), (size, endless) => {
-      const parts = sentence.repeat(endless ? 400 : 250).match(new RegExp(`.{1,${size}}`, "g"))
-      expect(parts.some(repetitionDetector())).toBe(endless)
+    ["prose", sentence],
+    ["one character", "!"],
+    ["data", '{"id":0,"name":null},\n'],
+    ["Chinese", "我需要再检查一下这个文件。"],
+    ["a long passage", lines(120, (index) => `Perhaps option ${index} is the right one. `)],
+  ])("of %s is found after 50,000 to 60,000 characters, however it is split", (_, passage) => {
+    const property = fc.property(fc.integer({ min: 1, max: 3000 }), fc.nat(3000), (size, thoughts) => {
+      const isEndless = endlessDetector()
+      isEndless(lines(thoughts, (index) => `Thought number ${index} is new. `))
+      const parts = passage.repeat(70_000 / passage.length).match(new RegExp(`.{1,${size}}`, "gs"))
+      expect((parts.findIndex(isEndless) + 1) * size).toBeWithin(50_000, 60_000)
     })
-    fc.assert(property, { seed: 11, numRuns: 60 })
+    fc.assert(property, { seed: 11, numRuns: 10 })
   })
 
-  test.each(["text", "reasoning"])("in the %s it ends the answer, counts its cost once, and holds", (kind) => {
-    const { fly, step, prompt, gauge } = start()
+  test.each([
+    ["numbered lines", lines(5000, (index) => `Case ${index} was checked and passed.\n`)],
+    ["a refrain", lines(900, (index) => `Verse ${index}.\n${sentence.repeat(4)}`)],
+    ["a long file printed three times", lines(3000, (index) => `line ${index}\n`).repeat(3)],
+    ["49,000 characters of one value", "null,\n".repeat(8200)],
+  ])("is not seen in %s", (_, text) => expect(text.match(/.{1,50}/gs).some(endlessDetector())).toBe(false))
+
+  function answer({ fly }, text, kind) {
     const { say, end, endings } = fly(root, { model: { costOf: () => 2 } })
-    say(sentence.repeat(400), kind)
-    end({ how: "cut", contentChars: sentence.length * 400 })
-    expect(endings[0].message).toMatch(/one sentence repeated without end.*\nSpent \$2\.00 .* partly estimated/)
-    expect(gauge("cost").reading).toBe("~$2.00/$12")
-    prompt()
-    expect(step()).toContain("one sentence repeated without end")
+    say(text, kind)
+    say(text, kind)
+    end({ how: endings.length ? "cut" : "complete", contentChars: text.length })
+    return endings
+  }
+
+  test.each(["text", "reasoning"])("in the %s is asked for again once, and then stops the session", (kind) => {
+    const session = start()
+    expect(answer(session, endless, kind)).toMatchObject([{ action: "retry" }])
+    expect(answer(session, endless, kind)[0].message).toMatch(/without end.*\nSpent \$4\.00 .* partly estimated/)
+    expect(session.gauge("cost").reading).toBe("~$4.00/$12")
+    session.prompt()
+    expect(session.step()).toContain("an answer that repeats itself without end")
+  })
+
+  test("is asked for again if a whole answer came since the last", () => {
+    const session = start()
+    const endings = [endless, "Hello", endless].flatMap((text) => answer(session, text))
+    expect(endings).toMatchObject([{ action: "retry" }, { action: "retry" }])
   })
 
   test.each([
     ["in a file that is written", "call", {}, {}],
     ["with repeats off", "text", { repeats: 0 }, {}],
     ["when onHard stops nothing", "text", {}, { onHard: "inject" }],
-  ])("%s it is left alone", (_, kind, limits, rest) => {
-    const { say, end, endings } = start(limits, rest).fly()
-    say(sentence.repeat(400), kind)
-    end()
-    expect(endings).toEqual([])
-  })
+  ])("%s is left alone", (_, kind, limits, rest) => expect(answer(start(limits, rest), endless, kind)).toEqual([]))
 })
 
 describe("reads", () => {

@@ -26,6 +26,14 @@ describe("activity", () => {
     ["activityPer puts the user's per prompt", { edits: 30 }, { activityPer: "prompt" }, /^12: .*edits 300\/300/],
   ])("%s", (_, limits, rest, stop) => expect(promptsUntilStop(start(limits, rest), 25)).toMatch(stop))
 
+  test("the stop at a default limit gives the lines that raise it and keep it per prompt", () => {
+    const [, lines] = promptsUntilStop(start(), 50).match(/ put (.*) in opencode-tripwire.jsonc/)
+    const advised = JSON.parse(`{${lines}}`)
+    expect(advised).toEqual({ budgets: { edits: { hard: 75 } }, activityPer: "prompt" })
+    expect(promptsUntilStop(start({}, advised), 30)).toMatch(/^25: .*over all prompts/)
+    expect(promptsUntilStop(start({ steps: 99 }), 50)).toContain("(steps will count per prompt too)")
+  })
+
   test.each([
     ["cost", 3],
     ["tokens", 330],

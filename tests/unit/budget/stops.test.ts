@@ -180,25 +180,48 @@ describe("time", () => {
   })
 
   test.each([
-    ["outlasts the clock is a stop", { minutes: 60 }, 14_400, /asks to wait 4 h.*minutes 0\/60.*"No quota"/, 0],
-    ["fits the clock is told of", { minutes: 60 }, 600, undefined, 1],
-    ["meets no clock is told of", {}, 14_400, undefined, 1],
-    ["is short passes in silence", { minutes: 60 }, 2, undefined, 0],
-  ])("a Retry-After that %s", (_, limits, seconds, stop, notices) => {
-    const { guard, host } = start(limits)
-    const headers = new Headers({ "retry-after": String(seconds) })
-    guard.admit(requestOf(root))
-    const refusal = { status: 429, headers, text: '{"error":{"message":"No quota"}}', remedies: ["deny"] }
-    expect(guard.refused(requestOf(root), refusal)?.message).toEqual(stop && expect.stringMatching(stop))
-    expect(host.notices).toEqual(Array(notices).fill(expect.stringMatching(/until \d\d:\d\d.*"No quota"/)))
+    ["a limit", { minutes: 60 }, {}, { clockMs: expect.closeTo(50 * MINUTE) }],
+    ["no limit", {}, {}, undefined],
+    ["a limit that stops nothing", { minutes: 60 }, { onHard: "inject" }, undefined],
+  ])("the time that is left for a wait, with %s", (_, limits, rest, means) => {
+    const { guard, step } = start(limits, rest)
+    step()
+    pass(10 * MINUTE)
+    expect(guard.assess(requestOf(root), {})).toEqual(means)
   })
 
-  test("a stream with no content for 900 s is ended, to be retried", () => {
-    const { say, endings } = start().fly()
+  test("a delay that outlasts the clock is a stop, in the provider's words", () => {
+    const { guard } = start({ minutes: 60 })
+    const failed = (action) => guard.failed(requestOf(root), { delayMs: 240 * MINUTE, words: "No quota" }, { action })
+    expect(["host", "wait", "fail"].map(failed)).toEqual([undefined, undefined, undefined])
+    expect(failed("stop").message).toMatch(/asks to wait 4 h.*minutes 0\/60.*"No quota"/)
+  })
+
+  test("the clock ends a wait for a later try", () => {
+    const { guard, host, fly } = start({ minutes: 5 })
+    const { request, end } = fly()
+    end({ how: "refused", status: 503 })
+    guard.failed(request, { words: "Busy" }, { action: "wait", ms: 8 * MINUTE })
+    pass(5 * MINUTE + 10)
+    expect(host.interruptions).toHaveLength(1)
+  })
+
+  test("time asleep is no stall", () => {
+    const { endings } = start().fly()
+    const clocks = [performance, Date].map((clock) => {
+      const woken = clock.now() + 600 * MINUTE
+      return jest.spyOn(clock, "now").mockReturnValue(woken)
+    })
+    pass(5000)
+    for (const clock of clocks) clock.mockRestore()
+    expect(endings).toEqual([])
+  })
+
+  test("a stream with no event for 900 s is ended, to be retried", () => {
+    const { watcher, endings } = start().fly()
     pass(899_000)
-    say("Hm", "reasoning")
+    watcher.event()
     pass(899_000)
-    say("")
     expect(endings).toEqual([])
     pass(2000)
     expect(endings).toMatchObject([{ action: "retry" }])

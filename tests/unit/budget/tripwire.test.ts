@@ -50,6 +50,25 @@ describe("caps", () => {
     expect(step()).toContain("compactions 2/2")
   })
 
+  test("by default, only a compress call with no work since the last one counts", () => {
+    const compress = (step) => ["compress", { step }]
+    const withWork = start({ cost: 0 })
+    expect(withWork.stepsUntilStop(root, (step) => [["grep", { step }], compress(step)])).toBe(60)
+    expect(withWork.gauge("compactions").used).toBe(0)
+    expect(start().stepsUntilStop(root, (step) => [compress(step)])).toBe(5)
+  })
+
+  test.each([
+    ["the default cap leaves them alone", {}, 30, 0],
+    ["a cap of the user's counts them", { retries: 20 }, 20, 1],
+  ])("of our own later tries, %s", (_, limits, allowed, warnings) => {
+    const { guard, host } = start(limits)
+    guard.admit(requestOf(root))
+    const stops = Array.from({ length: 30 }, () => guard.admit(requestOf(root, { retry: true, notBefore: 1 })))
+    expect(stops.filter((stop) => !stop)).toHaveLength(allowed)
+    expect(host.notices).toHaveLength(warnings)
+  })
+
   test("retries are not steps, and only those in a row count", () => {
     const { guard, step, budget } = start({ retries: 2, steps: 2 })
     const retry = () => guard.admit(requestOf(root, { retry: true }))?.message
