@@ -105,8 +105,8 @@ const settingRows = ({ name, settings }: Inspected, all: boolean): string[] =>
       return `${name.padEnd(20)}  ${setting.padEnd(32)}  ${source}`
     })
 
-const learnedRow = ({ model, name, value, guessed, expires }: Learned): string =>
-  `${model}  ${name} ${grouped(value)}, ${guessed ? "guessed" : "named by the provider"}, until ${timeOf(expires)}`
+const learnedRow = ({ model, name, value, expires }: Learned): string =>
+  `${model}  ${name} ${grouped(value)}, named by the provider, until ${timeOf(expires)}`
 
 function pluginRow({ name, state, lastLoad: load }: Inspected, all: boolean): string {
   const history = load

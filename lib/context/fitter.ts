@@ -55,7 +55,7 @@ export function createFitter(host: Host, config: Config) {
   }
 
   /** `last` is the session's request before, in this turn. */
-  async function fit(draft: Draft, memory: SessionFit, recoverable: boolean, last?: Shaped): Promise<Fitted> {
+  async function fit(draft: Draft, memory: SessionFit, last?: Shaped): Promise<Fitted> {
     const { session, kind, model } = draft
     const saving = config.saveCuts && kind !== "title"
     const isLong = draft.entries.length > MANY_ENTRIES
@@ -63,7 +63,6 @@ export function createFitter(host: Host, config: Config) {
     const shaped = await planDraft(draft, {
       config,
       memory,
-      recoverable,
       learned: learnedLimits(host.state, model.name, limitsHash(model)),
       served: configuredLimits(config, model.name).contextLimit ? undefined : await servedBy(model),
       meter: last?.job.meter,

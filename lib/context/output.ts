@@ -1,8 +1,7 @@
 // How much output a request may ask for.
 import type { Shaping } from "../core/contract.ts"
-import { leastTokens, providerJudges, truncates } from "./doubt.ts"
 import { outputReserve, usualOutput } from "./limits/limits.ts"
-import type { Shaped } from "./shape.ts"
+import { leastTokens, providerJudges, type Shaped, truncates } from "./shape.ts"
 
 const LEAST_OUTPUT_TOKENS = 256
 
@@ -19,13 +18,13 @@ export function outputFor(shaped: Shaped): Output {
   const window = job.limits.contextLimit
   const left = Math.floor(window - after.tokens)
   if (over) return { outputRoom: Math.max(LEAST_OUTPUT_TOKENS, left) }
-  if (truncates(known) && waived.includes("contextLimit")) return {}
+  if (truncates(known) && waived) return {}
 
   const reserve = outputReserve(window, draft.model, draft.kind)
   const wanted = usualOutput(draft.model) + thinkingBudget
   const uncut = after.tokens === before.tokens
   const overbooked =
-    left < wanted && uncut && providerJudges(draft, known) && leastTokens(job, items) + wanted <= window
+    left < wanted && uncut && providerJudges(draft, known) && leastTokens(known, job, items) + wanted <= window
   const room = overbooked ? wanted : Math.max(left, reserve)
   if (!thinkingBudget || draft.kind !== "step") return { outputRoom: room, overbooked }
 

@@ -4,14 +4,14 @@ import { digest } from "../base/text.ts"
 import type { Draft, Piece } from "../core/contract.ts"
 import { type LearnedLimit, noPlan, type SessionFit } from "../store/fits.ts"
 import { type Config, UNSET } from "./config.ts"
-import { waivedLimits } from "./doubt.ts"
 import { type Fit, fit, type Job } from "./fit/fit.ts"
+import type { Item } from "./fit/item.ts"
 import { bindsThinking, staleThinking } from "./fit/thinking.ts"
-import { byteRoom, hashable, limitsFor, tokenRoom } from "./limits/limits.ts"
+import { byteRoom, configuredLimits, hashable, limitsFor, tokenRoom } from "./limits/limits.ts"
 import type { Limits } from "./limits/names.ts"
 import type { Served } from "./limits/server.ts"
 import { calibrate, weigh } from "./measure/calibration.ts"
-import { Meter, type MeterSettings } from "./measure/meter.ts"
+import { Meter, type MeterSettings, OVERCOUNT } from "./measure/meter.ts"
 import { keptForHead, omissionNote } from "./measure/placeholders.ts"
 
 const LAST_RESORT = { minString: 600, keepString: 200 }
@@ -26,8 +26,6 @@ export interface Knowledge {
   memory: SessionFit
   learned: LearnedLimit[]
   served?: Served
-  /** If the provider refused the request, a smaller one could follow in the same turn. */
-  recoverable: boolean
   /** The last request's meter, whose measurements can be used again. */
   meter?: Meter
   fileFor?: MeterSettings["fileFor"]
@@ -42,7 +40,7 @@ export interface Shaped extends Fit {
   fixed: number
 }
 
-const valuesOf = (limits: [string, { value: number }][]): Partial<Limits> =>
+const valuesOf = (limits: [string, { value?: number }][]): Partial<Limits> =>
   Object.fromEntries(limits.map(([name, { value }]) => [name, value]))
 
 export async function planDraft(draft: Draft, known: Knowledge): Promise<Shaped> {
@@ -50,7 +48,7 @@ export async function planDraft(draft: Draft, known: Knowledge): Promise<Shaped>
   const { entries, model, kind, extendsLast } = draft
   const { images, worstBytes } = survey(draft)
   const limits = limitsFor(config, model, images, [
-    { contextLimit: served?.window ?? (memory.keptTokens || undefined) },
+    { contextLimit: served?.window },
     valuesOf(learned.map((limit) => [limit.name, limit])),
     valuesOf(Object.entries(memory.trials)),
   ])
@@ -90,16 +88,45 @@ export async function planDraft(draft: Draft, known: Knowledge): Promise<Shaped>
       settled: holds && accepted > 0,
       weights,
       floors: { usual: floorAt(UNSET), last: floorAt(LAST_RESORT) },
-      waive: (sizes, items) => waivedLimits(draft, known, job, sizes, items),
+      waive: (items) => goesWhole(draft, known, job, items),
     }
     return withoutStaleThinking({ ...(await fit(job)), draft, known, job, planKey, fixed })
   }
 
   const shaped = await fitBy(memory)
-  const fitsAsItIs = shaped.before.tokens <= shaped.job.rooms.tokens.ceiling || shaped.waived.includes("contextLimit")
+  const fitsAsItIs = shaped.before.tokens <= shaped.job.rooms.tokens.ceiling || shaped.waived
   if (memory.lastAcceptedId || !extendsLast || fitsAsItIs) return shaped
   const inherited = await inheritedCount(draft, meter, fixed)
   return inherited ? fitBy({ ...memory, ...inherited }) : shaped
+}
+
+/** The server drops what does not fit, and answers as if all were well. */
+export const truncates = ({ served }: Knowledge): boolean => served?.server === "Ollama"
+
+/** A cut loses content, while a refusal that is recovered from costs a moment. So a request that may fit goes whole. */
+function goesWhole(draft: Draft, known: Knowledge, job: Job, items: Item[]): boolean {
+  const { fixed, ceiling } = job.rooms.tokens
+  // No cut helps where the instructions alone are too many, and such a server keeps more than a cut would.
+  if (truncates(known)) return fixed >= ceiling
+  return providerJudges(draft, known) && leastTokens(known, job, items) <= ceiling
+}
+
+/** The provider can be the judge of a step's tokens, unless the user has set the window or the way to count. */
+export function providerJudges({ kind, model, reshapeable }: Draft, known: Knowledge): boolean {
+  const { config, served, learned, memory } = known
+  const isSet = config.targetRatio ?? config.charsPerToken ?? configuredLimits(config, model.name).contextLimit
+  const isStated = model.context || served || learned.some(({ name }) => name === "contextLimit")
+  const mayRiskRefusal = reshapeable && !memory.trials.contextLimit && !truncates(known)
+  return kind === "step" && !isSet && Boolean(isStated) && mayRiskRefusal
+}
+
+/** The fewest tokens that the provider might count for the request. */
+export function leastTokens({ memory }: Knowledge, { rooms, weights }: Job, items: Item[]): number {
+  // A proxy that compresses requests may bring one of any size inside the window.
+  if (memory.lowUsage) return 0
+  const { fixed } = rooms.tokens
+  const leastOf = (item: Item): number => (weights.counted && !item.fresh ? item.size("tokens") : item.form.leastTokens)
+  return (weights.counted ? fixed : fixed / OVERCOUNT.ascii) + sum(items, leastOf)
 }
 
 /** A fork, a change of model or a new install has no correction of its own yet, and would cut history that fits. */

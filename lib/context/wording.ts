@@ -46,22 +46,27 @@ export function unfitText(shaped: Shaped, fixedTokens: number = 0): string {
   const limit = over === "tokens" ? job.limits.contextLimit : job.limits.maxBodyBytes
   const { ceiling, fixed } = job.rooms[over]
   const trueFixed = over === "tokens" ? Math.max(fixed, fixedTokens) : fixed
-  const named = shaped.known.memory.trials[LIMIT_OF[over]]?.named
+  const { named } = shaped.known.memory.trials[LIMIT_OF[over]] ?? {}
   const rest = trueFixed < ceiling ? `, and the least of the conversation ${grouped(shaped.after[over] - fixed)}` : ""
   // After a miscount, the provider's limit is the only figure that is known to be true.
-  const figures = named
-    ? `Instructions and tools, some of which OpenCode does not show, fill its ${grouped(named)} ${over}.`
-    : `Of its ${grouped(limit)} ${over}, ${grouped(ceiling)} are for input. Instructions and tools take about ${grouped(trueFixed)}${rest}.`
+  const figures =
+    named && named !== limit
+      ? `Instructions and tools, some of which OpenCode does not show, fill its ${grouped(named)} ${over}.`
+      : `Of its ${grouped(limit)} ${over}, ${grouped(ceiling)} are for input. Instructions and tools take about ${grouped(trueFixed)}${rest}.`
   const advice = "Use a model with a larger window, or fewer MCP servers and shorter instruction files."
   return `No cut makes this request fit ${draft.model.name}. ${figures} ${advice}${sourcesText(shaped)}`
 }
 
-export const truncatedText = (model: string, keptTokens: number): string =>
-  `The server of ${model} kept only ${grouped(keptTokens)} tokens of a larger request, so the model missed part of it. ` +
-  `This session is now fitted to that. Raise the server's window (for Ollama, ${HOW_TO_RAISE.Ollama}), and ${SET_CONTEXT}.`
+export const lowUsageText = (model: string, reported: number, sent: number): string =>
+  `${model} reported ${grouped(reported)} input tokens for a request of about ${grouped(sent)}. Either a proxy compresses ` +
+  "requests or leaves cached tokens out of its count, which is harmless, or the server drops what does not fit its window. " +
+  `Nothing is cut for this. If it is the window, raise it, or set "limits": { "${model}": { "contextLimit": TOKENS } } ` +
+  "in opencode-context-guard.jsonc."
 
 /** For a host that cannot send the request again in the same turn. */
-export function refusedText(model: string, name: LimitName, { value, named, cause }: Trial): string {
-  const limit = `${cause === "named" || named ? "Its limit is" : "Trying"} ${grouped(named ?? value)} ${UNITS[name]}`
-  return `${model} refused a request as too large. ${limit}. If the session has stopped, send any message: it will be cut to fit.`
+export function refusedText(model: string, name: LimitName, { value, named }: Trial): string {
+  const size = named ?? value
+  const limit =
+    size === undefined ? "" : ` ${size === named ? "Its limit is" : "Trying"} ${grouped(size)} ${UNITS[name]}.`
+  return `${model} refused a request as too large.${limit} If the session has stopped, send any message: it will be cut to fit.`
 }

@@ -23,21 +23,13 @@ export interface Calibration {
   fixed: number
 }
 
-/** A limit that one session tries after a refusal. */
+/** A limit that one session has taken on after a refusal. */
 export interface Trial {
-  value: number
-  /**
-   * `named`: the provider named it. `guess`: it named none. `miscount`: the request seemed to meet the limit.
-   * `estimate`: the request went whole in the hope that it fits. `load`: the server may only be busy.
-   * `suspect`: this is one of several types of attachment that may be refused.
-   */
-  cause: "named" | "guess" | "miscount" | "estimate" | "load" | "suspect"
-  /** Once a request inside it succeeds, the model's other sessions get it for this long. */
-  hours?: number
-  /** After a miscount, the limit that the provider named. */
+  /** Unset if the known limit will do, now that no request is let past it. */
+  value?: number
+  /** The limit that the error named. Once a request inside it is answered, it is stored for `hours`. */
   named?: number
-  /** The size that was refused. */
-  refused?: number
+  hours?: number
 }
 
 /** What is known of one session with one model. */
@@ -51,16 +43,12 @@ export interface SessionFit {
   /** By limit, the largest size that the provider has accepted. */
   passed: Record<string, number>
   trials: Record<string, Trial>
-  /** Refusals over size since the last answer. */
-  refusals?: number
-  /** Other refusals since then, of requests that may have been too large. */
-  unexplainedRefusals?: number
+  /** A hash of the configured limits under which the trials began. Whoever changes those has overruled them. */
+  trialsKey?: string
   /** The tokens of instructions and tools in a request's body, where the host showed far fewer. */
   fixedTokens?: number
-  /** The most input tokens that the provider has reported. */
-  mostReported?: number
-  /** The input that the server keeps of a larger request, or 0 once its usage has proved to mean something else. */
-  keptTokens?: number
+  /** The provider last reported far fewer tokens than were sent. */
+  lowUsage?: boolean
   thinkingBudget?: number
   /** The plan key under which the output limit is held still. */
   outputHeldFor?: string
@@ -71,17 +59,8 @@ export interface SessionFit {
 export function readFit(state: State, session: string, model: string): SessionFit {
   const select = "SELECT memory FROM fits WHERE session = ? AND model = ?"
   const row = state.read((db) => db.query<{ memory: string }, string[]>(select).get(session, model))
-  const { terms, through, trials = {}, ...rest } = JSON.parse(row?.memory ?? "{}")
-  // The first release stored no refused size, and took errors for overflows that were none.
-  const sound = Object.entries<Trial>(trials).filter(([, { refused, cause }]) => refused || cause === "miscount")
-  return {
-    plan: noPlan(),
-    passed: {},
-    ...rest,
-    planKey: terms,
-    lastAcceptedId: through,
-    trials: Object.fromEntries(sound),
-  }
+  const { terms, through, ...rest } = JSON.parse(row?.memory ?? "{}")
+  return { plan: noPlan(), passed: {}, trials: {}, ...rest, planKey: terms, lastAcceptedId: through }
 }
 
 export function saveFit(state: State, session: string, model: string, fit: SessionFit): void {
@@ -109,46 +88,24 @@ export const recentCuts = (state: State, count: number): Cuts[] =>
 export const latestCuts = (state: State, session: string): string | undefined =>
   state.read((db) => db.query<Cuts, [string]>(`${CUTS} AND session = ? ORDER BY updated DESC`).get(session))?.cuts
 
-/** The largest size below `refused` that the model has accepted in any session. */
-export function largestPassed(state: State, model: string, name: string, refused: number): number {
-  const select = "SELECT max(size) FROM (SELECT memory ->> ? AS size FROM fits WHERE model = ?) WHERE size < ?"
-  return Number(state.read((db) => db.query(select).values(`$.passed.${name}`, model, refused)[0]?.[0]))
-}
-
+/** A limit that a provider has named. */
 export interface LearnedLimit {
   name: string
   value: number
-  guessed: boolean
-  /** For a guess, the smallest size that was refused. */
-  refused?: number
 }
+
+/** Earlier releases stored their guesses too. */
+const LEARNED = "FROM learned WHERE NOT guessed AND expires > ?"
 
 /** `limitsHash` stands for the model's configured limits. Whoever changes those has overruled what was learned. */
 export function learnedLimits(state: State, model: string, limitsHash: string): LearnedLimit[] {
-  // The first release kept a guess without a refused size, also after errors that were not about size.
-  const select = `SELECT name, value, guessed, size AS refused FROM learned LEFT JOIN refused USING (model, name, expires)
-    WHERE model = ? AND basis = ? AND expires > ? AND (size NOTNULL OR NOT guessed)`
-  const rows = state.read((db) =>
-    db.query<LearnedLimit, [string, string, number]>(select).all(model, limitsHash, Date.now()),
-  )
-  return rows.map((row) => ({ ...row, guessed: Boolean(row.guessed) }))
+  const select = `SELECT name, value ${LEARNED} AND model = ? AND basis = ?`
+  return state.read((db) => db.query<LearnedLimit, [number, string, string]>(select).all(Date.now(), model, limitsHash))
 }
 
 export function learn(state: State, model: string, limitsHash: string, limit: LearnedLimit, hours: number): void {
-  const { name, value, guessed, refused } = limit
-  const expires = Date.now() + hours * HOUR_MS
-  state.write((db) => {
-    db.run("INSERT OR REPLACE INTO learned VALUES (?, ?, ?, ?, ?, ?)", [
-      model,
-      name,
-      value,
-      guessed,
-      limitsHash,
-      expires,
-    ])
-    if (guessed && refused)
-      db.run("INSERT OR REPLACE INTO refused VALUES (?, ?, ?, ?)", [model, name, refused, expires])
-  })
+  const values = [model, limit.name, limit.value, limitsHash, Date.now() + hours * HOUR_MS]
+  state.write((db) => db.run("INSERT OR REPLACE INTO learned VALUES (?, ?, ?, 0, ?, ?)", values))
 }
 
 /** Forgets one limit of a model, all of its limits, or those of every model. */
@@ -157,13 +114,12 @@ export function forgetLearned(state: State, model?: string, name?: string): void
   state.write((db) => db.run(remove, [model ?? null, name ?? null]))
 }
 
-export interface Learned extends Omit<LearnedLimit, "refused"> {
+export interface Learned extends LearnedLimit {
   model: string
   expires: number
 }
 
 export function allLearned(state: State): Learned[] {
-  const select = "SELECT model, name, value, guessed, expires FROM learned WHERE expires > ? ORDER BY model, name"
-  const rows = state.read((db) => db.query<Learned, [number]>(select).all(Date.now()))
-  return rows.map((row) => ({ ...row, guessed: Boolean(row.guessed) }))
+  const select = `SELECT model, name, value, expires ${LEARNED} ORDER BY model, name`
+  return state.read((db) => db.query<Learned, [number]>(select).all(Date.now()))
 }

@@ -5,11 +5,11 @@ import { sum } from "../../base/records.ts"
 import type { Entry } from "../../core/contract.ts"
 import type { Plan } from "../../store/fits.ts"
 import type { Room } from "../limits/limits.ts"
-import type { LimitName, Limits } from "../limits/names.ts"
+import type { Limits } from "../limits/names.ts"
 import type { Weights } from "../measure/calibration.ts"
 import type { Meter } from "../measure/meter.ts"
-import { obeyMediaLimits, sizesOf } from "./attachments.ts"
-import { type Dimension, type Floor, Item, LIMIT_OF, NOTE } from "./item.ts"
+import { obeyMediaLimits } from "./attachments.ts"
+import { type Dimension, type Floor, Item, NOTE } from "./item.ts"
 import { expendable } from "./turns.ts"
 
 /** The host's other work gets a turn after this long. */
@@ -29,8 +29,8 @@ export interface Job {
   weights: Weights
   /** How far strings are cut, and how far when nothing else is enough. */
   floors: { usual: Floor; last: Floor }
-  /** Given the request's sizes before any new cut, names the limits that it may pass. */
-  waive(sizes: Limits, items: Item[]): LimitName[]
+  /** Whether a request that is over the window by our estimate goes without new cuts for that. */
+  waive(items: Item[]): boolean
 }
 
 export interface Fit {
@@ -44,7 +44,7 @@ export interface Fit {
   crowded: boolean
   /** The dimension in which it is still too large. */
   over?: Dimension
-  waived: LimitName[]
+  waived: boolean
 }
 
 export async function fit(job: Job): Promise<Fit> {
@@ -52,10 +52,10 @@ export async function fit(job: Job): Promise<Fit> {
   await fitting.start()
   const before = fitting.totals()
   const media = fitting.items.filter(({ form }) => form.media)
-  const waived = job.waive(sizesOf(media, before), fitting.items)
-  await obeyMediaLimits(media, { ...job.limits, ...Object.fromEntries(waived.map((name) => [name, Infinity])) })
+  const waived = before.tokens > job.rooms.tokens.ceiling && job.waive(fitting.items)
+  await obeyMediaLimits(media, job.limits)
   // Tokens come first, because an old turn left out for them may make cuts for bytes needless.
-  const dimensions = (["tokens", "bytes"] as const).filter((dimension) => !waived.includes(LIMIT_OF[dimension]))
+  const dimensions: Dimension[] = waived ? ["bytes"] : ["tokens", "bytes"]
   const mayChange = media.length > 0 || dimensions.some((dimension) => before[dimension] > job.rooms[dimension].ceiling)
   if (mayChange) for (const dimension of dimensions) await fitting.fit(dimension)
   const { items, omitted, crowded } = fitting

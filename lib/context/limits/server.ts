@@ -72,32 +72,51 @@ async function ask({ name, id, baseURL = "" }: Target, shouldLoad: ShouldLoad): 
   return answers.find(({ window = 0, unloaded }) => unloaded || (Number.isInteger(window) && window > 0)) ?? {}
 }
 
-async function call<T>(url: string, post?: object): Promise<T> {
+async function call<T>(url: string, post?: object, timeoutMs = ASK_TIMEOUT_MS): Promise<T> {
   if (known.closed.has(url)) throw new Error(`${url} is closed`)
   const response = await fetch(url, {
     redirect: "error",
-    signal: AbortSignal.timeout(post ? LOAD_TIMEOUT_MS : ASK_TIMEOUT_MS),
+    signal: AbortSignal.timeout(timeoutMs),
     ...(post && { method: "POST", body: JSON.stringify(post) }),
   })
   if (!post && NO_SUCH_ROUTE.includes(response.status)) known.closed.add(url)
   return (await response.json()) as T
 }
 
+interface OllamaModel {
+  name: string
+  digest: string
+  remote_host?: string
+  context_length?: number
+  details?: { format?: string }
+}
+
 async function ollama(root: string, model: string, shouldLoad: ShouldLoad): Promise<Answer> {
-  type Listing = { models: { name: string; digest: string; remote_host?: string; context_length?: number }[] }
-  const list = async (route: string) => (await call<Listing>(`${root}/api/${route}`)).models
+  const list = async (route: string) => (await call<{ models: OllamaModel[] }>(`${root}/api/${route}`)).models
   const running = await list("ps")
   const names = [model, `${model}:latest`].map((name) => name.toLowerCase())
   const listed = (await list("tags")).find(({ name }) => names.includes(name.toLowerCase()))
-  // Ollama passes a cloud model's requests on to a hosted provider.
-  if (!listed || listed.remote_host) return {}
-  // A copy of a model runs under the name that was loaded first.
-  const windowIn = (models: Listing["models"]) => models.find(({ digest }) => digest === listed.digest)?.context_length
-  if (!shouldLoad(windowIn(running))) return { server: "Ollama", window: windowIn(running) }
+  // A cloud model runs at a hosted provider. Safetensors run on MLX, which lists a window and does not enforce it.
+  if (!listed || listed.remote_host || listed.details?.format === "safetensors") return {}
+  const weightsOf = async ({ name }: OllamaModel) =>
+    (await call<{ modelfile: string }>(`${root}/api/show`, { model: name })).modelfile.match(/^FROM .+/m)?.[0] ?? name
+
+  /** Models with the same weights share one runner, which is listed under the name that was loaded first. */
+  async function windowIn(loaded: OllamaModel[], wanted: OllamaModel): Promise<number | undefined> {
+    const same = loaded.find(({ digest }) => digest === wanted.digest)
+    if (same || !loaded.length) return same?.context_length
+    const [weights, ...others] = await Promise.all(
+      [wanted, ...loaded].map((each) => weightsOf(each).catch(() => each.name)),
+    )
+    return loaded[others.indexOf(weights as string)]?.context_length
+  }
+
+  const window = await windowIn(running, listed)
+  if (!shouldLoad(window)) return { server: "Ollama", window }
   // Only a loaded model has a window. With no prompt, this loads it as the request is about to, and generates nothing.
   // A proxy may refuse it, and then whatever is loaded is the best evidence.
-  await call(`${root}/api/generate`, { model }).catch(() => {})
-  return { server: "Ollama", window: windowIn(await list("ps")) }
+  await call(`${root}/api/generate`, { model }, LOAD_TIMEOUT_MS).catch(() => {})
+  return { server: "Ollama", window: await windowIn(await list("ps"), listed) }
 }
 
 async function llamaCpp(root: string, model: string): Promise<Answer> {

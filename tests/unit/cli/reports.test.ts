@@ -328,7 +328,7 @@ test("grant lifts a stop by what it is given, and exits 1 when nothing changed",
 test("forget drops one model's learned limits, or all", () => {
   using home = commandHome()
   const state = started(home)
-  const limit = { name: "contextLimit", value: 32_000, guessed: false, refused: 40_000 }
+  const limit = { name: "contextLimit", value: 32_000 }
   for (const model of ["a/one", "a/two", "a/three"]) learn(state, model, "", limit, 24)
   expect(home.guardrails(["doctor"]).stdout).toContain("a/one  contextLimit 32,000, named by the provider")
 
