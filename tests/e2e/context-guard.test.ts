@@ -54,9 +54,7 @@ const PROVIDERS = {
   bytes: { context: 1_000_000 },
   unstated: { context: 0, output: 0 },
   minute: { output: 32_000 },
-  ...Object.fromEntries(
-    "images pages nopdf named unnamed keeps failing summary title".split(" ").map((id) => [id, {}]),
-  ),
+  ...Object.fromEntries("images pages nopdf named unnamed failing summary".split(" ").map((id) => [id, {}])),
 }
 const LIMITS = { capped: { maxBodyBytes: 1_000_000 }, gateway: { maxImages: 2 } }
 
@@ -157,6 +155,43 @@ describe.each(hosts)("context-guard on OpenCode $version", (host) => {
       expect(tokens).toBeWithin(16_000, 32_000)
       expect(output).toContain("Worker 7.")
       expect(output).not.toContain("maximum context length")
+    })
+
+    test("behind a proxy that compresses tool output, nothing is cut, and the low usage is told once", async () => {
+      const reads = Array.from({ length: 8 }, (_, part) => host.read(`part${part}`))
+      const reply = (request) => ({ ...callEach(reads)(request), usage: { input: Math.min(request.tokens, 7000) } })
+      using home = homeWith({ context: 200_000, reply })
+      for (const part of reads.keys()) home.write(`project/part${part}`, logLines(30_000, part + 1))
+      const flags = host.major === 2 ? ["--print-logs"] : []
+      const { code, output } = await home.exec([host.binary, "run", "--title", "t", ...host.flags, ...flags, "Read"])
+      expect([code, home.server.agent().map(isCut)]).toEqual([0, Array(9).fill(false)])
+      expect(occurrences(output, "Either a proxy")).toBe(1)
+    })
+
+    test.each([
+      ["a model made FROM a loaded one is fitted to that one's window", "gguf", true],
+      ["an MLX model, whose window is not enforced, is sent whole", "safetensors", false],
+    ])("on Ollama, %s", async (_, format, cut) => {
+      const loaded = { name: cut ? "m" : "big", digest: cut ? "a" : "b", context_length: 32_000, details: { format } }
+      const routes = {
+        "/api/tags": { models: [loaded, { name: "big", digest: "b", details: { format } }] },
+        "/api/ps": { models: [loaded] },
+        "/api/show": { modelfile: "FROM /blobs/sha256-1" },
+      }
+      using home = homeWith({})
+      using ollama = Bun.serve({
+        hostname: "127.0.0.1",
+        port: 0,
+        async fetch(request) {
+          const { pathname } = new URL(request.url)
+          if (!pathname.endsWith("/completions")) return Response.json(routes[pathname] ?? {})
+          const { method, headers } = request
+          return fetch(new URL(pathname, home.server.url), { method, headers, body: await request.text() })
+        },
+      })
+      home.write(".config/opencode/opencode.json", hostConfig(`${ollama.url.origin}/v1`, {}))
+      const { code } = await home.run(askAbout(150_000))
+      expect([code, home.server.agent().map(isCut)]).toEqual([0, [cut]])
     })
 
     test("a pruning plugin that opencode.json lists runs first, so nothing is cut that it would have removed", async () => {
@@ -392,6 +427,30 @@ describe.each(hosts)("context-guard on OpenCode $version", (host) => {
   })
 
   describe("refusals", () => {
+    test("Azure's no_capacity, which speaks of size, cuts nothing in this session or the next", async () => {
+      const message = "Your request exceeds the maximum usage size allowed during peak load"
+      const error = { type: "too_many_requests", code: "no_capacity", message }
+      const busy = { stream: [{ error }] }
+      const session = await open("local", { reply: () => (session.requests.length > 1 ? {} : busy) })
+      await session.prompt(askAbout(150_000))
+      await session.prompt("Again")
+      const other = await open("local")
+      await other.prompt(askAbout(150_000))
+      expect([...session.requests, ...other.requests].filter(isCut)).toEqual([])
+      expect(session.last().text).toContain("Again")
+    })
+
+    test("a 400 that holds the word prompt and a number is shown, and nothing is cut afterwards", async () => {
+      const error = "Invalid prompt: a tool's description has more than 1024 characters"
+      let failing = true
+      const session = await open("local", { refuse: () => failing && refusal(400, error) })
+      await session.prompt(askAbout(50_000))
+      expect(await session.transcript()).toContain(error)
+      failing = false
+      await session.prompt("Again")
+      expect(session.last().text.includes(askAbout(50_000))).toBe(true)
+    })
+
     test("one 400 that is not about size is shown, and nothing is cut afterwards", async () => {
       const error = "thinking.enabled.budget_tokens: Input should be greater than or equal to 1024"
       const session = await open("local", {
@@ -491,15 +550,18 @@ describe.each(hosts)("context-guard on OpenCode $version", (host) => {
           (size) => `Request too large on tokens per minute (TPM): Limit 12000, Requested ${size}`,
         ),
       ],
-    ])("%s is answered in the same turn, and the next session is not refused", async (_, provider, script) => {
-      for (const seed of [1, 2]) {
-        const session = await open(provider, script)
-        await session.prompt(askAbout(260_000, seed))
-        expect(session.last()).toMatchObject({ kind: "agent", last: expect.stringContaining(QUESTION) })
-        expect(session.last().refused).toBeUndefined()
-        expect(session.refused().length > 0).toBe(seed === 1)
-      }
-    })
+    ])(
+      "%s is answered in the same turn, and only a named limit spares the next session",
+      async (_, provider, script) => {
+        for (const seed of [1, 2]) {
+          const session = await open(provider, script)
+          await session.prompt(askAbout(260_000, seed))
+          expect(session.last()).toMatchObject({ kind: "agent", last: expect.stringContaining(QUESTION) })
+          expect(session.last().refused).toBeUndefined()
+          expect(session.refused().length > 0).toBe(seed === 1 || ["bytes", "unnamed"].includes(provider))
+        }
+      },
+    )
 
     test("a refused summary is sent again, smaller", async () => {
       const refuse = ({ kind, tokens }) => kind === "compaction" && tokens > 32_000 && refusal(400, tooLong(tokens))
@@ -512,24 +574,6 @@ describe.each(hosts)("context-guard on OpenCode $version", (host) => {
         [false, true],
       ])
       expect(summaries[1].tokens).toBeGreaterThan(16_000)
-    })
-
-    test("a refused title is sent again, smaller", async () => {
-      const refuse = ({ kind, tokens }) => kind === "title" && tokens > 32_000 && refusal(400, tooLong(tokens))
-      const session = await open("title", { refuse }, { untitled: true })
-      await session.prompt(askAbout(150_000))
-      await until(() => session.requests.some(({ kind, refused }) => kind === "title" && !refused))
-      expect([session.refused().length, session.agent().some(isCut)]).toEqual([1, false])
-    })
-
-    test("a server that silently keeps 16,384 tokens is fitted from the next prompt on", async () => {
-      const session = await openUncompacted("keeps", {
-        reply: ({ tokens }) => ({ usage: { input: Math.min(tokens, 16_384) } }),
-      })
-      await session.prompt(askAbout(100_000))
-      await session.prompt("Again")
-      expect(session.last().tokens).toBeWithin(10_000, 16_384)
-      expect(session.last().text).toContain(QUESTION)
     })
   })
 })

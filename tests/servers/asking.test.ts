@@ -33,6 +33,11 @@ test("Ollama tells the window that a request will get, whatever was loaded befor
   await ollama.post("/api/copy", { source: "tiny", destination: "copy" })
   expect(await servedBy(modelOn(ollama, "copy"))).toMatchObject({ window: 4096 })
 
+  await ollama.post("/api/create", { model: "coder", from: "tiny", system: "Write code.", stream: false })
+  expect(await servedBy(modelOn(ollama, "coder"))).toMatchObject({ window: 4096 })
+  const { models } = await (await fetch(`${ollama.root}/api/ps`)).json()
+  expect(models.map(({ name }) => name)).toEqual(["tiny:latest"])
+
   await ollama.post("/api/generate", { model: "tiny", options: { num_ctx: 2048 } })
   expect(await askServer(model)).toMatchObject({ window: 2048 })
   expect(await again()).toMatchObject({ window: 4096 })

@@ -2,6 +2,7 @@
 import { estimateTokens } from "../../lib/base/estimate.ts"
 import { contextGuard } from "../../lib/context/guard.ts"
 import { allLearned } from "../../lib/store/fits.ts"
+import { readRefusal } from "../../lib/wire/refusal.ts"
 import { logLines, pdf } from "./media.ts"
 import { draftOf, entriesOf, requestOf, sessionOf, stageHost, usageOf } from "./stage.ts"
 
@@ -21,7 +22,6 @@ export function start(options = {}, model = {}, { inTurn = true, ...overrides } 
   const guard = contextGuard(host)
   const session = sessionOf(`session${++sessions}`)
   const request = requestOf(session, { model })
-  const remedies = inTurn ? ["reshape", "resend", "surface", "deny"] : []
 
   /** `prepare` may change the entries first, and `body` is what the wire sees. */
   async function send(messages, { prepare, body, ...fields } = {}) {
@@ -31,11 +31,10 @@ export function start(options = {}, model = {}, { inTurn = true, ...overrides } 
     const pieces = draft.entries.filter((entry) => !entry.omitted).flatMap((entry) => entry.pieces)
     const sent = pieces.map((piece) => piece.replacement ?? piece.text ?? piece)
     const texts = sent.filter((item) => typeof item === "string")
-    const denied = guard.admit(request)
+    guard.admit(request)
     if (inTurn) guard.watch({ request, body: body ?? JSON.stringify({ padding: " ".repeat(8000), messages: texts }) })
     return {
       shaping,
-      denied,
       sent,
       texts,
       tokens: 2000 + texts.reduce((sum, text) => sum + estimateTokens(text) + 5, 0),
@@ -47,7 +46,15 @@ export function start(options = {}, model = {}, { inTurn = true, ...overrides } 
   }
 
   const accept = (tokens) => guard.requestEnded(request, usageOf({ input: tokens * 0.25, cacheRead: tokens * 0.75 }))
-  const refuse = (text, status = 400, fields = {}) => guard.refused(request, { status, text, remedies, ...fields })
+
+  /** Tells the guard of an error, and of what follows: `host` unless it can make the request smaller and may. */
+  async function refuse(text, status = 400, { kind = "step", tries = 1, ...fields } = {}) {
+    const failure = { status, text, canRetry: inTurn, ...fields, ...readRefusal({ status, text }) }
+    const means = await guard.assess({ ...request, kind }, failure)
+    const hostGoesFirst = status >= 500 && means?.smaller !== "named"
+    const action = means?.smaller && inTurn && !hostGoesFirst && tries <= 6 ? "smaller" : "host"
+    return { ...means, action, ...(await guard.failed({ ...request, kind }, failure, { action })) }
+  }
 
   async function step(messages, scale = 1, fields = {}) {
     const result = await send(messages, fields)
@@ -58,20 +65,19 @@ export function start(options = {}, model = {}, { inTurn = true, ...overrides } 
   /** A whole prompt. `judge` returns the provider's error for a request, as a text or `[text, status]`, if any. */
   async function prompt(messages, judge = (_) => undefined, fields = {}) {
     const tries = []
-    let error: unknown
+    let [error, advice] = []
     while (tries.length < 20) {
       const sent = await send(messages, fields)
       tries.push(sent)
       const [text, status] = [judge(sent) || []].flat()
       error = text
       if (!text) accept(sent.tokens)
-      const remedy = text && (await refuse(text, status, { body: fields.body }))
-      error = remedy?.text ?? remedy?.message ?? error
-      const hostRetries = !remedy && status >= 500 && tries.length < 6
-      if (!hostRetries && remedy?.action !== "reshape" && remedy?.action !== "resend") break
+      const next = text && (await refuse(text, status, { body: fields.body, tries: tries.length }))
+      advice = next?.advice
+      if (next?.action !== "smaller" && !(status >= 500 && tries.length < 6)) break
     }
     guard.sessionEnded(session)
-    return { ...tries.at(-1), tries, error }
+    return { ...tries.at(-1), tries, error, advice }
   }
 
   const learned = () => Object.fromEntries(allLearned(host.state).map(({ name, value }) => [name, value]))

@@ -2,7 +2,6 @@
 import { expect, test } from "bun:test"
 import { start } from "../../support/fitting.ts"
 import { logLines, png } from "../../support/media.ts"
-import { requestOf } from "../../support/stage.ts"
 
 const log = logLines(200_000)
 const data = png(9, 9).toString("base64")
@@ -67,9 +66,9 @@ test.each([
   ["gemini", { text: note }],
 ])("in %s, text, attachments and output are cut, and the rest is as it was", async (format, placeholder) => {
   const model = { context: 200_000, output: 32_000 }
-  const { guard, session, send } = start({}, model)
-  const request = requestOf(session, { kind: "compaction", model })
-  const refuse = (text, body) => guard.refused(request, { status: 400, text, body, remedies: ["resend"] })
+  const stage = start({}, model)
+  const { send } = stage
+  const refuse = (text, body) => stage.refuse(text, 400, { kind: "compaction", body })
   await send([["user", log, { mime: "image/png", bytes: png(9, 9) }]], { kind: "compaction", reshapeable: false })
   const first = await refuse("maximum context length is 32000 tokens", JSON.stringify(FORMATS[format](log)))
   const second = await refuse("This model supports up to 0 images", first.body)
@@ -81,15 +80,11 @@ test.each([
 })
 
 const TOO_LONG = "maximum context length is 32000 tokens"
-const refuserOf =
-  ({ guard, session }, kind) =>
-  (body) =>
-    guard.refused(requestOf(session, { kind }), { status: 400, text: TOO_LONG, body, remedies: ["resend"] })
 
 test("a refused summary whose body cannot be read is left to the host", async () => {
   const stage = start({}, { context: 200_000 })
   await stage.send([["user", log]], { kind: "compaction" })
-  expect(await refuserOf(stage, "compaction")(undefined)).toBeUndefined()
+  expect(await stage.refuse(TOO_LONG, 400, { kind: "compaction" })).toEqual({ action: "host" })
 })
 
 test("a summary that follows a refused step is sent again from its own body", async () => {
@@ -97,12 +92,7 @@ test("a summary that follows a refused step is sent again from its own body", as
   await stage.send([["user", log]])
   await stage.refuse("Input is too long", 400, { body: JSON.stringify({ messages: [{ role: "user", content: log }] }) })
   await stage.send([["user", log]], { kind: "compaction" })
-  expect((await refuserOf(stage, "compaction")(JSON.stringify(FORMATS.chat(log)))).body).toContain("Summarise")
-})
-
-test("a title is sent again only while it gets smaller", async () => {
-  const refuse = refuserOf(start({ charsPerToken: 0.5, keepString: 9000 }), "title")
-  const bodies = [JSON.stringify({ messages: [{ role: "user", content: log }] })]
-  while (bodies.at(-1) && bodies.length < 20) bodies.push((await refuse(bodies.at(-1)))?.body)
-  expect(bodies.length).toBeWithin(3, 6)
+  expect(
+    (await stage.refuse(TOO_LONG, 400, { kind: "compaction", body: JSON.stringify(FORMATS.chat(log)) })).body,
+  ).toContain("Summarise")
 })

@@ -18,9 +18,9 @@ test("sessions that the provider accepts go out as they are, whatever unrelated 
       if (tokens + cost + OUTPUT > WINDOW) continue
       tokens += cost
       messages.push([messages.length && random(2) ? "assistant" : "user", next])
-      const { changed, omitted, shaping, denied } = await send(messages)
+      const { changed, omitted, shaping } = await send(messages)
       const asked = Math.min(shaping.outputRoom, OUTPUT)
-      expect({ seed, changed, omitted, asked, denied, summary: shaping.wantsSummary }).toEqual({
+      expect({ seed, changed, omitted, asked, summary: shaping.wantsSummary }).toEqual({
         seed,
         changed: [],
         omitted: [],
@@ -28,7 +28,7 @@ test("sessions that the provider accepts go out as they are, whatever unrelated 
         summary: false,
       })
       const [status, message] = error() ?? []
-      if (message) expect(await refuse(message, status)).toBeUndefined()
+      if (message) expect(await refuse(message, status)).toEqual({ action: "host" })
       else accept(tokens)
       if (message || random(2)) guard.sessionEnded(session)
       seen.requests++

@@ -14,7 +14,7 @@ function serve(routes) {
     async fetch(request) {
       const path = new URL(request.url).pathname.replace(prefix, "")
       asked.push(path)
-      const answer = (await routes[path]?.()) ?? new Response("Not found", { status: 404 })
+      const answer = (await routes[path]?.(request)) ?? new Response("Not found", { status: 404 })
       return answer instanceof Response ? answer : Response.json(answer)
     },
   })
@@ -90,6 +90,24 @@ test("a loaded model's window is used where a proxy lets no load through", async
   const listing = () => ({ models: [{ name: "small:latest", digest: "b", context_length: 4096 }] })
   using server = serve({ "/api/ps": listing, "/api/tags": listing })
   expect(await servedBy(server.model("small"))).toEqual({ server: "Ollama", window: 4096 })
+})
+
+test("a model that Ollama runs under another's name has the window of the one with its weights", async () => {
+  const weights = { m: "1", coder: "1", other: "2", cold: "3" }
+  const listed = Object.keys(weights).map((name) => ({ name, digest: name }))
+  const running = [
+    { ...listed[2], context_length: 2048 },
+    { ...listed[0], context_length: 8192 },
+  ]
+  using server = serve({
+    "/api/tags": () => ({ models: listed }),
+    "/api/ps": () => ({ models: running }),
+    "/api/show": async (request) => ({
+      modelfile: `# FROM x\n\nFROM /blobs/${weights[(await request.json()).model]}\n`,
+    }),
+  })
+  expect(await servedBy(server.model("coder"))).toEqual({ server: "Ollama", window: 8192 })
+  expect(await servedBy(server.model("cold"))).toBeUndefined()
 })
 
 test("a redirect is not followed", async () => {

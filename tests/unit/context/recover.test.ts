@@ -3,7 +3,7 @@ import { afterEach, describe, expect, setDefaultTimeout, setSystemTime, test } f
 import { DAY_MS } from "../../../lib/store/schema.ts"
 import { chat, document, image, start } from "../../support/fitting.ts"
 import { logLines, png } from "../../support/media.ts"
-import { modelServer } from "../../support/model-server.ts"
+import { usageOf } from "../../support/stage.ts"
 import { tuning } from "../../support/texts.ts"
 
 setDefaultTimeout(60_000)
@@ -20,7 +20,7 @@ describe("a limit", () => {
   test("that is named reaches other sessions only once a smaller request is answered, and holds for a week", async () => {
     const { send, refuse, accept, learned, another, host } = start({}, LARGE)
     await send(paste)
-    expect(await refuse("maximum context length is 20000 tokens")).toEqual({ action: "reshape" })
+    expect(await refuse("maximum context length is 20000 tokens")).toEqual({ smaller: "named", action: "smaller" })
     const { tokens } = await send(paste)
     expect(tokens).toBeWithin(10_000, 20_000)
     expect((await another().send(paste)).changed).toEqual([])
@@ -37,47 +37,37 @@ describe("a limit", () => {
     expect(learned()).toEqual({})
   })
 
-  test("that is guessed spares other sessions the refused size, and cuts nothing smaller", async () => {
-    const { prompt, learned, another } = start({}, LARGE)
+  test("that is guessed holds in its session alone, until a compaction", async () => {
+    const { prompt, send, learned, another, guard, request } = start({}, LARGE)
     const judge = above(60_000, TOO_LONG)
     const first = await prompt(paste, judge)
-    expect([first.error, first.tries.length]).toEqual([undefined, 2])
-    expect((await another().prompt(paste, judge)).tries).toHaveLength(1)
-    const fitting = await another().prompt(pasteOf(130_000), judge)
-    expect(fitting.tokens).toBeGreaterThan(learned().contextLimit)
-    expect(fitting.changed).toEqual([])
-    expect((await another().prompt(pasteOf(160_000), judge)).tries).toHaveLength(2)
-    expect((await another().prompt(pasteOf(160_000), judge)).tries).toHaveLength(1)
-    setSystemTime(Date.now() + 2 * DAY_MS)
-    expect(learned()).toEqual({})
+    expect([first.error, first.tries.length, learned()]).toEqual([undefined, 2, {}])
+    expect((await another().send(paste)).changed).toEqual([])
+    const second = await prompt([...paste, ["assistant", "More"]], judge)
+    expect([second.tries.length, second.texts[0]]).toEqual([1, first.texts[0]])
+    await send(paste, { kind: "compaction" })
+    guard.requestEnded({ ...request, kind: "compaction" }, usageOf({ input: 30_000 }))
+    expect((await send(paste)).changed).toEqual([])
   })
 
-  test("and its cuts are dropped when smaller requests fail too, and the first error is shown", async () => {
+  test("that is guessed ends when the model's limits are changed", async () => {
+    const { prompt, host, session } = start({}, LARGE)
+    await prompt(paste, above(60_000, TOO_LONG))
+    const { send } = start({}, { context: 256_000 }, { state: host.state })
+    expect((await send(paste, { session })).changed).toEqual([])
+  })
+
+  test("is only a guess if the request does not exceed the number that is named", async () => {
+    const { send, refuse } = start({}, LARGE)
+    await send(paste)
+    expect((await refuse("maximum context length is 150000 tokens", 500)).smaller).toBe("guess")
+  })
+
+  test("and its cuts are dropped when smaller requests fail too", async () => {
     const { prompt, learned, host, guard, session } = start({}, LARGE)
-    let count = 0
-    const { tries, error } = await prompt(paste, () => `${TOO_LONG} (try ${"abcdefghij"[count++]})`)
-    expect(tries.length).toBeWithin(3, 8)
-    expect(error).toBe(`${TOO_LONG} (try a)`)
+    expect((await prompt(paste, () => TOO_LONG)).tries.length).toBeWithin(3, 8)
     expect([learned(), host.notices, guard.snapshot(session)]).toEqual([{}, [], {}])
     expect((await prompt(paste)).changed).toEqual([])
-  })
-
-  test("is tried six times at most, and the host's own retries are then left alone", async () => {
-    const { send, refuse } = start({ saveCuts: false }, { context: 1e6 })
-    const [messages, actions] = [pasteOf(1_500_000), []]
-    for (let count = 0; count < 8; count++) {
-      await send(messages)
-      actions.push((await refuse(TOO_LONG))?.action)
-    }
-    expect(actions).toEqual([...Array(6).fill("reshape"), "surface", undefined])
-  })
-
-  test("is not guessed from one refusal of a size that has been accepted", async () => {
-    const { prompt, learned } = start({}, LARGE)
-    await prompt(paste)
-    let errors = 1
-    const { tries } = await prompt(pasteOf(150_000), () => errors-- > 0 && TOO_LONG)
-    expect([tries.map(({ changed }) => changed), learned()]).toEqual([[[], []], {}])
   })
 
   test("is not proved by the usage that a host reports for a refused request", async () => {
@@ -88,12 +78,6 @@ describe("a limit", () => {
     await refuse("Bad temperature")
     accept(0)
     expect(learned()).toEqual({})
-  })
-
-  test("that a 5xx names waits for the host's retry, which comes after a pause", async () => {
-    const { send, refuse } = start({}, LARGE)
-    await send(paste)
-    expect(await refuse("maximum context length is 20000 tokens", 503)).toBeUndefined()
   })
 
   test("is dropped too when the smaller request meets another error", async () => {
@@ -109,22 +93,11 @@ describe("a limit", () => {
     expect([tries.length, error]).toEqual([1, TOO_LONG])
   })
 
-  test.each([
-    ["Context size has been exceeded.", 500],
-    ["Context size has been exceeded.", 400],
-    ["maximum context length is 20000 tokens", 503],
-  ])("is not taken from %p with status %d before a whole retry", async (text, status) => {
+  test.each(["Context size has been exceeded.", TOO_LONG])("is not guessed while the host retries %p", async (text) => {
     const { prompt, learned } = start({}, LARGE)
-    let errors = 1
-    const { tries } = await prompt(paste, () => errors-- > 0 && [text, status])
-    expect([tries.map(({ changed }) => changed), learned()]).toEqual([[[], []], {}])
-  })
-
-  test("of a busy server lasts for the turn", async () => {
-    const { prompt, learned } = start({}, LARGE)
-    const { tries, error } = await prompt(paste, above(60_000, ["Context size has been exceeded.", 500]))
-    expect([tries.map(({ changed }) => changed.length), error, learned()]).toEqual([[0, 0, 1], undefined, {}])
-    expect((await prompt(paste)).changed).toEqual([])
+    let errors = 3
+    const { tries } = await prompt(paste, () => errors-- > 0 && [text, 500])
+    expect([tries.flatMap(({ changed }) => changed), tries.length, learned()]).toEqual([[], 4, {}])
   })
 
   test("is not proved by the host's own retry of the whole request", async () => {
@@ -136,14 +109,12 @@ describe("a limit", () => {
     expect([learned(), (await send(paste)).changed]).toEqual([{}, []])
   })
 
-  test("waits for the next prompt where the turn cannot go on, and is never below what was accepted", async () => {
-    const { prompt, learned, host } = start({}, LARGE, { inTurn: false })
+  test("waits for the next prompt where the turn cannot go on", async () => {
+    const { prompt, host } = start({}, LARGE, { inTurn: false })
     const judge = above(75_000, TOO_LONG)
-    const { tokens } = await prompt(pasteOf(150_000), judge)
     expect((await prompt(paste, judge)).error).toBe(TOO_LONG)
     expect(host.notices).toEqual([expect.stringContaining("send any message")])
     expect((await prompt(paste, judge)).error).toBeUndefined()
-    expect(learned().contextLimit).toBeGreaterThan(tokens)
   })
 
   test("far below what has been accepted is some other number", async () => {
@@ -191,23 +162,19 @@ describe("a limit", () => {
 })
 
 describe("when instructions and tools alone are too large", () => {
-  test("the user gets the sizes, and a refusal ends the turn", async () => {
-    const { send, refuse, host, guard, request, session } = start({}, { context: 2100 })
-    expect((await send([["user", "hi"]])).denied).toBeUndefined()
-    expect(host.notices).toEqual([])
-    await refuse("maximum context length is 2100 tokens")
-    await send([["user", "hi"]])
-    const { message } = await refuse("maximum context length is 2100 tokens")
-    expect(message).toMatch(/2,100 tokens.*Instructions and tools take about 2,000/)
-    expect(guard.admit(request).message).toBe(message)
-    guard.sessionEnded(session)
-    expect(guard.admit(request)).toBeUndefined()
+  test("the sizes are given as advice, and no smaller request is tried", async () => {
+    const { tries, advice } = await start({}, { context: 2100 }).prompt(
+      [["user", "hi"]],
+      () => "maximum context length is 2100 tokens",
+    )
+    expect(tries).toHaveLength(2)
+    expect(advice).toMatch(/2,100 tokens.*Instructions and tools take about 2,000/)
   })
 
   test("the figures include tools that only the body shows", async () => {
     const body = JSON.stringify({ tools: [{ description: logLines(100_000) }], messages: [] })
-    const { error } = await start().prompt([["user", "hi"]], () => "maximum context length is 32000 tokens", { body })
-    expect(error).toMatch(/Of its 32,000 tokens.*take about 4\d,\d{3}\./)
+    const { advice } = await start().prompt([["user", "hi"]], () => "maximum context length is 32000 tokens", { body })
+    expect(advice).toMatch(/Of its 32,000 tokens.*take about 4\d,\d{3}\./)
   })
 })
 
@@ -234,19 +201,9 @@ describe("a paste that only the estimate finds too large", () => {
     for (const { send } of guards) expect((await send(hindi)).changed).toEqual(["m0:0"])
   })
 
-  test("stays whole through the host's retries of a server's error", async () => {
-    const { send, guard, request } = start()
-    for (const retry of [false, true, true, true]) {
-      expect((await send(hindi)).changed).toEqual([])
-      await guard.refused({ ...request, retry }, { status: 500, text: "Internal server error" })
-    }
-  })
-
-  test("is cut after two errors that cannot be read", async () => {
+  test.each([400, 500])("stays whole after errors with status %d that are not about size", async (status) => {
     const { prompt } = start()
-    const errors = []
-    for (let count = 0; count < 3; count++) errors.push((await prompt(hindi, above(32_000, "Nope"))).error)
-    expect(errors).toEqual(["Nope", "Nope", undefined])
+    for (let count = 0; count < 3; count++) expect((await prompt(hindi, () => ["Nope", status])).changed).toEqual([])
   })
 })
 
@@ -285,37 +242,54 @@ describe("a local server", () => {
     expect([changed, shaping.outputRoom]).toEqual([[], undefined])
     expect(host.notices).toEqual([expect.stringMatching(/Of its 2,048 tokens.*about 2,000.*OLLAMA_CONTEXT_LENGTH/)])
   })
+})
 
-  /** Six turns of about 3,000 tokens each, with the usage that `report` makes of each request. */
-  async function grow(report, { prune = false, hosted = false } = {}) {
-    using server = modelServer()
-    const { send, accept, host } = start({}, { ...LARGE, baseURL: hosted ? undefined : server.url })
+describe("usage", () => {
+  /** Twelve turns of about 3,000 tokens each, with the usage that `report` makes of each request. */
+  async function grow(report, model = LARGE, fields = {}) {
+    const { send, accept, host } = start({}, model)
     const messages = chat(12, 7000)
-    const sizes = []
+    let [before, everCut] = [0, false]
     for (let length = 1; length < messages.length; length += 2) {
-      const { tokens, omitted, changed } = await send(
-        messages.slice(0, length),
-        prune ? { body: " ".repeat(20_000) } : {},
-      )
-      accept(report(tokens, sizes.at(-1)?.tokens ?? 0))
-      sizes.push({ tokens, cut: omitted.length + changed.length > 0 })
+      const { tokens, omitted, changed, shaping } = await send(messages.slice(0, length), fields)
+      accept(report(tokens, before))
+      before = tokens
+      everCut ||= omitted.length + changed.length > 0 || shaping.wantsSummary
     }
-    return { last: sizes.at(-1), everCut: sizes.some(({ cut }) => cut), notices: host.notices.join() }
+    return { everCut, notices: host.notices }
   }
 
-  test("that keeps only part of a request is fitted to what it keeps", async () => {
-    const { last, notices } = await grow((tokens) => Math.min(tokens, 8192))
-    expect(last.tokens).toBeWithin(4000, 8192)
-    expect(notices).toMatch(/kept only 8,192 tokens.*limit\.context/)
+  test.each([
+    ["stops at 8,192 tokens", (tokens) => Math.min(tokens, 8192), LARGE],
+    ["counts only what was not cached", (tokens, before) => tokens - before, LARGE],
+    [
+      "is of a history that a proxy has compressed into the window",
+      (tokens) => 2000 + tokens / 10,
+      { context: 16_000 },
+    ],
+  ])("that %s cuts nothing, and brings one notice with both causes", async (_, report, model) => {
+    expect(await grow(report, model)).toEqual({
+      everCut: false,
+      notices: [expect.stringMatching(/Either a proxy.*or the server drops.*"local\/big": \{ "contextLimit"/)],
+    })
   })
 
   test.each([
-    ["counts only what it had not cached", (tokens, before) => tokens - before, {}],
-    ["reports a placeholder", () => 100, {}],
-    ["has a thrifty tokenizer", (tokens) => tokens * 0.7, {}],
-    ["gets a history that a later plugin has pruned", (tokens) => Math.min(tokens, 8192), { prune: true }],
-    ["is not local", (tokens) => Math.min(tokens, 8192), { hosted: true }],
-  ])("that %s is left alone", async (_, report, settings) => {
-    expect(await grow(report, settings)).toMatchObject({ everCut: false, notices: "" })
+    ["is a placeholder", () => 100, {}],
+    ["comes from a thrifty tokenizer", (tokens) => tokens * 0.7, {}],
+    [
+      "is of a history that a later plugin has pruned",
+      (tokens) => Math.min(tokens, 8192),
+      { body: " ".repeat(20_000) },
+    ],
+  ])("that %s brings no notice", async (_, report, fields) => {
+    expect(await grow(report, LARGE, fields)).toEqual({ everCut: false, notices: [] })
+  })
+
+  test("that is low does not loosen a window that the user has set", async () => {
+    const { step } = start({ contextLimitOverride: 32_000 })
+    const history = pasteOf(50_000)
+    await step(history, 0.25)
+    expect((await step([...history, ["assistant", logLines(50_000, 2)]])).tokens).toBeLessThan(32_000)
   })
 })
