@@ -1,7 +1,7 @@
 // What real servers say of their windows, and how their real errors are read.
 import { expect, setDefaultTimeout, test } from "bun:test"
 import { askServer, forgetServed, servedBy } from "../../lib/context/limits/server.ts"
-import { readRefusal } from "../../lib/context/refusal.ts"
+import { readRefusal } from "../../lib/wire/refusal.ts"
 import { logLines, pdf, png } from "../support/media.ts"
 import { startLlamaCpp, startOllama } from "./support.ts"
 
@@ -10,7 +10,7 @@ setDefaultTimeout(180_000)
 const modelOn = (server, name = "tiny") => ({ name: `local/${name}`, baseURL: server.url })
 const chat = (server, content, { path = "/v1/chat/completions", ...rest } = {}) =>
   server.post(path, { model: "tiny", messages: [{ role: "user", content }], ...rest })
-const read = async (response) => readRefusal({ status: response.status, text: await response.text() })
+const read = async (response) => readRefusal({ status: response.status, text: await response.text() }).size
 const image = { type: "image_url", image_url: { url: `data:image/png;base64,${png(8, 8).toBase64()}` } }
 
 test("Ollama tells the window that a request will get, whatever was loaded before", async () => {
@@ -58,7 +58,7 @@ test("llama.cpp tells one slot's window, and its errors are read", async () => {
   for (const path of ["/v1/chat/completions", "/v1/messages", "/v1/responses"]) {
     for (const stream of [false, true]) {
       const complaint = await read(await chat(llama, paste, { path, stream, input: paste, max_tokens: 100 }))
-      expect(complaint).toMatchObject({ name: "contextLimit", value: 4096, passing: false })
+      expect(complaint).toMatchObject({ name: "contextLimit", value: 4096 })
       expect(complaint.counted).toBeGreaterThan(10_000)
     }
   }
@@ -68,11 +68,12 @@ test("llama.cpp tells one slot's window, and its errors are read", async () => {
   expect(await read(await chat(llama, "hi", { tool_choice: "sometimes" }))).toBeUndefined()
 })
 
-test("requests that use up llama.cpp's shared memory get an error that may pass", async () => {
+test("requests that use up llama.cpp's shared memory get an error that names no limit", async () => {
   await using llama = await startLlamaCpp("--ctx-size", 4096, "--parallel", 2, "--kv-unified")
   expect(await servedBy(modelOn(llama))).toMatchObject({ window: 4096, slots: 2 })
   const long = { ignore_eos: true, max_tokens: 1000, stream: true }
   const streams = await Promise.all([1, 2].map(async (seed) => (await chat(llama, logLines(6000, seed), long)).text()))
   const text = streams.join("").match(/\{"error".*/)[0]
-  expect(readRefusal({ text })).toMatchObject({ name: "contextLimit", value: undefined, passing: true })
+  expect(readRefusal({ text }).size?.value).toBeUndefined()
+  expect(readRefusal({ text }).words).toContain("Context size has been exceeded")
 })

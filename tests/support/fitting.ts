@@ -1,6 +1,7 @@
 // context-guard with one session, driven as a host would drive it, against a provider that the test describes.
 import { estimateTokens } from "../../lib/base/estimate.ts"
 import { contextGuard } from "../../lib/context/guard.ts"
+import { afterFailure } from "../../lib/core/failure.ts"
 import { allLearned } from "../../lib/store/fits.ts"
 import { readRefusal } from "../../lib/wire/refusal.ts"
 import { logLines, pdf } from "./media.ts"
@@ -47,13 +48,15 @@ export function start(options = {}, model = {}, { inTurn = true, ...overrides } 
 
   const accept = (tokens) => guard.requestEnded(request, usageOf({ input: tokens * 0.25, cacheRead: tokens * 0.75 }))
 
-  /** Tells the guard of an error, and of what follows: `host` unless it can make the request smaller and may. */
-  async function refuse(text, status = 400, { kind = "step", tries = 1, ...fields } = {}) {
+  /** Tells the guard of an error, and of what follows it. The host retries a 5xx. */
+  async function refuse(text, status = 400, { kind = "step", tries = [], ...fields } = {}) {
     const failure = { status, text, canRetry: inTurn, ...fields, ...readRefusal({ status, text }) }
     const means = await guard.assess({ ...request, kind }, failure)
-    const hostGoesFirst = status >= 500 && means?.smaller !== "named"
-    const action = means?.smaller && inTurn && !hostGoesFirst && tries <= 6 ? "smaller" : "host"
-    return { ...means, action, ...(await guard.failed({ ...request, kind }, failure, { action })) }
+    const standing = { retries: status >= 500, triesLeft: inTurn ? 10 - tries.length : 0, tries, now: 0 }
+    const next = afterFailure(failure, standing, means ?? {})
+    const { action } = next
+    tries.push({ failure, next })
+    return { ...means, action, ...(await guard.failed({ ...request, kind }, failure, next)) }
   }
 
   async function step(messages, scale = 1, fields = {}) {
@@ -64,7 +67,7 @@ export function start(options = {}, model = {}, { inTurn = true, ...overrides } 
 
   /** A whole prompt. `judge` returns the provider's error for a request, as a text or `[text, status]`, if any. */
   async function prompt(messages, judge = (_) => undefined, fields = {}) {
-    const tries = []
+    const [tries, failed] = [[], []]
     let [error, advice] = []
     while (tries.length < 20) {
       const sent = await send(messages, fields)
@@ -72,7 +75,7 @@ export function start(options = {}, model = {}, { inTurn = true, ...overrides } 
       const [text, status] = [judge(sent) || []].flat()
       error = text
       if (!text) accept(sent.tokens)
-      const next = text && (await refuse(text, status, { body: fields.body, tries: tries.length }))
+      const next = text && (await refuse(text, status, { body: fields.body, tries: failed }))
       advice = next?.advice
       if (next?.action !== "smaller" && !(status >= 500 && tries.length < 6)) break
     }
