@@ -52,7 +52,3 @@ export const providerOf = (model: string): string => model.split("/", 1)[0] as s
 /** Claude binds its signed thinking to all that precedes it, on any route and under any alias. */
 export const isClaude = (model?: { name: string; id?: string }): boolean =>
   /^anthropic\/|claude/i.test(`${model?.name} ${model?.id}`)
-
-/** The first "message" in a provider's error, still escaped as in its JSON. */
-export const messageFieldOf = (error: string): string | undefined =>
-  error.match(/"message"\s*:\s*"((?:[^"\\]|\\.)+)"/)?.[1]
