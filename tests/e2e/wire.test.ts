@@ -93,12 +93,7 @@ describe.concurrent.each(hosts)("the wire on OpenCode $version", (host) => {
       expect(stopped.seen()).toHaveLength(1)
       expect(stopped.facts("how")).toMatchObject([{ how: "cut" }])
 
-      const resent = await go("FIRST", [refusal(429, "Please resend")])
-      expect(resent.seen().map(({ last }) => last)).toEqual(["FIRST", "SECOND"])
-      expect(resent.facts("admit").map(({ retry }) => retry)).toEqual([false, true])
-      expect(resent.transcript).toContain("Done.")
-
-      const overflow = "This model's maximum context length is 8192 tokens, so reshape"
+      const overflow = "This model's maximum context length is 8192 tokens, so try smaller"
       const reshaped = await go("Go", [refusal(400, overflow), { stream: [{ error: overflow }] }])
       expect(reshaped.seen().map(({ last }) => last)).toEqual(["Go", "Go\n\nRESHAPED", "Go\n\nRESHAPED"])
       expect(reshaped.facts("admit").map(({ retry }) => retry)).toEqual([false, true, true])
@@ -121,13 +116,12 @@ describe.concurrent.each(hosts)("the wire on OpenCode $version", (host) => {
     const go = (...args) => play(home, api, undefined, ...args)
     const once = (...left) => ({ aside: () => left.shift() })
 
-    const titled = await go("FIRST", [], { untitled: true, ...once(refusal(429, "Please resend")) })
+    const titled = await go("FIRST", [], { untitled: true })
     const titles = () => titled.facts("how").filter(({ kind }) => kind === "title")
-    await until(() => titles().length === 2)
-    expect(titles()).toMatchObject([{ how: "refused" }, { how: "complete", usage: { cost: 1 } }])
-    expect(titled.seen().findLast(({ kind }) => kind === "title").text).toContain("SECOND")
+    await until(() => titles().length)
+    expect(titles()).toMatchObject([{ how: "complete", usage: { cost: 1 } }])
 
-    const summarised = await go("FIRST", [], once(refusal(400, "Please resend")))
+    const summarised = await go("FIRST", [], once(refusal(400, "Please try smaller")))
     await api.compact(summarised.id)
     expect(summarised.facts("how").slice(1)).toMatchObject([
       { kind: "compaction", how: "refused" },
@@ -149,7 +143,7 @@ describe.concurrent.each(hosts)("the wire on OpenCode $version", (host) => {
     expect(told.facts("prompted")).toHaveLength(1)
 
     expect((await go("Go", [refusal(429, "Please deny")])).transcript).toContain(STOP)
-    expect((await go("Go", [refusal(400, "Please surface")])).transcript).toContain("The first error")
+    expect((await go("Go", [refusal(400, "Please advise")])).transcript).toContain("Please advise\\nSome advice")
     const unrelated = await go("Go", [refusal(400, "A bad temperature")])
     expect(unrelated.transcript).toContain("A bad temperature")
     expect(unrelated.facts("refusal")).toHaveLength(1)
@@ -181,7 +175,7 @@ describe.concurrent.each(hosts)("the wire on OpenCode $version", (host) => {
   })
 
   test("`run` prints a notice that the model never reads, and an auth plugin's own fetch still works", async () => {
-    const replies = [refusal(429, "Please resend"), { calls: [host.write("a.txt", "WARN")] }]
+    const replies = [refusal(429, "Slow down", { "retry-after-ms": "10" }), { calls: [host.write("a.txt", "WARN")] }]
     using home = guardedHome(host, { reply: () => replies.shift() })
     home.write(".local/share/opencode/auth.json", host.major === 1 ? { local: { type: "api", key: "stored" } } : {})
     home.write(".config/opencode/plugins/auth.ts", AUTH_PLUGIN)
@@ -189,7 +183,6 @@ describe.concurrent.each(hosts)("the wire on OpenCode $version", (host) => {
     const { requests } = home.server
     expect(occurrences(output, "tripwire: A word for the user")).toBe(1)
     expect(requests.map(({ headers }) => headers.authorization)).toEqual(Array(3).fill("Bearer secret-token"))
-    expect(requests[1].last).toBe("SECOND")
     expect(requests[2].raw).not.toMatch(/word for the user|notice/)
     expect(requests.flatMap(({ headers }) => Object.keys(headers)).join()).not.toMatch(/guard/)
     expect(Object.values(filesIn(join(home.home, STATE))).join()).not.toContain("secret-token")

@@ -43,15 +43,17 @@ export const scriptedGuard = (log) => (host) => {
         ended: (ending) => note(request, { format, ...ending, ...seen }),
       }
     },
-    refused(request, { status, text, body }) {
+    assess(request, { status, text }) {
       note(request, { refusal: text, refusalStatus: status })
-      if (text.includes("resend")) return { action: "resend", body: body.replaceAll("FIRST", "SECOND") }
-      if (text.includes("deny")) return stop
-      if (text.includes("surface"))
-        return { action: "surface", status: 400, text: '{"error":{"message":"The first error"}}' }
-      if (!text.includes("reshape")) return undefined
-      orders.set(request.session.id, "reshaped")
-      return { action: "reshape" }
+      if (text.includes("deny")) return { clockMs: 0 }
+      if (text.includes("advise")) return { advice: "Some advice" }
+      return text.includes("smaller") ? { smaller: "named" } : undefined
+    },
+    failed({ session, kind }, { body }, { action }) {
+      if (action === "stop") return stop
+      if (action !== "smaller") return undefined
+      orders.set(session.id, "reshaped")
+      return kind === "step" ? undefined : { body: body.replaceAll("FIRST", "SECOND") }
     },
     requestEnded: (request, usage) => note(request, { reported: usage }),
     prompted: (session) => note({ session }, { prompted: true }),

@@ -95,13 +95,14 @@ export function streamOf(chunks) {
 
 /** A token of output costs a dollar. `remedy` is what the guards want done about a refusal. */
 export function answerFor(format, { remedy } = {}) {
-  const facts = { statuses: [], content: [], endings: [], causes: [] }
+  const facts = { statuses: [], events: 0, content: [], endings: [], causes: [] }
   const request = requestOf(sessionOf("root"), { model: { costOf: ({ output }) => output } })
-  const route = { request, url: "", format, body: "{}", remedies: { status: [], stream: ["reshape"] } }
+  const route = { request, url: "", format, body: "{}", planFor: () => ({ retries: false, triesLeft: 1 }) }
   const answer = new Answer(route, (flight) => {
     facts.flight = flight
     return {
       responded: (status) => facts.statuses.push(status),
+      event: () => facts.events++,
       content: (content) => facts.content.push(content),
       async ended(ending, cause) {
         facts.endings.push(ending)

@@ -22,7 +22,7 @@ function listener(note) {
       request.signal.addEventListener("abort", () => note(request.session, `over ${request.kind}`))
     },
     watch: ({ request }) => ({ ended: ({ how }) => note(request.session, `${request.kind} ${how}`) }),
-    refused: ({ session }, { status }) => note(session, `refusal ${status}`),
+    assess: ({ session }, { status }) => note(session, `refusal ${status}`),
     requestEnded: ({ session, kind }, { cost }) => note(session, `${kind} cost $${cost}`),
     compacted: (session) => note(session, "compacted"),
     toolStarting: ({ session, effect }) => note(session, `start ${effect}`),

@@ -5,6 +5,7 @@ import { findSession } from "../../../lib/core/sessions.ts"
 import { callOf, draftOf, modelOf } from "../../support/stage.ts"
 
 let sessions = 0
+const failed = { kind: "other", text: "No", words: "No", host: { retries: false, triesLeft: 9 } }
 const asked = (kind = "step") => ({ kind, agent: "build", model: modelOf(), size: () => ({}) })
 
 async function start(...guards) {
@@ -125,34 +126,32 @@ describe("a request's signal aborts", () => {
     const heard = []
     const { pipeline, tracked, admit, fly } = await start([
       "tripwire",
-      { refused: ({ signal }) => void heard.push(signal.aborted) },
+      { assess: ({ signal }) => void heard.push(signal.aborted) },
     ])
     const attempt = await admit()
-    await fly(attempt).ended({ how: "refused" }, { text: "No" })
-    await pipeline.requests.refused(tracked, attempt, { text: "No" })
+    await fly(attempt).ended({ how: "refused" }, failed)
+    await pipeline.requests.failed(tracked, attempt, failed)
     expect([heard, attempt.request.signal.aborted]).toEqual([[false], true])
   })
 })
 
 test.each([
-  [["deny", "reshape", "resend"], "deny"],
-  [["reshape", "resend"], "reshape"],
-  [["resend"], "resend"],
-  [[], undefined],
-])("of the remedies %j, the guards get %p", async (remedies, action) => {
-  const wanting = (remedy) => ({ refused: () => remedy })
-  const { admit, fly } = await start(
-    ["tripwire", wanting(deny("test", "No"))],
-    ["provider-concurrency", wanting({ action: "resend" })],
-    ["context-guard", wanting({ action: "reshape" })],
-  )
-  expect((await fly(await admit()).ended({ how: "refused" }, { text: "", remedies }))?.action).toBe(action)
+  ["a refusal for size", "size", { action: "surface", status: 400, text: "The first" }],
+  ["another error", "other", { action: "deny", message: "The first\nAt the last try: The last" }],
+])("when a smaller try meets %s, the turn ends with the first error", async (_, kind, remedy) => {
+  const means = [{ smaller: "guess" }]
+  const { admit, fly } = await start(["context-guard", { assess: () => means.shift() }])
+  const refuse = async (kind, text) =>
+    fly(await admit()).ended({ how: "refused" }, { ...failed, kind, status: 400, text, words: text })
+  expect(await refuse("size", "The first")).toEqual({ action: "again" })
+  expect(await refuse(kind, "The last")).toMatchObject(remedy)
 })
 
 test("a body that a guard has edited serves the request's retries, and not the next step", async () => {
-  const remedies = [{ action: "resend", body: "edited" }]
-  const { pipeline, tracked, admit, fly } = await start(["context-guard", { refused: () => remedies.shift() }])
-  const refuse = (attempt) => fly(attempt).ended({ how: "refused" }, { text: "", remedies: ["resend"] })
+  const bodies = [{ body: "edited" }]
+  const shrinker = { assess: () => ({ smaller: "named" }), failed: () => bodies.shift() }
+  const { pipeline, tracked, admit, fly } = await start(["context-guard", shrinker])
+  const refuse = (attempt) => fly(attempt).ended({ how: "refused" }, failed)
   for (let tries = 0; tries < 2; tries++) await refuse(await admit())
   expect((await admit()).body).toBe("edited")
   pipeline.requests.reported(tracked, { cost: 1 })
@@ -162,7 +161,7 @@ test("a body that a guard has edited serves the request's retries, and not the n
 test("the host's report of a refused request reaches the guards only if it holds some usage", async () => {
   const heard = []
   const { pipeline, tracked, admit, fly } = await start(["tripwire", { requestEnded: (_, used) => heard.push(used) }])
-  await fly(await admit()).ended({ how: "refused" }, { text: "" })
+  await fly(await admit()).ended({ how: "refused" }, failed)
   for (const cost of [0, 1]) pipeline.requests.reported(tracked, { cost })
   expect(heard).toEqual([{ cost: 1 }])
 })

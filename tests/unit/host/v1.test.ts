@@ -1,6 +1,7 @@
 import { expect, mock, test } from "bun:test"
 import { wrapClient } from "../../../lib/host/v1/client.ts"
-import { retriable, unretriable, WORD_JOINER } from "../../../lib/host/v1/errors.ts"
+import * as fc from "fast-check"
+import { isRetried, retriable, unretriable, WORD_JOINER } from "../../../lib/host/v1/errors.ts"
 import { limitOutput } from "../../../lib/host/v1/output.ts"
 
 test("no number in a stop looks to 1.x like a status to retry", () => {
@@ -19,21 +20,33 @@ test.each([
   "server_error",
   "at capacity",
   "ECONNRESET",
+  "Unavailable.tsx",
+  "exhausted",
+  "too_many_requests",
+  "Internal server error",
 ])("a stop that quotes %p does not hold those words, and reads the same", (words) => {
   const stop = unretriable(`The provider said: ${words}.`)
   expect(stop).not.toContain(words)
   expect(stop.replaceAll(WORD_JOINER, "")).toBe(`The provider said: ${words}.`)
 })
 
+test("no mix of those words is left for 1.x to retry, though they overlap", () => {
+  const parts = ["5", "0", "24", "29", "4", "resource", "_", " ", "exhausted", "service", "unavailable", "stream", "timeout"]
+  const property = fc.property(fc.array(fc.constantFrom(...parts)), (words) => {
+    expect(isRetried({ kind: "other", text: unretriable(words.join("")) })).toBe(false)
+  })
+  fc.assert(property, { seed: 17, numRuns: 2000 })
+})
+
 test("a session's id in a stop is not retried, and a shell reads it as it was", () => {
-  const id = "ses_4a503ffe429Socket"
+  const id = "ses_4a503ffe429Econn"
   const shown = unretriable(id)
-  expect(shown).not.toMatch(/503|429|socket/i)
+  expect(shown).not.toMatch(/503|429|econn/i)
   expect(Bun.spawnSync(["sh", "-c", `printf %s ${shown}`]).stdout.toString()).toBe(id)
 })
 
 test("an error that is to be retried holds words that 1.x retries", () => {
-  expect(retriable("No content")).toContain("stream timed out")
+  expect(retriable("No content")).toContain("retry your request")
 })
 
 test.each([

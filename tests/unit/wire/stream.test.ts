@@ -5,7 +5,7 @@ import { publicPart, receive } from "../../../lib/wire/http.ts"
 import { answerFor, STREAMS, sse, streamOf } from "../../support/streams.ts"
 
 const EVENT_STREAM = { headers: { "content-type": "text/event-stream" } }
-const divert = (remedy) => (remedy.action === "reshape" ? undefined : new Error(remedy.message))
+const divert = (remedy) => (remedy.action === "again" ? "empty" : new Error(remedy.message))
 
 function split(bytes, cuts) {
   const ends = [...new Set(cuts.map((cut) => cut % bytes.length)), bytes.length].sort((a, b) => a - b)
@@ -42,16 +42,14 @@ describe.each(Object.entries(STREAMS))("%s", (format, { opening, say, closing, f
     const property = fc.asyncProperty(cuts, async (at) => {
       const left = await pass(format, split(whole, at))
       expect(left.bytes).toEqual(whole)
-      expect(left.facts.causes).toMatchObject([{ text: expect.stringContaining("Too long"), remedies: ["reshape"] }])
-      const taken = await pass(format, split(whole, at), { remedy: { action: "reshape" } })
+      expect(left.facts.causes).toMatchObject([{ text: expect.stringContaining("Too long") }])
+      const taken = await pass(format, split(whole, at), { remedy: { action: "again" } })
       expect(taken.bytes.toString()).not.toMatch(/data:(?!.*\}\n)|Too long/)
     })
     await fc.assert(property, { seed: 9, numRuns: 100 })
   })
 
-  test("an error after content has no remedy, and one quoted in content is no error", async () => {
-    const late = await pass(format, [Buffer.from(sse([...opening, say("Half"), failure("Overloaded")]))])
-    expect(late.facts.causes).toMatchObject([{ remedies: [] }])
+  test("an error that is quoted in content is no error", async () => {
     const quoted = await pass(format, [Buffer.from(sse(healthy([sse([failure("Too long")])])))])
     expect(quoted.facts.endings).toMatchObject([{ how: "complete" }])
   })
@@ -98,6 +96,18 @@ test.each([
   expect(facts.endings[0].usage.cost).toBe(total)
 })
 
+test("every event but a keep-alive is a sign of life, even one with no content", async () => {
+  const { facts } = await pass("chat", [Buffer.from(`: alive\n\n${sse([{ type: "ping" }, { prompt_progress: {} }])}`)])
+  expect(facts.events).toBe(1)
+})
+
+test("a connection that fails in mid-answer is a failure that may pass, and the host gets its error", async () => {
+  const { answer, facts } = answerFor("chat")
+  const source = new ReadableStream({ pull: (stream) => stream.error(new Error("The socket was closed")) })
+  await expect((await receive(new Response(source, EVENT_STREAM), answer, divert)).text()).rejects.toThrow("socket")
+  expect(facts.causes).toMatchObject([{ kind: "busy", words: "The socket was closed" }])
+})
+
 test("a WebSocket has responded at its first frame, even one with no content", () => {
   const { answer, facts } = answerFor("responses")
   for (const type of ["response.created", "keepalive"]) answer.readFrame(JSON.stringify({ type }))
@@ -106,7 +116,7 @@ test("a WebSocket has responded at its first frame, even one with no content", (
 
 test("another format is seen to end, and is not read", async () => {
   const whole = Buffer.from(sse([STREAMS.chat.failure("Too long")]))
-  const { bytes, facts } = await pass(undefined, [whole], { remedy: { action: "reshape" } })
+  const { bytes, facts } = await pass(undefined, [whole], { remedy: { action: "again" } })
   expect([bytes, facts.endings[0].how, facts.causes]).toEqual([whole, "complete", []])
 })
 
