@@ -21,7 +21,13 @@ test.each([
   ["a request that cannot fit", size, { retries: false }, { advice: "No cut helps" }, "fail"],
   ["a delay that outlasts the clock", { ...busy, delayMs: 2 * MINUTE }, {}, { clockMs: MINUTE }, "stop"],
   ["a delay within the clock", { ...busy, delayMs: MINUTE }, {}, { clockMs: 2 * MINUTE }, "host"],
-  ["a delay that the host would not wait for", { ...other, delayMs: MINUTE }, { retries: false }, { clockMs: 1 }, "host"],
+  [
+    "a delay that the host would not wait for",
+    { ...other, delayMs: MINUTE },
+    { retries: false },
+    { clockMs: 1 },
+    "host",
+  ],
   ["an outage in mid-task", busy, gaveUp, patient, "wait"],
   ["an outage at a prompt's first request", busy, { ...gaveUp, midTask: false }, patient, "host"],
   ["an outage with waitMinutes 0", busy, gaveUp, { waitMs: 0 }, "host"],
@@ -30,7 +36,13 @@ test.each([
   ["a used-up quota", quota, gaveUp, patient, "host"],
   ["a bad request", other, gaveUp, patient, "host"],
   ["a wait that is used up", busy, { retries: false, tries: [tried("wait")], now: 10 * MINUTE }, patient, "fail"],
-  ["the same, while the host has retries", busy, { triesLeft: 1, tries: [tried("wait")], now: 10 * MINUTE }, patient, "host"],
+  [
+    "the same, while the host has retries",
+    busy,
+    { triesLeft: 1, tries: [tried("wait")], now: 10 * MINUTE },
+    patient,
+    "host",
+  ],
 ])("what follows %s", (_, failure, fields, means, action) => {
   expect(afterFailure(failure, standing(fields), means).action).toBe(action)
 })

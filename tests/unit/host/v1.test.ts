@@ -1,6 +1,6 @@
 import { expect, mock, test } from "bun:test"
-import { wrapClient } from "../../../lib/host/v1/client.ts"
 import * as fc from "fast-check"
+import { wrapClient } from "../../../lib/host/v1/client.ts"
 import { isRetried, retriable, unretriable, WORD_JOINER } from "../../../lib/host/v1/errors.ts"
 import { limitOutput } from "../../../lib/host/v1/output.ts"
 
@@ -31,7 +31,21 @@ test.each([
 })
 
 test("no mix of those words is left for 1.x to retry, though they overlap", () => {
-  const parts = ["5", "0", "24", "29", "4", "resource", "_", " ", "exhausted", "service", "unavailable", "stream", "timeout"]
+  const parts = [
+    "5",
+    "0",
+    "24",
+    "29",
+    "4",
+    "resource",
+    "_",
+    " ",
+    "exhausted",
+    "service",
+    "unavailable",
+    "stream",
+    "timeout",
+  ]
   const property = fc.property(fc.array(fc.constantFrom(...parts)), (words) => {
     expect(isRetried({ kind: "other", text: unretriable(words.join("")) })).toBe(false)
   })
