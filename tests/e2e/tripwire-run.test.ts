@@ -197,9 +197,8 @@ describe.concurrent.each(hosts)("tripwire under `run` on OpenCode $version", (ho
     await api.prompt(id, "continue")
     await api.compact(id)
     await api.reload()
-    await api.command(id, "budget")
+    expect(await api.budget(id)).toContain("██████████  edits       50/50")
     expect(requests).toHaveLength(1)
-    expect(await api.transcript(id)).toContain("██████████  edits       50/50")
 
     await api.command(id, "budget", "edits +5")
     await api.prompt(id, "continue")

@@ -281,9 +281,8 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
       const session = await prompt(config, { reply: steps([[look()]]), untitled: true })
       await until(() => session.requests.some(({ kind, ended }) => kind === "title" && ended))
       await session.api.compact(session.id)
-      await session.command("budget")
       expect(session.requests.map(({ kind }) => kind).sort()).toEqual(["agent", "agent", "compaction", "title"])
-      expect(await session.said()).toMatch(/cost +\$4\.00\/\$12/)
+      expect(await session.api.budget(session.id)).toMatch(/cost +\$4\.00\/\$12/)
     })
 
     test.each(Object.keys(providers))("the wire and the host count a step once between them: %s", async (name) => {
@@ -297,10 +296,9 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
         refusal(503, "Busy", { "retry-after": "0" }),
         { stream: ["Hello", { pause: 200 }, { drop: true }] },
       ]
-      const session = await prompt(undefined, { reply: () => replies.shift() })
-      await session.command("budget")
+      const session = await prompt({}, { reply: () => replies.shift() })
       expect(session.requests).toHaveLength(3)
-      expect(await session.said()).toMatch(/cost +~\$1\.[1-3]0\/\$12/)
+      expect(await session.api.budget(session.id)).toMatch(/cost +~\$1\.[1-3]0\/\$12/)
     })
 
     test("block lets the calls of the step that reaches the cap run, and then the model answer", async () => {

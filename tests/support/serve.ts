@@ -21,6 +21,14 @@ const routes = {
         model: model && modelOf(model),
       }),
     command: (id, command, args = "") => call("POST", `/session/${id}/command`, { command, arguments: args }),
+    /** What `/budget` shows, which here is a toast. The session needs a project of its own. */
+    async budget(id) {
+      const events = await send("GET", "/event")
+      await call("POST", `/session/${id}/command`, { command: "budget", arguments: "" })
+      const shown = await readUntil(events.body, /tui\.toast\.show.*today .*\n/)
+      await events.body.cancel()
+      return shown
+    },
     compact: (id, model) => call("POST", `/session/${id}/summarize`, modelOf(model)),
     shell: (id, command) => call("POST", `/session/${id}/shell`, { agent: "build", command }),
     abort: (id) => call("POST", `/session/${id}/abort`),
@@ -29,6 +37,12 @@ const routes = {
     async revertAll(id) {
       const [first] = await call("GET", `/session/${id}/message`)
       await call("POST", `/session/${id}/revert`, { messageID: first.info.id })
+    },
+    /** As `/undo` does it. Returns what the terminal UI would put in the prompt box. */
+    async undo(id) {
+      const { info, parts } = (await call("GET", `/session/${id}/message`)).findLast(({ info }) => info.role === "user")
+      await call("POST", `/session/${id}/revert`, { messageID: info.id })
+      return parts.flatMap((part) => (part.type === "text" && !part.synthetic ? part.text : [])).join("")
     },
     remove: (id) => call("DELETE", `/session/${id}`),
     permissions: () => call("GET", "/permission"),
@@ -56,6 +70,10 @@ const routes = {
         await finished(id, "prompt", { text })
       },
       command: (id, name, text = "") => finished(id, "command", { name, text }),
+      async budget(id) {
+        await finished(id, "command", { name: "budget", text: "" })
+        return JSON.stringify(await call("GET", `/api/session/${id}/inbox`))
+      },
       compact: (id) => finished(id, "compact"),
       shell: (id, command) => finished(id, "shell", { command }),
       abort: (id) => at(id, "interrupt"),

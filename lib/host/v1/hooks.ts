@@ -139,13 +139,11 @@ function handlersFor(pipeline: Pipeline, client: Client, directory: string): { [
   }
 
   const runCommand: Handler<"command.execute.before"> = async ({ command, sessionID, arguments: args }) => {
-    const tracked = await sessions.claim(sessionID)
-    const answer = pipeline.command(tracked, command, args)
+    const answer = pipeline.command(await sessions.claim(sessionID), command, args)
     if (!answer) return undefined
     client.userIsWatching()
-    const isIdle = tracked.life.phase === "idle"
-    if (!isIdle || Bun.isMainThread) client.show(answer)
-    if (isIdle) await pipeline.safely(() => client.post(sessionID, { text: answer, ignored: true }))
+    // A note in the session would be a user's message, which `/undo` would take back in place of the last prompt.
+    client.show(answer)
     // Only a throw keeps the command from reaching the model.
     return answer
   }

@@ -81,7 +81,7 @@ async function register(
   let interrupts = false
   let shapesLast: Promise<void> | undefined
 
-  async function prompted({ sessionID }: SessionHooks["prompt"]): Promise<void> {
+  async function prompted({ sessionID }: { sessionID: string }): Promise<void> {
     const tracked = await sessions.claim(sessionID)
     pipeline.prompted(tracked)
     shapesLast ??= shapeLast()
@@ -90,6 +90,14 @@ async function register(
     if (interrupts || !pipeline.guards.any("interrupts")) return
     interrupts = true
     await context.tool.transform(tools.makeInterruptible)
+  }
+
+  /** `/goal` and `/compact` start a session with no `prompt` hook, so only its newest message tells of them. */
+  async function noteCommand(sessionID: string): Promise<void> {
+    const tracked = await sessions.claim(sessionID)
+    const newest = tracked.life.phase === "idle" ? (await context.session.context({ sessionID })).at(-1) : undefined
+    notesOn(tracked).userCompacts = newest?.type === "compaction" && newest.reason === "manual"
+    if (newest?.type === "synthetic" && newest.metadata?.source === "goal") await prompted({ sessionID })
   }
 
   /** Hooks run in the order that they were added. By now every plugin has loaded, and any that prunes goes first. */
@@ -113,7 +121,14 @@ async function register(
     const model = await client.model(ref)
     const size = sizeOf(tracked, kind, kind === "title" ? 0 : notes.outputTokens)
     const attempt = await requests.admit(tracked, { kind, agent, model, size })
-    if (!(attempt instanceof Attempt)) return attempt.message
+    if (!(attempt instanceof Attempt)) {
+      if (kind === "compaction" && notes.userCompacts) {
+        // The host would show a throw here with its stack.
+        client.show(attempt.message, tracked.session.root)
+        await context.session.interrupt({ sessionID })
+      }
+      return attempt.message
+    }
     if (kind === "step" && tracked.shaped?.wantsSummary && compactsByItself(info)) {
       void pipeline.safely(() => context.session.compact({ sessionID, delivery: "steer" }))
     }
@@ -154,13 +169,16 @@ async function register(
       throw new Error(reason)
     }
 
-  const shapeStep = guarded("context", (event: SessionHooks["context"]) => shape(event, "step"))
+  const shapeStep = guarded("context", async (event: SessionHooks["context"]) => {
+    await noteCommand(event.sessionID)
+    await shape(event, "step")
+  })
   // A session can go on after a restart with no prompt.
   const shapesEarly = context.session.hook("context", shapeStep)
   const handlers: { [Name in keyof SessionHooks]?: (event: SessionHooks[Name]) => unknown } = {
     prompt: prompted,
     title: (event) => shape(event, "title"),
-    compaction: compact,
+    compaction: (event) => noteCommand(event.sessionID).then(() => compact(event)),
     "model.request": admit,
     "experimental.idle": finishing,
     ...wireHooks(pipeline),

@@ -14,6 +14,8 @@ interface Notes {
   tries?: number
   /** The compaction under way hands the messages back, and sends nothing. */
   replaying?: boolean
+  /** The compaction under way is the user's `/compact`. */
+  userCompacts?: boolean
   /** Notices that `opencode run` has not printed. */
   unprinted?: string[]
   /** The session has been failed once, to say that the guards are off. */
