@@ -148,8 +148,9 @@ function fitRequests(host: Host, config: Config): Guard {
         const { draft: again, commit } = readBody(request, turn.firstBody)
         return { body: commit((await shape(again, turn)).output.outputRoom) }
       }
+      const { unproven } = turn
       if (action === "fail" || (size && !memory)) turn.unproven = undefined
-      if (canRetry || !(size || memory)) return undefined
+      if (canRetry || unproven || !(size || memory)) return undefined
       // The next try is the user's next prompt, which may come to another process. With none left, the guesses end.
       store.saveFit(state, draft.session.id, draft.model.name, memory ?? { ...memoryOf(draft), trials: {} })
       const text = trial && refusedText(draft.model.name, name, trial)

@@ -70,6 +70,16 @@ describe("a limit", () => {
     expect((await prompt(paste)).changed).toEqual([])
   })
 
+  test("is not kept for the next prompt when the turn's tries have run out", async () => {
+    const { send, refuse, guard, session } = start({}, LARGE)
+    await send(paste)
+    await refuse(TOO_LONG)
+    await send(paste)
+    await refuse(TOO_LONG, 400, { canRetry: false, tries: Array(10).fill({ next: { action: "host" } }) })
+    guard.sessionEnded(session)
+    expect((await send(paste)).changed).toEqual([])
+  })
+
   test("is not proved by the usage that a host reports for a refused request", async () => {
     const { send, refuse, accept, learned } = start({}, LARGE)
     await send(paste)
