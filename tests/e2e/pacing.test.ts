@@ -1,6 +1,6 @@
 // Request limits and refusals, by the model server's own count. Each case on a shared host has its own provider.
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
-import { sharedHost } from "../support/cases.ts"
+import { sharedHost, startCase } from "../support/cases.ts"
 import { makeHome, until } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
 import { peak, refusal } from "../support/model-server.ts"
@@ -10,7 +10,7 @@ setDefaultTimeout(120_000)
 
 const TIMEOUT_MS = 5000
 const ONE_AT_A_TIME = ["local", "timed", "terminals", "socket", "broken"]
-const PROVIDERS = [...ONE_AT_A_TIME, "narrow", "free", "paused", "overloaded"]
+const PROVIDERS = [...ONE_AT_A_TIME, "narrow", "free", "overloaded"]
 
 const after = (ms, ...pieces) => ({ stream: [{ pause: ms }, ...pieces] })
 const unanswered = ({ requests }) => requests.filter(({ ended, left, refused }) => !ended || left || refused)
@@ -175,16 +175,13 @@ describe.concurrent.each(hosts)("request pacing on OpenCode $version", (host) =>
   })
 
   test("a stated delay holds a limit's queue, but no longer than waitMinutes", async () => {
-    const config = { waitMinutes: 0.1, requestLimits: { paused: { inFlight: 1 } } }
-    const refused = await start("paused", {
-      files: { ".opencode/opencode.concurrency.json": config },
-      reply: () => refusal(429, "Slow down", { "retry-after": "500" }),
-    })
-    const id = await refused.api.create()
-    const bystander = refused.home.server.script(id, {})
+    using home = makeHome(host, { concurrency: { waitMinutes: 0.1, requestLimits: { local: { inFlight: 1 } } } })
+    const served = await serve(home)
+    const refused = await startCase(home, served, { reply: () => refusal(429, "Slow down", { "retry-after": "500" }) })
+    const bystander = await startCase(home, served)
     const prompted = refused.prompt("go")
     await until(() => refused.refused().length, 60_000)
-    await refused.api.prompt(id, "go", "paused/big")
+    await bystander.prompt("go")
     await refused.api.abort(refused.id)
     await prompted
     expect([refused.requests.length, bystander.requests.length]).toEqual([1, 1])

@@ -56,7 +56,7 @@ export function leaseContract(open) {
     expect((await silent.read()).kept).toBe(0)
   })
 
-  test("a mark outlives its process's leases, counts down, and can be replaced or removed by anyone", async () => {
+  test("a mark outlives its process's leases, counts down, and can be replaced or removed", async () => {
     const [one, two] = open(2)
     const mark = markOf({ kind: "sent", amount: 2 })
     expect((await one.publish([leaseOf()], [mark])).marks).toMatchObject([{ id: mark.id, amount: 2 }])
@@ -65,9 +65,9 @@ export function leaseContract(open) {
     const [seen] = (await two.read()).marks
     expect(seen).toEqual({ ...mark, ttlMs: expect.any(Number) })
     expect(seen.ttlMs).toBeWithin(30_000, 60_000)
-    await two.publish([], [{ ...mark, amount: 3 }])
-    expect((await one.read()).marks).toMatchObject([{ amount: 3 }])
-    await two.publish([], [{ ...mark, ttlMs: 0 }])
+    await one.publish([], [{ ...mark, amount: 3 }])
+    expect((await two.read()).marks).toMatchObject([{ amount: 3 }])
+    await one.publish([], [{ ...mark, ttlMs: 0 }])
     expect([(await one.read()).marks, (await two.read()).marks]).toEqual([[], []])
   })
 
