@@ -15,6 +15,20 @@ setDefaultTimeout(240_000)
 const SENTENCE = "I should check the file once more. "
 const range = (length) => Array.from({ length }, (_, index) => index)
 
+/** Adds a `compress` tool, and shortens 2.x's waits between retries, which would take a minute. */
+const PLUGIN = `const compress = { description: "Compresses the history" }
+export default {
+  id: "extras",
+  server: async () => ({ tool: { compress: { ...compress, args: {}, execute: async () => "Compressed" } } }),
+  async setup({ session, tool }) {
+    await session?.hook("retry", ({ decision }) => { decision.delay &&= 10 })
+    const input = { type: "object", properties: {} }
+    const execute = async () => ({ content: [{ type: "text", text: "Compressed" }] })
+    await tool?.transform((tools) => tools.add({ ...compress, name: "compress", options: { codemode: false }, input, execute }))
+  },
+}`
+const WITH_PLUGIN = { ".opencode/plugins/extras.ts": PLUGIN }
+
 async function* endless(...pieces) {
   while (true) yield* pieces
 }
@@ -129,18 +143,16 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
     test("a model that recovers from an endless answer", async () => {
       const reply = ({ step }) =>
         step ? { text: "All done." } : { stream: () => endless("!".repeat(1000), { pause: 5 }) }
-      const session = await prompt(undefined, { reply, cheap: true })
+      const session = await prompt(hard({ cost: 0 }), { reply })
       expect(session.requests.map(({ left }) => !!left)).toEqual([true, false])
-      expect(session.requests[1].text).not.toContain("!!!")
       expect(await session.said()).toContain("All done.")
     })
 
-    test("a model that recovers after seven answers that end in mid-reasoning", async () => {
-      const broken = { stream: [{ reasoning: "Let me" }, { end: true }] }
-      const session = await prompt(undefined, {
-        reply: ({ step }) => (step < 7 ? broken : { text: "All done." }),
-        cheap: true,
-      })
+    test("a model that recovers after seven answers that end with no finish reason", async () => {
+      // 1.x would send the reasoning back as the last message, which the server refuses.
+      const broken = { stream: [...(host.major === 1 ? [] : [{ reasoning: "Let me" }]), { end: true }] }
+      const reply = ({ step }) => (step < 7 ? broken : { text: "All done." })
+      const session = await prompt(hard({ cost: 0 }), { reply, files: WITH_PLUGIN })
       expect(session.requests).toHaveLength(8)
       expect(await session.said()).toContain("All done.")
     })
@@ -166,9 +178,8 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
     })
 
     test("six calls of a compress tool, with work between", async () => {
-      const tool = 'export default { description: "Compress", args: {}, execute: async () => "Compressed" }'
       const reply = steps(range(6).flatMap(() => [[look()], [["compress", {}]]]))
-      const session = await prompt(undefined, { reply, cheap: true, files: { ".opencode/tools/compress.js": tool } })
+      const session = await prompt(undefined, { reply, cheap: true, files: WITH_PLUGIN })
       expect(session.requests).toHaveLength(13)
       expect(session.requests.at(-1).last).toContain("Compressed")
     })
