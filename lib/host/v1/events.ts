@@ -24,6 +24,8 @@ export type Event = Exclude<Published, { type: Question["type"] }> | Question
 export const isOfInterest = ({ type }: { type: string }): boolean =>
   /^(session\.(deleted|updated|error|compacted|status)|message\.part\.updated|permission\..*|question\..*)$/.test(type)
 
+const deciding = new WeakMap<Tracked, Promise<void>>()
+
 export async function handleEvent(pipeline: Pipeline, event: Event): Promise<void> {
   if (event.type === "session.deleted") return sessionDeleted(pipeline, event.properties.info.id)
   if (event.type === "session.updated" && pipeline.sessions.owned(event.properties.info.id))
@@ -36,6 +38,8 @@ export async function handleEvent(pipeline: Pipeline, event: Event): Promise<voi
     case "message.part.updated":
       return handlePart(pipeline, tracked, event.properties.part)
     case "session.status":
+      // 1.x waits for no event's hook, so a session goes idle while the guards are still hearing of its error.
+      if (deciding.has(tracked)) await deciding.get(tracked)
       return event.properties.status.type === "idle" ? pipeline.stopped(tracked) : tracked.advance({ type: "started" })
     case "session.compacted":
       return pipeline.compacted(tracked)
@@ -54,7 +58,8 @@ export async function handleEvent(pipeline: Pipeline, event: Event): Promise<voi
       const refusal = { status: data.statusCode, text: data.responseBody || data.message, overflow }
       if (refusal.status || overflow) noteAnswered(tracked.work)
       const host = { retries: false, triesLeft: 0 }
-      await pipeline.requests.failed(tracked, tracked.work, { ...withReading(refusal), host })
+      deciding.set(tracked, pipeline.requests.failed(tracked, tracked.work, { ...withReading(refusal), host }))
+      await deciding.get(tracked)?.finally(() => deciding.delete(tracked))
     }
   }
 }
