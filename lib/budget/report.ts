@@ -1,13 +1,13 @@
 // What a stop says: why, where the work stands, and how to go on. It is made from the tallies, with no request.
 import { isAbsolute, relative } from "node:path"
-import { digest, grouped, plural } from "../base/text.ts"
+import { digest, grouped, plural, waitText } from "../base/text.ts"
 import type { Account, Change } from "../store/ledger.ts"
 import type { Tally } from "../store/tally.ts"
 import { BUDGETS } from "./budgets.ts"
 import { type Rules, spec, variableFor } from "./config.ts"
 import { STALLED_COMPACTIONS, type Stop } from "./gate.ts"
 import { type Gauge, holderOf } from "./gauges.ts"
-import { commandsFor, dollars, explained, grantsFor, hardLimitOf, limitOf, userCanLift, waitText } from "./wording.ts"
+import { commandsFor, dollars, explained, grantsFor, hardLimitOf, limitOf, userCanLift } from "./wording.ts"
 
 const LISTED_FILES = 10
 const STALL_CAUSE =

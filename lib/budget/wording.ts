@@ -96,14 +96,6 @@ export function warningText(gauge: Gauge, ofSubagent: boolean, tally: Tally, { o
 export const noCostText = (model: string): string =>
   `${model} reports no cost, so the dollar cap cannot trip. Set "prices" for it in ${spec.file}, or a "tokens" budget.`
 
-/** Such as `4 h, until 17:05`. */
-export function waitText(ms: number): string {
-  const [amount, unit] = ms < 120_000 ? [ms / 1000, "s"] : ms < 7_200_000 ? [ms / 60_000, "min"] : [ms / 3_600_000, "h"]
-  const until = new Date(Date.now() + ms)
-  const day = until.toDateString() === new Date().toDateString() ? "" : ` on ${until.toDateString()}`
-  return `${Math.round(amount)} ${unit}, until ${until.toTimeString().slice(0, 5)}${day}`
-}
-
 export function gaugeRow({ name, used, hard, tier, reading }: GaugeView): string {
   const state = { ok: "", warn: "  warning", hard: "  LIMIT" }[tier]
   return `${hard ? bar(used, hard) : "no limit  "}  ${name.padEnd(11)} ${reading}${state}`
