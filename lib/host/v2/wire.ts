@@ -27,7 +27,7 @@ const isTitle = ({ kind }: Where): boolean => kind !== "primary" && kind !== "co
 function planFor(tracked: Tracked, { kind, status = 0, headers }: Refusal & Reading): HostPlan {
   const triesLeft = MOST_TRIES - (notesOn(tracked).tries ?? 1)
   // Inside a stream, the host retries whatever it does not know to be final.
-  const mayPass = kind === "busy" || status >= 500 || (kind === "other" ? !status : kind === "size" && status === 429)
+  const mayPass = kind === "busy" || status >= 500 || status === 429 || (kind === "other" && !status)
   return { triesLeft, retries: triesLeft > 0 && mayPass && headers?.get("x-should-retry") !== "false" }
 }
 
