@@ -5,7 +5,7 @@ import { closest } from "./base/text.ts"
 import { spec as tripwire } from "./budget/config.ts"
 import type { Workplace } from "./config/folders.ts"
 import type { ConfigOrigin, ConfigSpec } from "./config/layers.ts"
-import { type Options, whoseOptions } from "./config/opencode-json.ts"
+import { hostConfigs, type Options, whoseOptions } from "./config/opencode-json.ts"
 import { shown } from "./config/settings.ts"
 import { spec as guard } from "./context/config.ts"
 import type { PluginName } from "./core/contract.ts"
@@ -28,34 +28,42 @@ const ownerOf = (key: string): PluginName | undefined => TAKE_FLAT_KEYS.find((pl
 /** One plugin's share of the options that OpenCode gave, whose they are, and what is wrong with them as a whole. */
 export function split(given: Options, plugin: PluginName, workplace?: Workplace): Partial<ConfigOrigin> {
   const { projectOptions, userOptions } = workplace ? whoseOptions(given, workplace) : {}
+  const faults = [userOptions ?? {}, given].flatMap(faultsIn)
+  const repeats = plugin === "tripwire" && workplace && Object.keys(given).length ? repeatsIn(workplace) : []
+  const mistakes = faults.flatMap(({ text, meantFor }) => (plugin === "tripwire" && meantFor === plugin ? text : []))
   return {
     options: shareOf(given, plugin),
     projectOptions,
     userOptions: userOptions && shareOf(userOptions, plugin),
-    problems: [userOptions ?? {}, given].flatMap(problemsWith),
+    problems: [...faults.map(({ text }) => text), ...repeats],
+    mistakes: [...mistakes, ...repeats],
   }
 }
+
+/** OpenCode hands over only the last of a key that is given twice. */
+const repeatsIn = (workplace: Workplace): string[] =>
+  hostConfigs(workplace)
+    .flatMap(({ repeats = [] }) => repeats)
+    .filter(({ path }) => /^plugins?\.(options\.)?(tripwire|budgets|onHard|prices)(\.|$)/.test(path.join(".")))
+    .map(({ path, reason }) => `plugin options in opencode.json: "${path.slice(1).join(".")}": ${reason}`)
 
 function shareOf(options: Options, plugin: PluginName): unknown {
   const flat = Object.fromEntries(Object.entries(options).filter(([key]) => ownerOf(key) === plugin))
   return merge(isRecord(options[plugin]) ? options[plugin] : {}, flat)
 }
 
-const problemsWith = (options: Options): string[] =>
+const faultsIn = (options: Options): { text: string; meantFor: PluginName }[] =>
   Object.entries(options).flatMap(([key, value]) => {
-    const reason = reasonAgainst(key, value)
-    return reason ? `plugin options in opencode.json: ignoring "${key}": ${reason}` : []
+    if (ownValue(SPECS, key) ? isRecord(value) : ownerOf(key)) return []
+    const meant = closest(key, [...PLUGINS, ...PLUGINS.flatMap(keysOf)]) ?? ""
+    const owner = PLUGINS.find((plugin) => keysOf(plugin).includes(meant))
+    const hint = meant
+      ? `did you mean "${meant}"${owner && !ownerOf(meant) ? ` in the section "${owner}"` : ""}?`
+      : `expected a key of ${TAKE_FLAT_KEYS.join(" or ")}, or a section: ${PLUGINS.join(", ")}`
+    const reason = meant === key && !owner ? `expected an object, got ${shown(value)}` : `unknown key; ${hint}`
+    const meantFor = owner ?? ((meant || "tripwire") as PluginName)
+    return { text: `plugin options in opencode.json: "${key}": ${reason}`, meantFor }
   })
-
-function reasonAgainst(key: string, value: unknown): string | undefined {
-  if (ownValue(SPECS, key)) return isRecord(value) ? undefined : `expected an object, got ${shown(value)}`
-  if (ownerOf(key)) return undefined
-  const meant = closest(key, [...PLUGINS, ...PLUGINS.flatMap(keysOf)])
-  if (!meant)
-    return `unknown key; expected a key of ${TAKE_FLAT_KEYS.join(" or ")}, or a section: ${PLUGINS.join(", ")}`
-  const section = ownerOf(meant) ? undefined : PLUGINS.find((plugin) => keysOf(plugin).includes(meant))
-  return `unknown key; did you mean "${meant}"${section ? ` in the section "${section}"` : ""}?`
-}
 
 /** Key by key, as the layers of config are. */
 function merge(above: unknown, below: unknown): unknown {

@@ -92,29 +92,29 @@ export const variableFor = (budget: BudgetName): string =>
   `${PREFIX}${budget.replace(/[A-Z]/g, "_$&").toUpperCase()}_HARD`
 
 /** Text that is not of the expected kind is passed on as it is, for the schema to name. */
-const asNumber = (text: string): unknown => (/^-?\d*\.?\d+(e\d+)?$/.test(text) ? Number(text) : text)
 const asFlag = (text: string): unknown =>
   ownValue({ 1: true, true: true, 0: false, false: false }, text.toLowerCase()) ?? text
 const asOpposite = (text: string): unknown => (asFlag(text) === text ? text : !asFlag(text))
 
-const VARIABLES: Record<string, [key: string, read: (text: string) => unknown]> = {
-  ...Object.fromEntries(BUDGET_NAMES.map((budget) => [variableFor(budget), [`budgets.${budget}.hard`, asNumber]])),
-  [`${PREFIX}DAILYCOST_HARD`]: ["budgets.dailyCost.hard", asNumber],
+const VARIABLES: Record<string, [key: string, read?: (text: string) => unknown]> = {
+  ...Object.fromEntries(BUDGET_NAMES.map((budget) => [variableFor(budget), [`budgets.${budget}.hard`]])),
+  [`${PREFIX}DAILYCOST_HARD`]: ["budgets.dailyCost.hard"],
   [`${PREFIX}DISABLED`]: ["enabled", asOpposite],
-  [`${PREFIX}ON_HARD`]: ["onHard", String],
+  [`${PREFIX}ON_HARD`]: ["onHard"],
   [`${PREFIX}LOG`]: ["log.enabled", asFlag],
-  [`${PREFIX}LOG_PATH`]: ["log.path", String],
-  [`${PREFIX}LOG_EVERY`]: ["log.every", asNumber],
+  [`${PREFIX}LOG_PATH`]: ["log.path"],
+  [`${PREFIX}LOG_EVERY`]: ["log.every"],
 }
 
 const ownVariables: NonNullable<ConfigSpec<Config>["variables"]> = (env) =>
   Object.keys(env).flatMap((source) => {
     const text = source.startsWith(PREFIX) && env[source]?.trim()
     if (!text) return []
-    const variable = ownValue(VARIABLES, source)
-    if (variable) return { source, path: variable[0].split("."), value: variable[1](text) }
+    const [key, read = String] = ownValue(VARIABLES, source) ?? []
+    if (key) return { source, path: key.split("."), value: read(text) }
     const meant = closest(source, Object.keys(VARIABLES))
-    return { source, path: [], reason: `unknown variable${meant ? `; did you mean ${meant}?` : ""}` }
+    const path = source.startsWith(`${PREFIX}LOG`) ? ["log"] : []
+    return { source, path, reason: `unknown variable; ${meant ? `did you mean ${meant}?` : "unset it"}` }
   })
 
 const isHigher = (limit: number, than: number): boolean => than > 0 && (limit === 0 || limit > than)
@@ -166,12 +166,8 @@ export const spec: ConfigSpec<Config> = {
   schema,
   file: "opencode-tripwire.jsonc",
   project: { logKey: "log.path", forbids },
+  harmless: Object.keys(schema.entries).filter((key) => !["budgets", "onHard", "prices", "enabled"].includes(key)),
   userOnly: ["onStop", "team"],
   variables: (env) => [...ownVariables(env), ...teamVariables(env)],
   advise,
-  summary(config) {
-    const limited = BUDGET_NAMES.filter((budget) => config.budgets[budget].hard)
-    const limits = limited.map((budget) => `${budget} ${config.budgets[budget].hard}`)
-    return config.enabled ? [...limits, `onHard ${config.onHard}`].join(", ") : "none, as tripwire is off"
-  },
 }

@@ -10,9 +10,12 @@ import { originFor } from "./origins.ts"
 export function grant(session: string, words: string[]): Report {
   const state = inspectState("readwrite")
   const loads = recentLoads(state)
-  const { ok, text } = grantTo(state, session, words.join(" "), (directory) =>
-    loadConfig(spec, originFor("tripwire", directory, loads)),
-  )
+  const { ok, text } = grantTo(state, session, words.join(" "), (directory) => {
+    const loaded = loadConfig(spec, originFor("tripwire", directory, loads))
+    if (loaded.mistakes.length)
+      throw new Error(`Nothing changed. Mend the config first.\n${loaded.mistakes.join("\n")}`)
+    return loaded
+  })
   if (!ok) throw new Error(text)
   return { data: { session, message: text }, lines: [text] }
 }

@@ -10,7 +10,7 @@ import type { LoadRecord } from "../store/loads.ts"
 import type { TeamReport } from "../store/redis/report.ts"
 import { originFor } from "./origins.ts"
 
-const SPECS: [PluginName, ConfigSpec<{ team: TeamConfig }>][] = [
+const SPECS: [PluginName, ConfigSpec<{ enabled: boolean; team: TeamConfig }>][] = [
   ["provider-concurrency", concurrency],
   ["tripwire", tripwire],
 ]

@@ -12,6 +12,8 @@ export interface ConfigSpec<T> {
   schema: GenericSchema<unknown, T>
   /** The file's name in the config directory. It is found as `.json` or `.jsonc`. */
   file: string
+  /** Present if a mistake refuses prompts. A bad value under one of these top keys is then only a notice. */
+  harmless?: string[]
   /** Dotted keys that a project can never set, nor any key below them. */
   userOnly?: string[]
   /** Present if a project's `.opencode/` may have the file too. */
@@ -25,8 +27,6 @@ export interface ConfigSpec<T> {
   variables?(env: Environment): ({ source: string } & (Setting | Rejection))[]
   /** What is valid but unlikely to be meant. */
   advise?(config: T, sources: Map<string, string>): string[]
-  /** The main limits in a few words, for when a file had to be skipped. */
-  summary(config: T): string
 }
 
 /** Where one plugin's config comes from. It is stored with each load, for `guardrails doctor`. */
@@ -39,6 +39,10 @@ export interface ConfigOrigin extends Workplace {
   userOptions?: unknown
   /** What is already known to be wrong with the options. */
   problems?: string[]
+  /** Those of them that could hide one of this plugin's limits. */
+  mistakes?: string[]
+  /** What to say of each provider or model that a config names and the host was found not to have. */
+  unknownNames?: Record<string, string>
 }
 
 export interface Loaded<T> {
@@ -47,12 +51,14 @@ export interface Loaded<T> {
   user: T
   /** For each dotted key that a layer sets, the highest such layer. */
   sources: Map<string, string>
-  /** What was ignored. */
+  /** All that is wrong. */
   problems: string[]
+  /** The problems that could hide a limit. */
+  mistakes: string[]
+  /** Because of those, this is the last good config of a running process. */
+  isLastGood?: boolean
   /** What is worth telling the user, though it is no error. */
   advice: string[]
-  /** Every path that was looked at. */
-  files: string[]
   /** The variables that apply. */
   variables: string[]
 }
@@ -66,7 +72,11 @@ interface Layer {
 const MAX_PROBLEMS = 20
 const OPTIONS = "plugin options in opencode.json"
 
-export function loadConfig<T>(spec: ConfigSpec<T>, origin: ConfigOrigin, env: Environment = process.env): Loaded<T> {
+export function loadConfig<T extends { enabled: boolean }>(
+  spec: ConfigSpec<T>,
+  origin: ConfigOrigin,
+  env: Environment = process.env,
+): Loaded<T> {
   const layerOf = (source: string, content: unknown, ofProject: boolean = false): Layer => ({
     source,
     ofProject,
@@ -78,11 +88,14 @@ export function loadConfig<T>(spec: ConfigSpec<T>, origin: ConfigOrigin, env: En
     layerOf(OPTIONS, origin.projectOptions ? origin.userOptions : origin.options),
     layerOf(`the project's ${OPTIONS}`, origin.projectOptions ? origin.options : undefined, true),
     ...files.used.map(({ path, ofProject }) => {
-      const { value, problem } = readConfigFile(path)
+      const { value, problem, repeats = [] } = readConfigFile(path)
       const layer = layerOf(path, value, ofProject)
+      layer.results.push(...repeats.map((repeat) => ({ ...repeat, kind: "repeated" as const })))
       return problem ? { ...layer, results: [{ path: [], reason: `it ${problem}` }] } : layer
     }),
-    ...variables.flatMap((variable) => ("reason" in variable ? [] : layerOf(variable.source, toObject([variable])))),
+    ...variables.map(({ source, ...result }) =>
+      "reason" in result ? { source, ofProject: false, results: [result] } : layerOf(source, toObject([result])),
+    ),
   ]
   const user = merge(
     spec,
@@ -94,25 +107,34 @@ export function loadConfig<T>(spec: ConfigSpec<T>, origin: ConfigOrigin, env: En
     layers.flatMap((layer) => settingsOf(layer).map(({ path }) => [path.join("."), layer.source] as const)),
   )
 
-  const rejections = layers.flatMap((layer) => rejectionsOf(layer).map((rejection) => ({ ...rejection, ...layer })))
-  const problems = [
-    ...rejections
-      .filter(({ path }) => !path.length)
-      .map(({ source, reason }) => `${source} is skipped: ${reason}. These limits apply: ${spec.summary(config)}.`),
-    ...(origin.problems ?? []),
-    ...variables.flatMap((variable) => ("reason" in variable ? `Ignoring ${variable.source}: ${variable.reason}` : [])),
-    ...rejections
-      .filter(({ path }) => path.length)
-      .map(({ source, path, reason }) => `${source}: ignoring "${path.join(".")}": ${reason}`),
-  ]
+  // A plugin that is off has no limit to hide. But a higher layer may mean to turn it on, and a project may lack the right.
+  const off = config.enabled ? undefined : layers.findLast(({ source }) => source === sources.get("enabled"))
+  const isMoot = (layer: Layer, { path }: Rejection): boolean => {
+    if (!off || variables.some(({ source }) => source === off.source)) return Boolean(off)
+    return path[0] !== "enabled" && layer.ofProject === off.ofProject && layers.indexOf(layer) <= layers.indexOf(off)
+  }
+  const faults = layers.flatMap((layer) =>
+    rejectionsOf(layer).map((rejection) => {
+      const { path, reason, kind } = rejection
+      const couldHide = kind ? kind === "repeated" : !spec.harmless?.includes(path[0] ?? "")
+      const isMistake = couldHide && !isMoot(layer, rejection)
+      const isIgnored = !(isMistake && spec.harmless) && kind !== "repeated"
+      const what = path.length ? `: ${isIgnored ? "ignoring " : ""}"${path.join(".")}"` : isIgnored ? " is skipped" : ""
+      return { isMistake, text: `${layer.source}${what}: ${reason}` }
+    }),
+  )
+  const mistakes = faults.flatMap(({ isMistake, text }) => (isMistake ? text : []))
+  const problems = [...(origin.problems ?? []), ...faults.map(({ text }) => text), ...files.strays]
   const more = problems.splice(MAX_PROBLEMS).length
+  const named = new Set(layers.flatMap(settingsOf).map(({ path }) => path[1]))
+  const unknown = Object.entries(origin.unknownNames ?? {}).flatMap(([name, text]) => (named.has(name) ? text : []))
   return {
     config,
     user,
     sources,
-    problems: more ? [...problems, `${more} more keys are ignored too.`] : problems,
-    advice: [...files.advice, ...(spec.advise?.(config, sources) ?? [])],
-    files: files.candidates,
+    problems: more ? [...problems, `${more} more keys are wrong too.`] : problems,
+    mistakes: [...((!off && origin.mistakes) || []), ...mistakes].slice(0, MAX_PROBLEMS),
+    advice: [...files.advice, ...unknown, ...(spec.advise?.(config, sources) ?? [])],
     variables: variables.map(({ source }) => source).filter((source) => [...sources.values()].includes(source)),
   }
 }
@@ -136,12 +158,13 @@ function restrict<T>(layer: Layer, spec: ConfigSpec<T>, origin: ConfigOrigin, us
     const key = path.join(".")
     if (spec.userOnly?.some((only) => `${key}.`.startsWith(`${only}.`))) return "only your own config can set it"
     if (key !== spec.project?.logKey) return spec.project?.forbids?.(key, value, user)
+    if ([user, v.parse(spec.schema, {})].some((config) => valueAt(config, path) === value)) return undefined
     if (isInside(origin.worktree, expandPath(String(value), origin.directory))) return undefined
     return `expected a path inside the project, got ${JSON.stringify(value)}`
   }
   const results = layer.results.map((result) => {
     const reason = "value" in result && reasonAgainst(result)
-    return reason ? { path: result.path, reason } : result
+    return reason ? { path: result.path, reason, kind: "forbidden" as const } : result
   })
   return { ...layer, results }
 }

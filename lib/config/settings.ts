@@ -15,6 +15,8 @@ export interface Setting {
 export interface Rejection {
   path: string[]
   reason: string
+  /** It is a key given twice, or a project's try at what it may not set. */
+  kind?: "repeated" | "forbidden"
 }
 
 /** What the walk needs to know of valibot's schemas: optional, object and record. */
@@ -44,9 +46,13 @@ export function checkLayer(schema: SchemaNode, value: unknown, path: string[] = 
   if (!entries && !keySchema) return [checkValue(schema, value, path)]
   if (!isRecord(value)) return [{ path, reason: `expected an object, got ${shown(value)}` }]
 
-  const children = Object.entries(value).flatMap(([key, child]) => {
-    if (key === "$schema" && !path.length) return []
+  const seen = new Set<string>()
+  const children = Object.entries(value).flatMap(([written, child]): (Setting | Rejection)[] => {
+    if (written.toLowerCase() === "$schema" && !path.length) return []
+    const key = Object.keys(entries ?? {}).find((known) => known.toLowerCase() === written.toLowerCase()) ?? written
     const at = [...path, key]
+    if (seen.has(key)) return [{ path: at, reason: `given again as "${written}"; merge the two`, kind: "repeated" }]
+    seen.add(key)
     const badKey = keySchema && v.safeParse(keySchema, key).issues?.[0]
     if (badKey) return [{ path: at, reason: `expected the key to be ${badKey.message}` }]
     const childSchema = entries ? ownValue(entries, key) : valueSchema
@@ -67,10 +73,10 @@ function checkValue(schema: SchemaNode, value: unknown, path: string[]): Setting
   return { path, reason: `expected ${issues[0].message}${got}` }
 }
 
-/** People write "5", "true" and "Abort" for 5, true and "abort". */
+/** People write "$5", "1,000", "true" and "Abort" for 5, 1000, true and "abort". */
 function plainReadingOf(text: string): unknown {
   const word = text.trim().toLowerCase()
-  if (/^-?\d*\.?\d+(e\d+)?$/.test(word)) return Number(word)
+  if (/^(\$ ?|-)?([1-9]\d{0,2}(,\d{3})+(\.\d+)?|\d*\.?\d+(e\d+)?)$/.test(word)) return Number(word.replace(/[$,]/g, ""))
   return /^(true|false|null)$/.test(word) ? JSON.parse(word) : word
 }
 

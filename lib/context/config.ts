@@ -38,7 +38,7 @@ const schema = v.object({
   ),
   charsPerToken: unset(number(0.01), "A flat estimate. Unset, it follows the content and the provider's counts."),
   limits: option(v.record(name("a provider or provider/model"), limits), {}, "Limits by provider or provider/model."),
-  saveCuts: option(flag, true, "Keep what is cut in files that the model can read."),
+  saveCuts: option(flag, true, "Keep what is cut in files that the model can read. A project cannot turn it on."),
   logFile: unset(name("a path"), "A JSON Lines file for diagnostics."),
   verbose: option(flag, false, "Diagnostics on stderr too."),
 })
@@ -48,11 +48,9 @@ export type Config = InferOutput<typeof schema>
 export const spec: ConfigSpec<Config> = {
   schema,
   file: "opencode-context-guard.jsonc",
-  project: { logKey: "logFile" },
-  summary({ enabled, targetRatio, contextLimitOverride }) {
-    const window = contextLimitOverride ? `${contextLimitOverride} tokens` : "the model's window"
-    return enabled
-      ? `requests fit ${targetRatio ? `${targetRatio} of ` : ""}${window}`
-      : "none, as context-guard is off"
+  project: {
+    logKey: "logFile",
+    forbids: (key, value, user) =>
+      key === "saveCuts" && value && !user.saveCuts ? "a project can turn it off, but not on" : undefined,
   },
 }

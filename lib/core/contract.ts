@@ -69,13 +69,15 @@ export interface Host extends ConfigOrigin {
   /** It is 2.x's background service, whose variables are those of whichever client started it. */
   isService: boolean
   /** Loads a plugin's config. The user is told what is wrong with it, and the guard is made anew when it changes. */
-  configure<T>(spec: ConfigSpec<T>): Loaded<T>
+  configure<T extends { enabled: boolean }>(spec: ConfigSpec<T>): Loaded<T>
   /** Makes the guard anew now if its config has changed, which otherwise happens at the user's next prompt. */
   refresh(): void
   /** Shows the user a message, which never reaches the model. */
   notify(text: string, session?: Session): void
   /** The same, unless this text was already shown in this directory. */
   notifyOnce(text: string, session?: Session): void
+  /** Tells this session, later ones and `doctor` that the config names a provider or model that the host lacks. */
+  notifyUnknown(name: string, text: string, session: Session): void
   /**
    * Stores a message for the model in the session's history, in a block of its own. Only a call from `prompted` or
    * `toolStarting` is sure to reach the next step. A later one waits for the next of those, so it never causes a step.

@@ -11,10 +11,14 @@ export function checkNames(host: Host, file: string, names: string[]): (session:
       const models = await host.models()
       const providers = [...new Set(models.map(providerOf))]
       const known = name.includes("/") ? models : providers
-      if (known.includes(name)) continue
+      if (!models.length || known.includes(name)) continue
       const meant = closest(name, known)
       const hint = meant ? `Did you mean "${meant}"?` : `The providers are ${providers.join(", ")}.`
-      host.notifyOnce(`${file}: the limit for "${name}" does nothing, as OpenCode has no such name. ${hint}`, session)
+      host.notifyUnknown(
+        name,
+        `${file}: the entry for "${name}" does nothing, as OpenCode has no such name. ${hint}`,
+        session,
+      )
     }
   }
 }

@@ -33,8 +33,8 @@ const LOOKING = /^(read|grep|glob|list|lsp|skill|compress|invalid|todo(read|writ
 export const mayDoWork = (tool: string): boolean => !LOOKING.test(tool)
 
 /** So that one config serves both hosts. */
-export const isSameTool = (a: string, b: string): boolean =>
-  (ownValue(FORMER_NAMES, a) ?? a) === (ownValue(FORMER_NAMES, b) ?? b)
+export const isSameTool = (a: string, b: string): boolean => formerName(a.toLowerCase()) === formerName(b.toLowerCase())
+const formerName = (tool: string): string => ownValue(FORMER_NAMES, tool) ?? tool
 
 export const firstString = (...values: unknown[]): string | undefined =>
   values.find((value): value is string => typeof value === "string" && value !== "")

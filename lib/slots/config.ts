@@ -59,12 +59,4 @@ export const spec: ConfigSpec<Config> = {
     scope === "team" && !team.redisUrl
       ? ['"scope" is "team", but OPENCODE_GUARDRAILS_REDIS_URL is not set, so the limits apply to this machine alone.']
       : [],
-  summary({ enabled, providerLimits, modelLimits, defaultLimit, requestLimits, mode }) {
-    const limits = Object.entries({ ...providerLimits, ...modelLimits, others: defaultLimit })
-    const listed = limits.map(([target, count]) => `${target} ${count ?? "unlimited"}`)
-    const paced = Object.entries(requestLimits).flatMap(([target, figures]) =>
-      Object.entries(figures).flatMap(([measure, max]) => (max ? `${target} ${measure} ${max}` : [])),
-    )
-    return enabled ? [...listed, `mode ${mode}`, ...paced].join(", ") : "none, as provider-concurrency is off"
-  },
 }

@@ -97,6 +97,6 @@ export class Waits {
   #takeUpEdits(host: Host): void {
     if (performance.now() - this.#configReadAt < CONFIG_POLL_MS) return
     this.#configReadAt = performance.now()
-    if (!loadConfig(spec, host).problems.length) host.refresh()
+    if (!loadConfig(spec, host).mistakes.length) host.refresh()
   }
 }

@@ -28,8 +28,8 @@ describe.concurrent.each(hosts)("faults on OpenCode $version", (host) => {
   }
 
   test("bad config, a corrupt state file and an unwritable log are each told once, and limits apply", async () => {
-    const budgets = '"budgets": {"steps": {"hard": 3}, "cost": {"hard": "lots"}, "tools": {"warn": 9, "hard": 8}}'
-    const tripwire = `\uFEFF{\r\n// Mine\r\n${budgets}, "onhard": "off", "log": {"enabled": true, "path": "~/project"},\r\n}`
+    const budgets = '"budgets": {"steps": {"hard": 3}, "tools": {"warn": 9, "hard": 8}}'
+    const tripwire = `\uFEFF{\r\n// Mine\r\n${budgets}, "stallSeconds": "lots", "log": {"enabled": true, "path": "~/project"},\r\n}`
     using home = makeHome(host, { reply, tripwire, guard: "{ nonsense", concurrency: { providerLimits: { locl: 1 } } })
     home.write("project/.opencode/opencode-tripwire.jsonc", {
       log: { path: "../outside.jsonl" },
@@ -40,9 +40,8 @@ describe.concurrent.each(hosts)("faults on OpenCode $version", (host) => {
     const shown = await shownAfterPrompt(home)
     expect(home.server.requests).toHaveLength(3)
     for (const message of [
-      'ignoring "budgets.cost.hard": expected a number, 0 or more, got "lots"',
+      'ignoring "stallSeconds": expected a number from 0 to 86400, got "lots"',
       "is above",
-      'did you mean "onHard"?',
       "opencode-context-guard.jsonc is skipped: it cannot be read as JSON (line 1",
       'Did you mean "local"?',
       "expected a path inside the project",
@@ -68,13 +67,17 @@ describe.concurrent.each(hosts)("faults on OpenCode $version", (host) => {
     expect(readFileSync(path)).toEqual(before)
   })
 
-  test("when the dependency cannot be fetched, the session runs and the user is told the guards are off", async () => {
+  test("when the dependency cannot be fetched, the session runs and the user is told the guards are off, unless a cap is set", async () => {
     using home = makeHome(host, { install: "fresh" })
     // The model server stands in for a registry that has nothing.
     const registry = `${home.server.url}/`
     const { output } = await home.run("go", { env: { npm_config_registry: registry, NPM_CONFIG_REGISTRY: registry } })
     expect(output).toContain("Done.")
     expect(occurrences(output, "The guards are OFF")).toBe(1)
+
+    const env = { npm_config_registry: registry, NPM_CONFIG_REGISTRY: registry, OPENCODE_TRIPWIRE_COST_HARD: "3" }
+    expect((await home.run("go", { env })).output).toContain("your limits cannot be kept")
+    expect(home.server.requests).toHaveLength(1)
 
     const mended = await home.exec(["sh", "-c", output.match(/BUN_BE_BUN=1 .*/)[0]])
     expect(mended.code).toBe(0)

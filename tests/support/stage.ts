@@ -34,6 +34,7 @@ export function stageHost(options = {}, overrides = {}) {
     },
     notify: (text) => notices.push(text),
     notifyOnce: (text) => notices.includes(text) || notices.push(text),
+    notifyUnknown: (_, text) => notices.push(text),
     models: async () => ["local/big", "local/other", "remote/big"],
     keep: (name, create) => remember(kept, name, create),
     ...overrides,

@@ -1,6 +1,9 @@
 import { expect, test } from "bun:test"
+import { join } from "node:path"
 import { loadConfig } from "../../lib/config/layers.ts"
 import { keysOf, PLUGINS, SPECS, split } from "../../lib/options.ts"
+import { writeFile } from "../support/home.ts"
+import { scratch } from "../support/stage.ts"
 
 /** What the three plugins make of the options, and all that the user is told. */
 function load(options) {
@@ -14,6 +17,26 @@ function load(options) {
   }
   return loaded
 }
+
+test.each([
+  [{ budget: {} }, 1],
+  [{ maxDollars: 3 }, 1],
+  [{ tripwire: false }, 1],
+  [{ targetRato: 0.5 }, 0],
+  [{ providerLimits: {} }, 0],
+])("%j holds %d mistakes that could hide a cap", (options, count) => {
+  expect(split(options, "tripwire").mistakes).toHaveLength(count)
+})
+
+test.each([
+  '{"plugin": [["opencode-guardrails", {"budgets": {"cost": {"hard": 3}}, "budgets": {}}]]}',
+  '{"plugins": [{"package": "opencode-guardrails", "options": {"budgets": {"cost": {"hard": 3}}, "budgets": {}}}]}',
+])("a key given twice in %s is a mistake", (text) => {
+  const directory = scratch()
+  writeFile(join(directory, "opencode.json"), text)
+  const { mistakes } = split({ budgets: {} }, "tripwire", { directory, worktree: directory })
+  expect(mistakes).toEqual([expect.stringContaining('budgets": given again on line 1')])
+})
 
 test("flat keys reach the plugin that knows them", () => {
   const loaded = load({ targetRatio: 0.6, budgets: { cost: { hard: 8 } } })
@@ -40,15 +63,15 @@ test("a section beats a flat key, key by key and in either order", () => {
 })
 
 test.each([
-  [{ targetRato: 0.5 }, 'ignoring "targetRato": unknown key; did you mean "targetRatio"?'],
+  [{ targetRato: 0.5 }, '"targetRato": unknown key; did you mean "targetRatio"?'],
   [{ budget: {} }, 'did you mean "budgets"?'],
   [{ contextGuard: {} }, 'did you mean "context-guard"?'],
   [{ providerLimits: {} }, 'did you mean "providerLimits" in the section "provider-concurrency"?'],
   [{ constructor: 1 }, "or a section: context-guard, tripwire, provider-concurrency"],
-  [JSON.parse('{"__proto__": {"enabled": false}}'), 'ignoring "__proto__": unknown key'],
-  [{ tripwire: false }, 'ignoring "tripwire": expected an object, got false'],
+  [JSON.parse('{"__proto__": {"enabled": false}}'), '"__proto__": unknown key'],
+  [{ tripwire: false }, '"tripwire": expected an object, got false'],
   [{ tripwire: { onHrad: "off" } }, 'did you mean "onHard"?'],
-  [{ budgets: { cost: { hard: "lots" } } }, 'ignoring "budgets.cost.hard": expected a number'],
+  [{ budgets: { cost: { hard: "lots" } } }, '"budgets.cost.hard": expected a number'],
 ])("%j gets one message, and the other keys still apply", (options, message) => {
   const loaded = load({ ...options, onHard: "block", verbose: true })
   expect(loaded.problems).toEqual([expect.stringContaining(message)])

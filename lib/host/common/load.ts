@@ -1,10 +1,13 @@
 // Loads a plugin's guards. Nothing imported here at once needs valibot, so a failed install can still be reported.
-import { dirname } from "node:path"
+import { dirname, join } from "node:path"
 import { checkout, cloneConfigDirectory } from "../../base/paths.ts"
 import { messageOf } from "../../base/text.ts"
+import { isPresent } from "../../config/file.ts"
+import { configFolders } from "../../config/folders.ts"
 import type { ConfigOrigin } from "../../config/layers.ts"
 import { whoseOptions } from "../../config/opencode-json.ts"
 import type { CreateGuard, PluginName } from "../../core/contract.ts"
+import { deny } from "../../core/decision.ts"
 import type { Pipeline } from "../../core/pipeline.ts"
 import type { LoadedGuard } from "../../core/roster.ts"
 import { recordFault, recordLoad } from "../../store/loads.ts"
@@ -52,25 +55,41 @@ export async function loadGuards(pipeline: Pipeline, entry: PluginEntry, info: H
     const place: ConfigOrigin = { configDirectory, worktree, directory, major }
     const loaded: LoadedGuard = { name, guard: {}, hasOptions, notices: [] }
     let fault: string | undefined
+    const record = () => recordLoad(state, { plugin: name, host: version, checkout, place, fault, at: Date.now() })
     try {
       const create = await loader()
       // A project's entry with no options can still have displaced the user's.
       if (entry.split) Object.assign(place, await entry.split(options, name, place))
       else if (hasOptions) Object.assign(place, { options }, whoseOptions(options, place))
       const { startGuard } = await import("./guard-host.ts")
-      startGuard(loaded, create, { pipeline, origin: place, state, ...info })
+      startGuard(loaded, create, { pipeline, origin: place, state, record, ...info })
     } catch (error) {
       fault = messageOf(error)
       loaded.off = `The guards are OFF and this session is not protected: ${fault}`
       loaded.notices = [loaded.off]
+      const refusal = deny("bad-config", `Nothing was sent, as your limits cannot be kept: ${fault}`)
+      if (name === "tripwire" && maySetLimits(place, options)) loaded.guard = { admit: () => refusal }
     }
     guards.push(loaded)
-    if (hasOptions || !pipeline.roster.servesWithOptions(name)) {
-      recordLoad(state, { plugin: name, host: version, checkout, place, fault, at: Date.now() })
-    }
+    if (hasOptions || !pipeline.roster.servesWithOptions(name)) record()
   }
   recordProcess(state, { host: version, checkout })
   recordRunning(pipeline)
   state.pruneDaily()
   return guards
+}
+
+/** Whether tripwire has a config, told without the code that reads it. */
+function maySetLimits(place: ConfigOrigin, options: object): boolean {
+  const { env } = process
+  if (/^(1|true)$/i.test(env.OPENCODE_TRIPWIRE_DISABLED ?? "")) return false
+  const files = configFolders(place.configDirectory, place, env, true).map(({ path }) =>
+    join(path, "opencode-tripwire"),
+  )
+  return (
+    files.some((file) => isPresent(`${file}.jsonc`) || isPresent(`${file}.json`)) ||
+    Object.keys(env).some((name) => /^OPENCODE_TRIPWIRE_.*_HARD$/.test(name) && env[name]) ||
+    "budgets" in options ||
+    "tripwire" in options
+  )
 }

@@ -1,6 +1,7 @@
 import { describe, expect, test } from "bun:test"
 import { mkdirSync, readFileSync, rmSync, symlinkSync } from "node:fs"
 import { join } from "node:path"
+import * as fc from "fast-check"
 import { globalConfigDirectory } from "../../../lib/base/paths.ts"
 import { v } from "../../../lib/base/valibot.ts"
 import { spec as tripwire } from "../../../lib/budget/config.ts"
@@ -58,8 +59,8 @@ describe("layers", () => {
   })
 
   test.each([
-    ["COST_HARD", "$5", 'expected a number, 0 or more, got "$5"'],
-    ["COST_HARD", "-1", "got -1"],
+    ["COST_HARD", "5k", 'expected a number, 0 or more, got "5k"'],
+    ["COST_HARD", "-1", 'got "-1"'],
     ["COST_HRAD", "5", "did you mean OPENCODE_TRIPWIRE_COST_HARD?"],
     ["DISABLED", "maybe", 'expected true or false, got "maybe"'],
   ])("%s=%s is reported and ignored", (name, value, reason) => {
@@ -80,7 +81,7 @@ describe("bad values", () => {
     expect(config.budgets.cost).toEqual({ warn: 1, hard: 8 })
     expect(problems).toEqual([
       expect.stringMatching(
-        /opencode-tripwire\.jsonc: ignoring "budgets\.cost\.hard": expected a number, 0 or more, got "lots"$/,
+        /opencode-tripwire\.jsonc: "budgets\.cost\.hard": expected a number, 0 or more, got "lots"$/,
       ),
     ])
   })
@@ -92,7 +93,7 @@ describe("bad values", () => {
   })
 
   test.each([
-    [guard, { targetratio: 0.5 }, 'did you mean "targetRatio"?'],
+    [guard, { targetRato: 0.5 }, 'did you mean "targetRatio"?'],
     [guard, { targetRatio: 75 }, "expected a number above 0, up to 1, got 75"],
     [guard, { limits: { local: { maxImage: 3 } } }, 'did you mean "maxImages"?'],
     [tripwire, { budgets: { step: { hard: 1 } } }, 'did you mean "steps"?'],
@@ -134,12 +135,10 @@ describe.each([
     ["a list", "[1]", "expected an object"],
     ["two values", "{}, {}", "more than one JSON value"],
     ["over 1 MB", `{${pair}}${" ".repeat(1 << 20)}`, "larger than 1 MB"],
-  ])("one that is %s is skipped, with the limits that apply", (_, user, reason) => {
+  ])("one that is %s is a mistake, and sets nothing", (_, user, reason) => {
     const { config, problems } = load(spec, { user })
     expect(config).toEqual(load(spec).config)
-    expect(problems).toEqual([
-      expect.stringMatching(new RegExp(`${spec.file} is skipped: .*${reason}.*These limits apply: .`)),
-    ])
+    expect(problems).toEqual([expect.stringMatching(new RegExp(`${spec.file}( is skipped)?: .*${reason}`))])
   })
 })
 
@@ -158,15 +157,15 @@ describe("as people save them", () => {
 
   test("of two spellings, the documented one is used, and the user is told", () => {
     const prepare = (_, own) => writeFile(join(own, "opencode-tripwire.json"), cost({ warn: 1, hard: 7 }))
-    const { config, advice } = load(tripwire, { user: cost({ hard: 9 }), prepare })
+    const { config, problems } = load(tripwire, { user: cost({ hard: 9 }), prepare })
     expect(config.budgets.cost).toEqual({ warn: 5, hard: 9 })
-    expect(advice).toEqual([expect.stringMatching(/\.jsonc is used, and .*\.json is ignored/)])
+    expect(problems).toEqual([expect.stringMatching(/\.jsonc is used, and .*\.json is ignored/)])
   })
 
   test("the shipped concurrency file does not hide the user's own", () => {
     const user = readFileSync(join(repo, concurrency.file), "utf8")
     const prepare = (_, own) => writeFile(join(own, other(concurrency.file)), { mode: "queue" })
-    expect(load(concurrency, { user, prepare })).toMatchObject({ config: { mode: "queue" }, advice: [] })
+    expect(load(concurrency, { user, prepare })).toMatchObject({ config: { mode: "queue" }, problems: [] })
   })
 
   test("quoted numbers and words in any case mean what they say, and text stays text", () => {
@@ -177,7 +176,7 @@ describe("as people save them", () => {
     })
   })
 
-  test.each(["", " ", "1,000", "0x10", "5 dollars", "Infinity"])("%j is no number", (hard) => {
+  test.each(["", " ", "1,5", "0,500", "0x10", "5 dollars", "Infinity"])("%j is no number", (hard) => {
     const { config, problems } = load(tripwire, { user: cost({ hard }) })
     expect([config.budgets.cost.hard, problems.length]).toEqual([12, 1])
   })
@@ -201,14 +200,100 @@ describe("as people save them", () => {
   test.each([
     { team: { redisUrl: "redis://me:hunter2/x@host" } },
     { team: { redisUrl: "hunter2@host:6379" } },
-    { team: { redisURL: `redis://:${"hunter2".repeat(20)}@host` } },
+    { team: { redisURI: `redis://:${"hunter2".repeat(20)}@host` } },
     { team: "rediss://:hunter2@host" },
     { team: { password: "hunter2" } },
     { team: { url: "host:6379,password=hunter2" } },
     '{"team": {"redisUrl" "redis://:hunter2@host"}}',
   ])("no message about %j shows the password", (user) => {
-    const { problems } = load({ ...concurrency, schema: v.object({ team: teamOption }), summary: () => "" }, { user })
+    const { problems } = load({ ...concurrency, schema: v.object({ team: teamOption }) }, { user })
     expect(problems).toEqual([expect.not.stringContaining("hunter2")])
+  })
+})
+
+describe("mistakes that could hide a limit", () => {
+  const DISABLED = { OPENCODE_TRIPWIRE_DISABLED: "1" }
+  test.each([
+    [
+      { user: '{"budgets": {"cost": {"hard": 3,\n/* "hard": */ "hard": 9}}}' },
+      '"budgets.cost.hard": given again on line 2',
+    ],
+    [{ user: { budgets: {}, Budgets: {} } }, 'given again as "Budgets"'],
+    [{ user: '{"enabled": true, "enabled": false}' }, "given again"],
+    [{ user: '{"enabled": false "onHard": "off"}' }, "line 1"],
+    [{ user: { enabled: false }, project: "{ oops" }, "line 1"],
+    [{ user: "{ oops", project: { enabled: false } }, "line 1"],
+    [{ user: { cost: 3 } }, "unknown key"],
+    [{ options: { prices: { m: {} } } }, '"provider/model"'],
+    [{ env: { OPENCODE_TRIPWIRE_COST_HRAD: "3" } }, "did you mean"],
+    [{ prepare: (_, own) => symlinkSync("moved", join(own, tripwire.file)) }, "link to nothing"],
+  ])("case %# is one, unless the variable turns tripwire off", (layers, cause) => {
+    expect(load(tripwire, layers).mistakes).toEqual([expect.stringContaining(cause)])
+    expect(load(tripwire, { ...layers, env: { ...DISABLED, ...layers.env } }).mistakes).toEqual([])
+  })
+
+  test.each([
+    { user: { enabled: false, budgets: 3 } },
+    { user: { log: { evry: 2 }, stallSeconds: "x" } },
+    { env: { OPENCODE_TRIPWIRE_LOG_PTH: "x" } },
+    { user: { budgets: { dailyCost: { hard: 1 } } }, project: { enabled: false, onStop: ["x"] } },
+  ])("%j gets only a notice", (layers) => {
+    expect(load(tripwire, layers)).toMatchObject({
+      mistakes: [],
+      problems: expect.arrayContaining([expect.any(String)]),
+    })
+  })
+
+  test("dollar signs, thousands, the case of keys and an empty variable are clear", () => {
+    const user = { Budgets: { COST: { warn: "$0.50", Hard: "$3" }, tokens: { hard: "1,000" } } }
+    const { config, problems } = load(tripwire, { user, env: { OPENCODE_TRIPWIRE_COST_HARD: "" } })
+    expect([config.budgets.cost, config.budgets.tokens.hard, problems]).toEqual([{ warn: 0.5, hard: 3 }, 1000, []])
+  })
+
+  test("after one slip the cap holds or the prompt is refused, unless the result is a valid config", () => {
+    const whole = { onHard: "abort", budgets: { steps: { hard: 50 }, cost: { warn: 1, hard: 3 } }, log: { every: 2 } }
+    const text = JSON.stringify(whole, null, 1)
+    const cuts = [text.split(""), text.split(/(?<=\n)/), text.split(/("\w+": )/), text.split(/("\w+": \{[^{}]*\},?)/)]
+    const slips = fc.tuple(fc.constantFrom(...cuts), fc.nat(), fc.constantFrom(0, 2))
+    const holds = ([pieces, at, times]) => {
+      const user = pieces.map((piece, index) => (index === at % pieces.length ? piece.repeat(times) : piece)).join("")
+      const { config, mistakes, problems } = load(tripwire, { user })
+      if (mistakes.length || (config.budgets.cost.hard === 3 && config.onHard === "abort")) return
+      expect([problems, config]).toEqual([[], v.parse(tripwire.schema, Bun.JSONC.parse(user))])
+    }
+    fc.assert(fc.property(slips, holds), { seed: 18, numRuns: 1000 })
+  }, 60_000)
+})
+
+describe("a file that is nearly right", () => {
+  const problemsWith = (spec, path, content = { enabled: false }) => {
+    const prepare = (project, own) => writeFile(path.replace("project", project).replace(/^own/, own), content)
+    return load(spec, { prepare }).problems
+  }
+
+  test.each([
+    ["own/opencode.tripwire.json", tripwire],
+    ["own/tripwire.jsonc", tripwire],
+    ["own/opencode-tripwire.jsonc.txt", tripwire],
+    ["own/plugins/opencode-tripwire.jsonc", tripwire],
+    ["project/opencode-context-guard.jsonc", guard],
+    ["own/guardrails/opencode.concurrency.json", concurrency],
+    ["own/opencode-provider-concurrency.json", concurrency],
+    ["project/.opencode/opencode.concurrency.json", concurrency],
+  ])("%s is named", (path, spec) => {
+    expect(problemsWith(spec, path)).toEqual([expect.stringContaining(`${path.replace(/^\w+/, "")} is not read`)])
+  })
+
+  test.each([
+    "project/tripwire.json",
+    "own/opencode.json",
+    "own/opencode-tripwire.example.jsonc",
+    "own/opencode-tripwire.jsonc.bak",
+  ])("%s is left alone", (path) => expect(problemsWith(tripwire, path)).toEqual([]))
+
+  test("so is the shipped file of a clone", () => {
+    const shipped = readFileSync(join(repo, concurrency.file), "utf8")
+    expect(problemsWith(concurrency, `own/guardrails/${concurrency.file}`, shipped)).toEqual([])
   })
 })
 
