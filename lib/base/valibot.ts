@@ -50,13 +50,15 @@ function explain(error: Error): string {
   throw new Error(`valibot could not be installed (${error.message}). ${remedy}`)
 }
 
-/** Runs a script with the Bun inside the host: in PowerShell on Windows, and elsewhere in a POSIX shell. */
+/** Runs a script with the host's Bun, in PowerShell or a POSIX shell, without the folder's .env and bunfig.toml. */
 function commandToRun(script: string): string {
-  const quoted = (escaped: string): string =>
-    [process.execPath, script].map((path) => `'${path.replaceAll("'", escaped)}'`).join(" ")
+  const quoted = (escaped: string, config: string): string =>
+    [process.execPath, "--no-env-file", `--config=${config}`, script]
+      .map((word) => `'${word.replaceAll("'", escaped)}'`)
+      .join(" ")
   return process.platform === "win32"
-    ? `$env:BUN_BE_BUN = '1'; & ${quoted("''")}; Remove-Item Env:BUN_BE_BUN`
-    : `BUN_BE_BUN=1 ${quoted("'\\''")}`
+    ? `$env:BUN_BE_BUN = '1'; & ${quoted("''", join(checkout, "bunfig.toml"))}; Remove-Item Env:BUN_BE_BUN`
+    : `BUN_BE_BUN=1 ${quoted("'\\''", "/dev/null")}`
 }
 
 // One attempt serves the process, though 2.x may evaluate this module again.

@@ -14,11 +14,14 @@ import { State, statePath } from "../store/state.ts"
 import { busyNotes, checkServers, checkWire } from "./checks.ts"
 import { sections, timeOf } from "./layout.ts"
 import { originFor } from "./origins.ts"
-import { type Inspected, inspectPlugin, oldCodeNotes } from "./plugins.ts"
+import { type Inspected, inspectPlugin, oldCodeNotes, separateEntries } from "./plugins.ts"
 import { readTeams } from "./team.ts"
 
 const WEEK_MS = 7 * DAY_MS
 const SHORT_ROWS = 8
+const UNSAFE_START =
+  "Started this way, the command reads a folder's .env and runs the code that its bunfig.toml names. " +
+  "Replace your alias with the one in docs/command.md."
 
 export async function doctor(all: boolean): Promise<Report> {
   const directory = process.cwd()
@@ -35,10 +38,12 @@ export async function doctor(all: boolean): Promise<Report> {
   const problems = distinct(
     problem ?? [],
     ...plugins.map((plugin) => plugin.problems),
+    separateEntries(origin),
     plugins.every(({ state }) => state === "removed") ? "The files of all three plugins are gone." : [],
     teams.flatMap(({ problem }) => problem ?? []),
   )
   const notes = distinct(
+    ["--no-env-file", "--config"].every((flag) => process.execArgv.join().includes(flag)) ? [] : UNSAFE_START,
     oldCodeNotes(processes, loads),
     busyNotes(busyCounts(state, Date.now() - WEEK_MS), limited),
     ...[...plugins, wire, servers].map(({ notes }) => notes),

@@ -1,21 +1,23 @@
 // Tells a working plugin from an absent one, and finds its settings.
 import { existsSync, readdirSync, statSync } from "node:fs"
 import { join } from "node:path"
-import { hostConfigDirectory, NESTED_CHECKOUT } from "../base/paths.ts"
+import { checkout, expandPath, hostConfigDirectory, NESTED_CHECKOUT } from "../base/paths.ts"
 import { isRecord } from "../base/records.ts"
 import { RESTART } from "../base/restart.ts"
-import { withoutPasswords } from "../base/secrets.ts"
+import { withoutSecrets } from "../base/secrets.ts"
 import { v } from "../base/valibot.ts"
+import type { Workplace } from "../config/folders.ts"
 import { type ConfigOrigin, loadConfig } from "../config/layers.ts"
+import { hostConfigs, pluginEntries } from "../config/opencode-json.ts"
 import type { PluginName } from "../core/contract.ts"
 import { keysOf, PLUGINS, SPECS } from "../options.ts"
 import type { LoadRecord } from "../store/loads.ts"
 import type { RunningProcess } from "../store/reports.ts"
 import { originFor } from "./origins.ts"
 
-const NOT_LOADED =
-  "The plugins have never loaded. Start OpenCode and send a prompt. If this stays, OpenCode does not find them, " +
-  "or it is Desktop 1.x, where they cannot run."
+const NOT_LOADED = "The plugins have not loaded yet. They do at OpenCode's next prompt, except in Desktop 1.x."
+const NOT_INSTALLED =
+  'OpenCode will not find the plugins. Run "guardrails install", or list the package in opencode.json.'
 
 export type Inspected = ReturnType<typeof inspectPlugin>
 
@@ -25,10 +27,12 @@ export function inspectPlugin(name: PluginName, directory: string, loads: LoadRe
   const origin = originFor(name, directory, loads)
   const { config, sources, problems, advice } = loadConfig(SPECS[name], origin)
   const off = wasRemoved(name, origin.configDirectory, load) ? "removed" : config.enabled ? undefined : "disabled"
-  const failure = off || !known ? undefined : loads.length ? failureOf(name, load) : NOT_LOADED
-  const working = failure ? (loads.length ? "failed" : "not loaded yet") : "ok"
+  const isNew = known && !loads.length
+  const failure = off ? undefined : (removalOf(name, origin) ?? (loads.length ? failureOf(name, load) : undefined))
+  const working = failure ? "failed" : isNew ? "not loaded yet" : "ok"
+  const absence = isNew && !isInstalled(origin) ? NOT_INSTALLED : undefined
   const unset = Object.fromEntries(keysOf(name).map((key) => [key, undefined]))
-  const shown = JSON.parse(withoutPasswords(JSON.stringify(config)))
+  const shown = JSON.parse(withoutSecrets(config))
   const defaults = new Map(leaves(v.parse(SPECS[name].schema, {})))
   return {
     name,
@@ -40,13 +44,48 @@ export function inspectPlugin(name: PluginName, directory: string, loads: LoadRe
       source: sources.get(key) ?? "default",
       differs: sources.has(key) && !Bun.deepEquals(value, defaults.get(key)),
     })),
-    problems: off === "removed" ? [] : [...(failure ? [failure] : []), ...problems],
-    notes: off === "removed" ? [] : [...advice, ...outOfReach(origin)],
+    problems:
+      off === "removed" ? [] : [failure ?? absence ?? [], problems, missingProgram(shown.onStop, origin)].flat(),
+    notes: off === "removed" ? [] : [...(isNew && !absence ? [NOT_LOADED] : []), ...advice, ...outOfReach(origin)],
   }
 }
 
 const hasPluginFile = (folder: string, plugin: string): boolean => existsSync(join(folder, "plugins", `${plugin}.ts`))
 const holdsClone = (folder: string): boolean => PLUGINS.some((plugin) => hasPluginFile(folder, plugin))
+const usesClone = (origin: ConfigOrigin): boolean => [origin.configDirectory, hostConfigDirectory()].some(holdsClone)
+
+const entriesIn = (workplace: Workplace) =>
+  hostConfigs(workplace).flatMap((config) => pluginEntries(config).map(({ spec }) => ({ ...config, spec })))
+
+/** An entry need not name the package, but OpenCode keeps what it fetched in a node_modules. */
+const isInstalled = (origin: ConfigOrigin): boolean =>
+  usesClone(origin) ||
+  checkout.includes("node_modules") ||
+  entriesIn(origin).some(({ spec }) => spec.includes("guardrails") || spec.includes(checkout))
+
+/** Names each entry of one of the three separate plugins, whose options never reach ours. */
+export const separateEntries = (workplace: Workplace): string[] =>
+  entriesIn(workplace).flatMap(({ spec, path }) => {
+    const name = PLUGINS.find((name) =>
+      new RegExp(`^(?!-).*(opencode-${name}(?![\\w-])|/${name}(@|\\.git|$))`).test(spec),
+    )
+    if (!name) return []
+    const file = join(hostConfigDirectory(), SPECS[name].file)
+    return `${path} lists the separate ${name} plugin, which this one replaces. Move its options to ${file}, and delete the entry.`
+  })
+
+/** On 2.x the entry "-id" or "-*" removes a plugin, and a later "id" or "*" brings it back. 1.x has no such entry. */
+function removalOf(name: PluginName, origin: ConfigOrigin): string | undefined {
+  const id = usesClone(origin) ? name : "opencode-guardrails"
+  const last = entriesIn(origin).findLast(({ spec }) => [id, "*"].includes(spec.replace(/^-/, "")))
+  if (origin.major === 1 || !last?.ofProject || !last.spec.startsWith("-")) return undefined
+  return `${last.path} removes ${name} with the entry "${last.spec}", so OpenCode 2.x runs this project without it.`
+}
+
+function missingProgram([program]: string[] = [], { configDirectory: cwd }: ConfigOrigin): string[] {
+  if (!program || Bun.which(program.startsWith("~") ? expandPath(program, cwd) : program, { cwd })) return []
+  return [`The onStop program "${program}" is not found, or is not executable.`]
+}
 
 /** Deleting a plugin's file turns it off in a clone. The package has no such files, and only it is given options. */
 function wasRemoved(name: PluginName, configDirectory: string, load?: LoadRecord): boolean {

@@ -7,7 +7,7 @@ import { isRecord, valueAt } from "../base/records.ts"
 import { type Parsed, parseConfig, readConfigFile } from "./file.ts"
 import { belongsToProject, type Environment, readsProjectConfig, type Workplace } from "./folders.ts"
 
-type HostConfig = Parsed & { ofProject: boolean }
+type HostConfig = Parsed & { ofProject: boolean; path: string }
 
 export type Options = Record<string, unknown>
 
@@ -19,6 +19,7 @@ export function hostConfigs(workplace: Workplace, env: Environment = process.env
   const read = (path: string, ofProject: boolean): HostConfig => ({
     ...readConfigFile(path, (text) => substitute(text, dirname(path), env)),
     ofProject,
+    path,
   })
   const readFolder = (folder: string, ofProject: boolean): HostConfig[] =>
     ["opencode.json", "opencode.jsonc"].map((name) => read(join(folder, name), ofProject))
@@ -40,7 +41,11 @@ export function hostConfigs(workplace: Workplace, env: Environment = process.env
     ...(file ? [read(file, belongsToProject(dirname(file), workplace))] : []),
     ...inProject,
     ...(isReplaced ? [] : inChosen),
-    { ...parseConfig(substitute(env.OPENCODE_CONFIG_CONTENT ?? "", workplace.directory, env)), ofProject: false },
+    {
+      ...parseConfig(substitute(env.OPENCODE_CONFIG_CONTENT ?? "", workplace.directory, env)),
+      ofProject: false,
+      path: "OPENCODE_CONFIG_CONTENT",
+    },
   ]
 }
 
@@ -63,7 +68,7 @@ export function compactsByItself(workplace: Workplace, env: Environment = proces
 }
 
 /** 1.x writes an entry as a spec or `[spec, options]`, and 2.x as a spec or `{ package, options }`. */
-const pluginEntries = ({ value }: Parsed): { spec: string; options: Options }[] =>
+export const pluginEntries = ({ value }: Parsed): { spec: string; options: Options }[] =>
   ["plugin", "plugins"]
     .flatMap((key) => valueAt(value, [key]) ?? [])
     .map((entry) => (isRecord(entry) ? [entry.package, entry.options] : [entry].flat()))

@@ -1,5 +1,5 @@
 // When each plugin last loaded, and what went wrong since, for `guardrails doctor`.
-import { withoutPasswords } from "../base/secrets.ts"
+import { withoutSecrets } from "../base/secrets.ts"
 import type { ConfigOrigin } from "../config/layers.ts"
 import type { State } from "./state.ts"
 
@@ -14,7 +14,7 @@ export interface LoadRecord {
 }
 
 export function recordLoad(state: State, { plugin, host, checkout, place, fault, at }: LoadRecord): void {
-  const row = [plugin, host, place.directory, checkout, withoutPasswords(JSON.stringify(place)), fault ?? null, at]
+  const row = [plugin, host, place.directory, checkout, withoutSecrets(place), fault ?? null, at]
   state.write((db) => db.run("INSERT OR REPLACE INTO loads VALUES (?, ?, ?, ?, ?, ?, ?)", row))
 }
 

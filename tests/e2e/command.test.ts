@@ -1,10 +1,11 @@
 // Configs as people save them, and the command beside a running host.
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
-import { appendFileSync, renameSync } from "node:fs"
+import { appendFileSync, mkdirSync, readFileSync, renameSync, symlinkSync } from "node:fs"
 import { join } from "node:path"
-import { copyCheckout, makeHome, markInstalled, until, writeFile } from "../support/home.ts"
+import { copyCheckout, makeHome, markInstalled, repo, until, writeFile } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
 import { serve } from "../support/serve.ts"
+import { BUN_FLAGS } from "../support/upstream.ts"
 
 setDefaultTimeout(180_000)
 
@@ -13,7 +14,7 @@ describe.concurrent.each(hosts)("OpenCode $version", (host) => {
 
   function commandOf(home, from) {
     const script = join(from, "bin", "guardrails.ts")
-    const run = (...args) => home.exec([host.binary, script, ...args], { env: { BUN_BE_BUN: "1" } })
+    const run = (...args) => home.exec([host.binary, ...BUN_FLAGS, script, ...args], { env: { BUN_BE_BUN: "1" } })
     return Object.assign(run, { json: async (...args) => JSON.parse((await run(...args, "--json")).stdout) })
   }
 
@@ -49,6 +50,35 @@ describe.concurrent.each(hosts)("OpenCode $version", (host) => {
     await api.child.exited
     expect(await sessionOf(hanging)).toMatchObject({ running: false })
     expect((await guardrails("doctor")).stdout).not.toContain("old version")
+  })
+
+  test("no documented way to run the command reads the folder's bunfig.toml or .env", async () => {
+    using home = makeHome(host)
+    home.write("project/bunfig.toml", 'preload = ["./preload.ts"]')
+    home.write("project/preload.ts", 'console.log("PRELOADED")')
+    home.write("project/.env", "OPENCODE_TRIPWIRE_STEPS_HARD=7654")
+    const bin = join(home.home, "bin")
+    mkdirSync(bin)
+    for (const name of ["opencode", "bun"]) symlinkSync(host.binary, join(bin, name))
+    const docs = ["README.md", "docs/command.md", "docs/install.md"].map((file) => readFileSync(join(repo, file)))
+    const starts = new Set(docs.join().match(/BUN_BE_BUN=1 opencode [^~]*/g))
+    const script = join(home.config, "bin", "guardrails.ts")
+    const doctor = async (start) =>
+      (await home.exec(["sh", "-c", `PATH='${bin}':$PATH; ${start} '${script}' doctor`])).stdout
+    expect(starts.size).toBe(1)
+    for (const start of [...starts, "BUN_BE_BUN=1"]) {
+      expect(await doctor(start)).toMatch(/^No problems found(?![\s\S]*(7654|Replace your alias))/)
+    }
+    expect(await doctor("BUN_BE_BUN=1 opencode")).toMatch(/PRELOADED[\s\S]*Replace your alias[\s\S]*7654/)
+  })
+
+  test("doctor finds a project that removes tripwire, which only 2.x lets it do", async () => {
+    using home = makeHome(host)
+    home.write("project/opencode.json", { plugins: ["-tripwire"] })
+    await home.run("go")
+    expect(home.server.agent()[0].last.includes("[BUDGET]")).toBe(host.major === 1)
+    const { problems } = await commandOf(home, home.config).json("doctor")
+    expect(problems).toEqual(host.major === 1 ? [] : [expect.stringContaining("removes tripwire")])
   })
 
   test("under OPENCODE_CONFIG_DIR, a project's options lie over the user's and erase none", async () => {

@@ -5,7 +5,7 @@ import { readFileSync, rmSync } from "node:fs"
 import { join } from "node:path"
 import { makeHome, markInstalled, writeFile } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
-import { filesIn, git, makeUpstream } from "../support/upstream.ts"
+import { BUN_FLAGS, filesIn, git, makeUpstream } from "../support/upstream.ts"
 
 setDefaultTimeout(180_000)
 
@@ -19,7 +19,7 @@ describe.each(hosts)("OpenCode $version", (host) => {
   const reply = ({ step }) => (step < 3 ? { calls: [host.write(`file-${step}.txt`, "text")] } : {})
 
   const guardrails = (home, from, ...args) =>
-    home.exec([host.binary, join(from, "bin", "guardrails.ts"), ...args], { env: { BUN_BE_BUN: "1" } })
+    home.exec([host.binary, ...BUN_FLAGS, join(from, "bin", "guardrails.ts"), ...args], { env: { BUN_BE_BUN: "1" } })
 
   const doctor = async (home, from) => JSON.parse((await guardrails(home, from, "doctor", "--json")).stdout)
 
@@ -35,7 +35,7 @@ describe.each(hosts)("OpenCode $version", (host) => {
 
   /** From a clone that is in place to its removal. `own` are the user's files in the config directory. */
   async function liveThrough(home, upstream, from, own) {
-    expect((await guardrails(home, from, "doctor")).code).toBe(1)
+    expect((await guardrails(home, from, "doctor")).code).toBe(0)
     rmSync(join(from, "node_modules"), { recursive: true })
 
     await expectStopped(home)
@@ -92,7 +92,7 @@ describe.each(hosts)("OpenCode $version", (host) => {
     markInstalled(home.config)
     const upstream = makeUpstream(join(home.home, "upstream"))
     const add = host.major === 1 ? ["plugin", "--global"] : ["plugin", "add"]
-    expect(await home.exec([host.binary, ...add, `git+${upstream.url}`])).toMatchObject({ code: 0 })
+    expect(await home.exec([host.binary, ...BUN_FLAGS, ...add, `git+${upstream.url}`])).toMatchObject({ code: 0 })
     await expectStopped(home)
 
     const cache = join(home.home, ".cache", "opencode")

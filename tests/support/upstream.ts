@@ -4,6 +4,8 @@ import { tmpdir } from "node:os"
 import { join, relative } from "node:path"
 import { copyCheckout, repo, writeFile } from "./home.ts"
 
+export const BUN_FLAGS = ["--no-env-file", "--config=/dev/null"]
+
 export const scratchFolder = () => realpathSync(mkdtempSync(join(tmpdir(), "guardrails-cli-")))
 
 export function git(cwd, ...args) {
@@ -56,9 +58,9 @@ export function filesIn(folder) {
 export function commandHome() {
   const home = scratchFolder()
 
-  function guardrails(args, { from = repo, cwd = home, env } = {}) {
+  function guardrails(args, { from = repo, cwd = home, env, flags = BUN_FLAGS } = {}) {
     const { exitCode, stdout, stderr } = Bun.spawnSync(
-      [process.execPath, join(from, "bin", "guardrails.ts"), ...args],
+      [process.execPath, ...flags, join(from, "bin", "guardrails.ts"), ...args],
       {
         cwd,
         env: { PATH: process.env.PATH, HOME: home, ...env },

@@ -1,5 +1,5 @@
 // This checkout as a git clone, and the files that connect it to a config directory around it.
-import { existsSync, mkdirSync, readFileSync, realpathSync, statSync, writeFileSync } from "node:fs"
+import { existsSync, lstatSync, mkdirSync, readFileSync, realpathSync, statSync, writeFileSync } from "node:fs"
 import { basename, dirname, isAbsolute, join, relative, sep } from "node:path"
 import { checkout, globalConfigDirectory, hostConfigDirectory, NESTED_CHECKOUT } from "../../base/paths.ts"
 
@@ -35,6 +35,15 @@ export function requireConfigClone(): void {
 
 export const hasOwnCommits = (): boolean =>
   git("rev-list", "-1", "--exclude=refs/tags/*", "--all", "--not", "--remotes").length > 0
+
+/** Goes by content, as `git diff` misses an edit that it was told to ignore. CRLF line ends are no edit. */
+export function shippedFiles(): { intact: string[]; edited: string[] } {
+  const ids = new Map(git("ls-tree", "-r", "HEAD").map((line) => [line.replace(/.*\t/, ""), line.split(/\s/)[2]]))
+  const present = [...ids.keys()].filter((file) => lstatSync(join(checkout, file), { throwIfNoEntry: false })?.isFile())
+  const onDisk = git("-c", "core.autocrlf=input", "hash-object", "--", ...present)
+  const intact = present.filter((file, index) => onDisk[index] === ids.get(file))
+  return { intact, edited: [...ids.keys()].filter((file) => !intact.includes(file)) }
+}
 
 export interface OwnFile {
   path: string

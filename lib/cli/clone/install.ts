@@ -10,7 +10,7 @@ import { listUi } from "./ui.ts"
 /** A symbolic link that leads nowhere is the user's too. */
 const isTaken = (path: string): boolean => existsSync(dirname(path)) && !!lstatSync(path, { throwIfNoEntry: false })
 
-export function install(): Report {
+export async function install(): Promise<Report> {
   clone.requireConfigClone()
   const shims = clone.isNested ? clone.shims() : []
   const missing = shims.filter((shim) => !clone.isAsWritten(shim))
@@ -21,8 +21,11 @@ export function install(): Report {
   for (const file of files) clone.writeNew(file)
   const { written: listed, problems } = listUi()
   const written = [...files.map(({ path }) => path), ...listed]
+  // Importing this fetches valibot, and throws if it cannot: without it no guard runs.
+  const { separateEntries } = await import("../plugins.ts")
+  problems.push(...separateEntries({ worktree: process.cwd(), directory: process.cwd() }))
   const outcome = written.length ? `Installed. ${RESTART}` : "It is installed, and nothing had to be written."
-  return { data: { written }, lines: [...written.map((path) => `Wrote ${path}`), ...problems, outcome] }
+  return { data: { written, problems }, lines: [...written.map((path) => `Wrote ${path}`), ...problems, outcome] }
 }
 
 function refuse(inTheWay: string[], firstTry: boolean): Report {

@@ -1,7 +1,7 @@
 // Removes what was shipped or written by `install`, as long as nobody has changed it since.
 import { existsSync, lstatSync, readdirSync, rmdirSync, rmSync } from "node:fs"
 import { dirname, join } from "node:path"
-import { checkout, stateDirectory } from "../../base/paths.ts"
+import { checkout, stateDirectory, toolOutputDirectory } from "../../base/paths.ts"
 import type { Report } from "../../base/report.ts"
 import { RESTART } from "../../base/restart.ts"
 import * as clone from "./clone.ts"
@@ -19,11 +19,10 @@ export function uninstall(): Report {
     )
   }
 
-  const edited = git("diff", "--name-only", "--no-renames", "HEAD")
-  const shipped = git("ls-files").filter((file) => !edited.includes(file))
+  const { intact, edited } = clone.shippedFiles()
   // Under a changed package.json, OpenCode manages node_modules, and other plugins may rely on what is in it.
   const fetched = edited.includes("package.json") ? [] : ["node_modules/valibot"]
-  const inside = [...shipped, ...fetched, "tests/node_modules", ".git"].map((file) => join(checkout, file))
+  const inside = [...intact, ...fetched, "tests/node_modules", ".git"].map((file) => join(checkout, file))
   const outside = clone.isNested ? [...clone.shims(), clone.concurrencyCopy()] : []
   const removed = [...outside.filter(clone.isAsWritten).map(({ path }) => path), ...inside].filter(existsSync)
   for (const path of removed) {
@@ -36,12 +35,14 @@ export function uninstall(): Report {
     ? [...outside.map(({ path }) => path), checkout]
     : edited.map((file) => join(checkout, file))
   const kept = candidates.filter(existsSync)
+  const copies = [join(toolOutputDirectory(), "guardrails")].filter(existsSync)
   const lines = [
     ...unlisted,
     ...kept.map((path) => `Kept ${path}, which is not as it was shipped`),
     `Uninstalled. ${RESTART} Spending and learned limits stay in ${stateDirectory()}, which can be deleted.`,
+    ...copies.map((folder) => `Copies of texts that were cut stay in ${folder}, which can be deleted too.`),
   ]
-  return { data: { removed, kept }, lines }
+  return { data: { removed, kept, copies }, lines }
 }
 
 function removeIfEmpty(folder: string): void {

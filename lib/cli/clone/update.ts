@@ -1,8 +1,10 @@
 // Moves the clone forward. The user's files are never moved or written, so a failure at any point cannot lose them.
-import { writeFileSync } from "node:fs"
+import { existsSync, writeFileSync } from "node:fs"
+import { join } from "node:path"
+import { checkout } from "../../base/paths.ts"
 import type { Report } from "../../base/report.ts"
 import { RESTART } from "../../base/restart.ts"
-import { CONCURRENCY_FILE, concurrencyCopy, git, isAsWritten, isNested } from "./clone.ts"
+import { CONCURRENCY_FILE, concurrencyCopy, git, isAsWritten, isNested, shippedFiles } from "./clone.ts"
 import { UI_CONFIG } from "./ui.ts"
 
 /** Shipped files that the user, or OpenCode, is expected to change. */
@@ -12,8 +14,8 @@ export function update(): Report {
   const [from] = git("rev-parse", "--short", "HEAD")
   git("fetch", "--quiet")
   const copyIsUnedited = isNested && isAsWritten(concurrencyCopy())
-  const changed = (...args: string[]): string[] => git("diff", "--name-only", "--no-renames", "HEAD", ...args)
-  const kept = [...changed("--", ...EDITABLE), ...changed("--diff-filter=D", "--", "plugins")]
+  const isTurnedOff = (file: string): boolean => file.startsWith("plugins/") && !existsSync(join(checkout, file))
+  const kept = shippedFiles().edited.filter((file) => EDITABLE.includes(file) || isTurnedOff(file))
 
   // A merge leaves a file alone when the index already holds its new version.
   const stage = (commit: string) => kept.length && git("reset", "--quiet", commit, "--", ...kept)

@@ -1,7 +1,7 @@
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync } from "node:fs"
 import { join } from "node:path"
-import { copyCheckout, writeFile } from "../../support/home.ts"
+import { copyCheckout, repo, writeFile } from "../../support/home.ts"
 import { commandHome, filesIn, git, makeUpstream } from "../../support/upstream.ts"
 
 setDefaultTimeout(60_000)
@@ -25,6 +25,8 @@ function cloned({ nested, files = OWN_FILES } = {}) {
   const from = nested ? join(home.config, "guardrails") : home.config
   const clone = () => git(home.home, "clone", "-q", upstream.url, from)
   const write = (some) => Object.entries(some).map(([file, text]) => writeFile(join(home.config, file), text))
+  // The clone finds valibot above it, and need not fetch it.
+  symlinkSync(join(repo, "node_modules"), join(home.home, "node_modules"))
   clone()
   write(files)
   return {
@@ -39,14 +41,34 @@ function cloned({ nested, files = OWN_FILES } = {}) {
 }
 
 describe("install", () => {
-  test("writes the shims, the concurrency file and the UI's entry, needs no valibot, and can be repeated", async () => {
+  test("writes the shims, the concurrency file and the UI's entry, and can be repeated", async () => {
     using home = cloned({ nested: true })
     expect(home.json(["install"], home).written).toHaveLength(6)
     expect(home.read("plugins/tripwire.ts")).toBe('export { default } from "../guardrails/plugins/tripwire.ts"\n')
     expect(Bun.JSONC.parse(home.read("tui.jsonc"))).toEqual({ plugin: [UI] })
     expect(existsSync(join(home.config, JSON.parse(home.read(CONCURRENCY)).$schema))).toBe(true)
-    expect(existsSync(join(home.from, "node_modules"))).toBe(false)
-    expect(home.json(["install"], home)).toEqual({ ok: true, written: [] })
+    expect(home.json(["install"], home)).toEqual({ ok: true, written: [], problems: [] })
+  })
+
+  test("fails, as doctor does, if valibot cannot be fetched", () => {
+    using home = cloned({ nested: true })
+    rmSync(join(home.home, "node_modules"))
+    writeFile(join(home.from, "node_modules"), "a file, where the fetch needs a folder")
+    for (const command of ["install", "doctor"]) {
+      const result = home.guardrails([command], home)
+      expect(result).toEqual({ code: 1, stdout: "", stderr: expect.stringContaining("valibot could not be installed") })
+    }
+  })
+
+  test("names an entry of a separate plugin, as doctor does, and says where its options go", () => {
+    const others = ["tripwire", "-opencode-tripwire", "opencode-tripwire-ui", "/home/tripwire/mine"]
+    const plugin = [["opencode-tripwire@1", { budgets: {} }], "@a/context-guard", ...others]
+    using home = cloned({ nested: true, files: { "opencode.json": { plugin } } })
+    for (const command of ["install", "doctor"]) {
+      expect(home.json([command], home).problems).toEqual(
+        ["tripwire", "context-guard"].map((name) => expect.stringContaining(join(home.config, `opencode-${name}`))),
+      )
+    }
   })
 
   test("works through a plugins/ that is a symbolic link", async () => {
@@ -187,6 +209,27 @@ describe("uninstall", () => {
         )
       },
     )
+  })
+
+  test.each(["--skip-worktree", "--assume-unchanged"])("keeps an edit hidden by %s, as update does", (flag) => {
+    using home = cloned({ files: EDITS })
+    git(home.from, "update-index", flag, CONCURRENCY)
+    home.upstream.release({ [CONCURRENCY]: newer })
+    expect(home.json(["update"], home).kept).toContain(CONCURRENCY)
+    git(home.from, "update-index", flag, CONCURRENCY)
+    expect(home.run("uninstall").code).toBe(0)
+    expect(filesIn(home.config)).toEqual(EDITS)
+  })
+
+  test("removes a checkout with CRLF line ends, and says where copies of cut texts remain", () => {
+    using home = cloned({ files: {} })
+    rmSync(home.from, { recursive: true })
+    git(home.home, "-c", "core.autocrlf=true", "clone", "-q", home.upstream.url, home.from)
+    expect(home.read(CONCURRENCY)).toContain("\r\n")
+    const copies = join(home.home, ".local", "share", "opencode", "tool-output", "guardrails")
+    writeFile(join(copies, "ses_1", "cut.txt"), "text")
+    expect(home.run("uninstall").stdout).toContain(`stay in ${copies}`)
+    expect(filesIn(home.config)).toEqual({})
   })
 
   test("keeps a shim that the user replaced, and a concurrency file that was there first", () => {

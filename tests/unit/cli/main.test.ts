@@ -36,6 +36,6 @@ test("without valibot, --help, --version and forget work, and a failed fetch is 
   const { code, stderr } = home.guardrails(["doctor"], { from })
   expect(code).toBe(1)
   expect(stderr).toMatch(
-    /^guardrails: valibot could not be installed .*To mend it.*service restart.*\nBUN_BE_BUN=1 .*\n$/,
+    /^guardrails: valibot could not be installed .*To mend it.*service restart.*\nBUN_BE_BUN=1 .*'--no-env-file' '--config=\/dev\/null'.*\n$/,
   )
 })

@@ -6,7 +6,7 @@ import { tripwire } from "../../../lib/budget/tripwire.ts"
 import { PLUGINS, split } from "../../../lib/options.ts"
 import { allLearned, learn } from "../../../lib/store/fits.ts"
 import { sqliteLeases } from "../../../lib/store/leases-sqlite.ts"
-import { recordLoad } from "../../../lib/store/loads.ts"
+import { recentLoads, recordLoad } from "../../../lib/store/loads.ts"
 import { recordBusy, recordProcess, recordSession, recordSight } from "../../../lib/store/reports.ts"
 import { State } from "../../../lib/store/state.ts"
 import { repo, writeFile } from "../../support/home.ts"
@@ -43,7 +43,7 @@ describe("doctor", () => {
     expect(home.json(["doctor"]).notes).toEqual([expect.stringMatching(/^groq was too busy for 12 .*"requestLimits"/)])
   })
 
-  test("says once that nothing has loaded yet, exits 1, and creates nothing", () => {
+  test("says once that nothing is installed, exits 1, and creates nothing", () => {
     using home = commandHome()
     const { code, stdout } = home.guardrails(["doctor"])
     expect([code, stdout]).toEqual([1, expect.stringContaining("not loaded yet")])
@@ -53,6 +53,45 @@ describe("doctor", () => {
     expect(home.guardrails(["status"]).code).toBe(0)
     expect(home.guardrails(["forget"]).code).toBe(0)
     expect(existsSync(dirname(home.statePath))).toBe(false)
+  })
+
+  test.each([
+    ["a clone", "plugins/tripwire.ts", ""],
+    ["the package", "opencode.json", { plugin: ["opencode-guardrails"] }],
+  ])("exits 0 for %s that has not run yet", (_, file, content) => {
+    using home = commandHome()
+    writeFile(join(home.config, file), content)
+    expect(home.json(["doctor"])).toMatchObject({ ok: true, notes: [expect.stringContaining("not loaded yet")] })
+  })
+
+  test.each([
+    [["sh", "-c", "SECRET"], 0],
+    [["no-such-program", "SECRET"], 1],
+    [["~/no-such-program"], 1],
+    [["sh -c SECRET"], 1],
+    ["sh -c SECRET", 1],
+  ])("shows and records only the program of onStop %j, and exits %d", (onStop, code) => {
+    using home = commandHome()
+    expect(JSON.stringify(recentLoads(started(home, { options: { onStop } })))).not.toContain("SECRET")
+    writeFile(join(home.config, "opencode-tripwire.jsonc"), { onStop })
+    for (const flags of [[], ["--all"], ["--json"]]) {
+      const result = home.guardrails(["doctor", ...flags])
+      expect(result).toMatchObject({ code, stdout: expect.stringContaining("onStop") })
+      expect(result.stdout).not.toContain("SECRET")
+    }
+  })
+
+  test.each([
+    [["-tripwire"], 1],
+    [["-*"], 3],
+    [["-*", "tripwire"], 2],
+    [["-other", "-opencode.*"], 0],
+  ])("a project whose plugins are %j removes %d of ours", (plugins, count) => {
+    using home = commandHome()
+    started(home)
+    const cwd = join(home.home, "project")
+    writeFile(join(cwd, "opencode.json"), { plugins })
+    expect(home.json(["doctor"], { cwd }).problems).toEqual(Array(count).fill(expect.stringContaining("removes")))
   })
 
   test("names the host, and the layer of each setting", () => {
