@@ -35,7 +35,7 @@ export const shown = (value: unknown): string => {
 function unknownKey(key: string, value: unknown, known: string[]): string {
   const meant = closest(key, known)
   const hint = meant ? `did you mean "${meant}"?` : `expected one of ${known.join(", ")}`
-  const mayBeSecret = /pass|secret|auth|url|redis/i.test(key)
+  const mayBeSecret = /pass|secret|auth|url|redis|stop/i.test(key)
   return `unknown key${mayBeSecret ? "" : ` (set to ${shown(value)})`}; ${hint}`
 }
 
@@ -68,8 +68,8 @@ function checkValue(schema: SchemaNode, value: unknown, path: string[]): Setting
   if (!issues) return { path, value }
   const meant = typeof value === "string" ? plainReadingOf(value) : value
   if (v.is(schema, meant)) return { path, value: meant }
-  // A password cannot be found in a URL that is malformed, so none of it is quoted.
-  const got = path.at(-1)?.endsWith("Url") ? "" : `, got ${shown(value)}`
+  // A secret cannot be found in a URL or a command that is malformed, so none of it is quoted.
+  const got = /Url$|^onStop$/.test(path.at(-1) ?? "") ? "" : `, got ${shown(value)}`
   return { path, reason: `expected ${issues[0].message}${got}` }
 }
 

@@ -94,6 +94,12 @@ describe("doctor", () => {
     expect(home.json(["doctor"], { cwd }).problems).toEqual(Array(count).fill(expect.stringContaining("removes")))
   })
 
+  test("fails on a mistake in the package's options before they have ever loaded", () => {
+    using home = commandHome()
+    writeFile(join(home.config, "opencode.json"), { plugin: [["opencode-guardrails", { budgest: {} }]] })
+    expect(home.json(["doctor"])).toMatchObject({ ok: false, problems: [expect.stringContaining("budgest")] })
+  })
+
   test("names the host, and the layer of each setting", () => {
     using home = commandHome()
     started(home, { options: { budgets: { cost: { hard: 8 } } } })
