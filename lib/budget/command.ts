@@ -3,13 +3,13 @@ import { closest } from "../base/text.ts"
 import { type Account, type Change, findSession, Ledger, type SessionKey } from "../store/ledger.ts"
 import type { State } from "../store/state.ts"
 import { BUDGET_NAMES, BUDGETS, type BudgetName } from "./budgets.ts"
-import { type Rules, rulesOf, spec } from "./config.ts"
+import { type Rules, spec } from "./config.ts"
 import { endRunOfReads, totalsOf } from "./counts.ts"
 import { stopOf } from "./gate.ts"
-import { BACKSTOP, gaugeOf, gaugesOf } from "./gauges.ts"
+import { BACKSTOP, gaugeOf, gaugesOf, isPeriodic, periodEnd, reachedIn } from "./gauges.ts"
 import { noSteps } from "./loops.ts"
 import { clearStop, recordStop, reportOf } from "./report.ts"
-import { type ConfigIn, viewOf, viewText } from "./view.ts"
+import { type ConfigIn, rulesFor, viewOf, viewText } from "./view.ts"
 import { limitText } from "./wording.ts"
 
 const USAGE = "Use /budget, /budget +5 (dollars), /budget steps +50 (any other limit), /budget reset or /budget off."
@@ -22,6 +22,8 @@ interface Plan {
   change?: Change
   /** For each session of the tree. */
   changeEach?: Change
+  /** For the budgets of a period, which are the whole machine's. */
+  ceilings?: [BudgetName, number][]
 }
 
 export interface Answer {
@@ -35,13 +37,21 @@ const refuse = (why: string): Plan => ({ text: `Nothing changed: ${why}` })
 function planFor(account: Account, rules: Rules, args: string): Plan {
   if (!args)
     return { text: account.root.off ? "Budget, off for this session" : `Budget, with onHard "${rules.onHard}"` }
-  if (args.toLowerCase() === "reset") return reset(account, rules)
+  if (args.toLowerCase() === "reset") return RESET
   if (args.toLowerCase() === "off") {
     const text = "The budgets are off for this session, until /budget reset. The daily caps still apply."
     return { text, change: ({ root }) => Object.assign(root, { off: true }) }
   }
-  const [, word = "cost", digits] = args.match(/^(?:([a-z]+)\s*)?\+\s*\$?(\d*\.?\d+)$/i) ?? []
+  const [, word, digits] = args.match(/^(?:([a-z]+)\s*)?\+\s*\$?(\d*\.?\d+)$/i) ?? []
   if (!digits) return refuse(`${JSON.stringify(args.slice(0, 60))} is not understood. ${USAGE}`)
+  if (!word) {
+    const stopping = reachedIn(account, rules).flatMap(({ name }) => (BUDGETS[name].unit === "dollars" ? name : []))
+    const names: BudgetName[] = stopping.length ? stopping : ["cost"]
+    const plans = names.map((name) => grant(account, rules, name, Number(digits)))
+    const ceilings = plans.flatMap((plan) => plan.ceilings ?? [])
+    const text = plans.map((plan) => plan.text).join("\n")
+    return plans.find(({ change }) => !change) ?? { text, change: plans[0]?.change, ceilings }
+  }
   const name = BUDGET_NAMES.find((candidate) => candidate.toLowerCase() === word.toLowerCase())
   if (name) return grant(account, rules, name, Number(digits))
   const meant = closest(word, BUDGET_NAMES)
@@ -59,40 +69,31 @@ function grant(account: Account, rules: Rules, name: BudgetName, amount: number)
   // The last step may have passed the limit, and the whole amount is still there to use.
   const over = Math.max(0, used - hard)
   const added = amount + (backstop ? Math.ceil(over / BACKSTOP) : over)
-  const limit = limitText(name, (backstop ? hard / BACKSTOP : hard) + added)
+  const limit = (backstop ? hard / BACKSTOP : hard) + added
+  const isNow = `The ${name} limit is now ${limitText(name, limit)} for`
+  if (isPeriodic(name))
+    return { text: `${isNow} every session, until midnight.`, change() {}, ceilings: [[name, limit]] }
   return {
-    text: `The ${name} limit is now ${limit} for ${rules.perPrompt.includes(name) ? "each prompt of " : ""}this session.`,
-    change(tallies) {
-      const { own } = tallies
-      raise(name, added, account.day)(tallies)
+    text: `${isNow} ${rules.perPrompt.includes(name) ? "each prompt of " : ""}this session.`,
+    change({ own, root }) {
+      if (unit === "dollars") root.ceilings = { ...root.ceilings, [name]: limit }
+      else root.grants[name] = (root.grants[name] ?? 0) + added
       if (tier === "hard") own.resuming.push(name)
       if (name === "compactions") own.compactionsWithoutProgress = 0
     },
   }
 }
 
-const raise =
-  (name: BudgetName, amount: number, day: string): Change =>
-  ({ root }) => {
-    if (name === "dailyCost" && root.grantDay !== day) Object.assign(root, { grantDay: day }).grants.dailyCost = 0
-    root.grants[name] = (root.grants[name] ?? 0) + amount
-  }
-
-function reset(account: Account, rules: Rules): Plan {
-  const { used, hard, tier } = gaugeOf(account, rules, "dailyCost")
-  return {
-    text: "This session has a fresh allowance.",
-    change(tallies) {
-      Object.assign(tallies.root, { off: undefined, grants: { dailyCost: tallies.root.grants.dailyCost } })
-      // The day's cap is every session's, so it gives way only if it is what stops this one.
-      if (tier === "hard") raise("dailyCost", used - hard + rules.budgets.dailyCost.hard, account.day)(tallies)
-    },
-    changeEach({ own }) {
-      endRunOfReads(own)
-      Object.assign(own, { atReset: totalsOf(own), recentSteps: noSteps(), compactionsWithoutProgress: 0 })
-      Object.assign(own, { retries: 0, denied: [], resuming: [] })
-    },
-  }
+const RESET: Plan = {
+  text: "This session has a fresh allowance. The daily caps still apply.",
+  change({ root }) {
+    Object.assign(root, { off: undefined, ceilings: undefined, grants: { dailyCost: root.grants.dailyCost } })
+  },
+  changeEach({ own }) {
+    endRunOfReads(own)
+    Object.assign(own, { atReset: totalsOf(own), recentSteps: noSteps(), compactionsWithoutProgress: 0 })
+    Object.assign(own, { retries: 0, denied: [], resuming: [] })
+  },
 }
 
 /** `spentByTeam` is unset without a team's server. */
@@ -108,7 +109,8 @@ export function runCommand(
   const read = (key: SessionKey = session): Account => ({ ...ledger.read(key), spentByTeam })
   const before = read()
   const { rootId } = before
-  const { text, change, changeEach } = planFor(before, rules, args)
+  const { text, change, changeEach, ceilings = [] } = planFor(before, rules, args)
+  for (const [name, dollars] of ceilings) ledger.setCeiling(name, dollars, periodEnd(name, rules))
   if (change) {
     ledger.add(session, change)
     const tree = ledger.tree(rootId)
@@ -132,10 +134,11 @@ export function runCommand(
   return { ok: !!change || !args, text: `${text}\n${viewText(viewOf(read(), rules))}` }
 }
 
-/** The same for a stored session, by the config of its directory. A subagent stands for its root. */
+/** The same for a stored session, by the rules that it ran under. A subagent stands for its root. */
 export function grantTo(state: State, id: string, args: string, configIn: ConfigIn): Answer {
   const stored = findSession(state, id)
   if (!stored) return { ok: false, text: `Nothing changed: there is no session ${JSON.stringify(id.slice(0, 60))}.` }
   const { root, directory } = stored
-  return runCommand(new Ledger(state, directory), { id: root, ancestors: [] }, rulesOf(configIn(directory)), args)
+  const [ledger, session] = [new Ledger(state, directory), { id: root, ancestors: [] }]
+  return runCommand(ledger, session, rulesFor(ledger.read(session), directory, configIn), args)
 }

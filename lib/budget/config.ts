@@ -76,16 +76,20 @@ export type Rules = Config & {
   perPrompt: BudgetName[]
   /** The budgets whose hard limit is no default. */
   setByUser: BudgetName[]
+  /** The variables of tripwire's own that apply. The team's are left out, as they may hold a password. */
+  variables: string[]
 }
 
 const isSet = (sources: Map<string, string>, key: string): boolean => (sources.get(key) ?? "default") !== "default"
 
-export function rulesOf({ config, sources }: Pick<Loaded<Config>, "config" | "sources">): Rules {
+export const isOwnVariable = (name: string): boolean => name.startsWith(PREFIX)
+
+export function rulesOf({ config, sources, variables }: Loaded<Config>): Rules {
   const setByUser = BUDGET_NAMES.filter((budget) => isSet(sources, `budgets.${budget}.hard`))
   const isPerPrompt = (budget: BudgetName): boolean =>
     config.activityPer ? config.activityPer === "prompt" : !setByUser.includes(budget)
   const activity = BUDGET_NAMES.filter((budget) => BUDGETS[budget].activity && isPerPrompt(budget))
-  return { ...config, perPrompt: [...activity, "minutes"], setByUser }
+  return { ...config, perPrompt: [...activity, "minutes"], setByUser, variables: variables.filter(isOwnVariable) }
 }
 
 export const variableFor = (budget: BudgetName): string =>

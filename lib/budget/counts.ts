@@ -2,6 +2,7 @@
 import type { Call } from "../core/contract.ts"
 import type { Account, Change } from "../store/ledger.ts"
 import type { Amounts, Tally } from "../store/tally.ts"
+import { BUDGETS } from "./budgets.ts"
 import type { Rules } from "./config.ts"
 import { type Asked, drawsOnRetries, enforces, type Verdict } from "./gate.ts"
 import { gaugeOf, reachedIn } from "./gauges.ts"
@@ -52,8 +53,10 @@ export function request(
     own[asked.kind === "step" ? "steps" : "compactionsWithoutProgress"]++
     // `reads` is of the last step alone, and stays only while it blocks tools.
     if (!(enforces(rules) && reached.includes("reads"))) own.reads = own.atPrompt.reads = 0
+    const step = asked.kind === "step" ? 1 : 0
+    own.stepsPast = reached.length ? own.stepsPast + step : 0
+    root.tree.stepsPast = reached.some((name) => BUDGETS[name].scope) ? (root.tree.stepsPast ?? 0) + step : 0
     if (reached.length) return
-    own.blocked.steps = 0
     // The model is told of a hard limit each time that it is reached anew.
     own.nudgesSent = own.nudgesSent.filter((key) => !key.endsWith(" hard"))
   }
@@ -125,10 +128,6 @@ function countRead(tally: Tally, read: string): void {
   const inPrompt = Math.max(tally.reads - (tally.atPrompt.reads ?? 0), count - (tally.readCountsAtPrompt[read] ?? 0))
   tally.reads = Math.max(tally.reads, count)
   tally.atPrompt.reads = tally.reads - inPrompt
-}
-
-export const blockedCall: Change = ({ own }) => {
-  if (own.blocked.last !== own.steps) own.blocked = { steps: own.blocked.steps + 1, last: own.steps }
 }
 
 /** A call has done some work, so to read the same file again is no loop. */

@@ -10,8 +10,8 @@ import { type Gauge, gaugeOf, reachedIn } from "./gauges.ts"
 import { endsInEmptyReply } from "./loops.ts"
 
 export const STALLED_COMPACTIONS = 3
-/** Under "block", a model that calls blocked tools in this many steps is stopped. */
-const BLOCKED_STEPS = 20
+/** Under "block", a session has this many steps past a limit to wrap up. Its tree shares those of a shared limit. */
+const STEPS_PAST = 20
 /** The most that a session may run past its time to wrap up. */
 const GRACE_MINUTES = 2
 
@@ -53,7 +53,8 @@ export function msLeft(account: Account, rules: Rules): number {
 
 /** A step is counted as it leaves, and the last one allowed still has its calls and retries to make. */
 function withoutCurrentStep(account: Account): Account {
-  const own = { ...account.own, steps: account.own.steps - 1 }
+  const { steps, stepsPast, tree } = account.own
+  const own = { ...account.own, steps: steps - 1, stepsPast: stepsPast - 1, tree: { ...tree, stepsPast: 0 } }
   return { ...account, own, root: account.above.length ? account.root : own }
 }
 
@@ -65,8 +66,11 @@ function ownStop(account: Account, rules: Rules, asking: BudgetName[], compactin
   const { own, root } = account
   // Blocking tools cannot end retries, a subagent that a command starts, empty replies, or a model that never wraps up.
   const unblockable = endsInEmptyReply(own.recentSteps) ? [...asking, "repeats"] : asking
-  const aborts = rules.onHard !== "block" || own.blocked.steps >= BLOCKED_STEPS || msLeft(account, rules) <= 0
-  const gauges = reachedIn(account, rules, asking).filter(({ name }) => aborts || unblockable.includes(name))
+  const aborts = rules.onHard !== "block" || own.stepsPast >= STEPS_PAST || msLeft(account, rules) <= 0
+  const isTreeOut = (root.tree.stepsPast ?? 0) >= STEPS_PAST
+  const gauges = reachedIn(account, rules, asking).filter(
+    ({ name }) => aborts || (isTreeOut && BUDGETS[name].scope) || unblockable.includes(name),
+  )
   const alone = own !== root && gauges.every(({ name }) => !BUDGETS[name].scope)
   if (gauges.length) return { code: "hard-limit", gauges, alone }
   return compacting && isStalled(account) ? { code: "stalled-compaction", gauges, alone } : undefined

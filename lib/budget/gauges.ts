@@ -32,16 +32,25 @@ function totalOf({ own, root, spentToday, spentByTeam }: Account, name: BudgetNa
   return name === "cost" || name === "tokens" || name === "subagents" ? root.tree[name] : own[name]
 }
 
-function grantOf({ root, day }: Account, name: BudgetName): number {
-  return name === "dailyCost" && root.grantDay !== day ? 0 : (root.grants[name] ?? 0)
+function grantOf({ root, day, ceilings }: Account, name: BudgetName, hard: number): number {
+  const added = name === "dailyCost" && root.grantDay !== day ? 0 : (root.grants[name] ?? 0)
+  return Math.max(added, hard && (ceilings[name] ?? root.ceilings?.[name] ?? 0) - hard)
+}
+
+/** It limits what all sessions spend in a period, and starts again when that ends. */
+export const isPeriodic = (name: BudgetName): boolean => BUDGETS[name].scope === "day"
+
+export function periodEnd(name: BudgetName, { team }: Rules): Date {
+  const now = new Date()
+  return new Date(name === "teamDailyCost" && team.redisUrl ? now.setUTCHours(24, 0, 0, 0) : now.setHours(24, 0, 0, 0))
 }
 
 /** `asking` names the budgets that the request under judgement would draw on. */
 export function gaugeOf(account: Account, rules: Rules, name: BudgetName, asking: BudgetName[] = []): Gauge {
   const { atReset, atPrompt, denied } = holderOf(account, name)
   const total = totalOf(account, name)
-  const tiers = account.root.off && BUDGETS[name].scope !== "day" ? { warn: 0, hard: 0 } : rules.budgets[name]
-  const granted = grantOf(account, name)
+  const tiers = account.root.off && !isPeriodic(name) ? { warn: 0, hard: 0 } : rules.budgets[name]
+  const granted = grantOf(account, name, tiers.hard)
   // One more makes the limit unreachable, until a request asks for it or has been denied it.
   const spare = REACHED_BY_ASKING.includes(name) && !asking.includes(name) && !denied.includes(name) ? 1 : 0
 
@@ -49,7 +58,7 @@ export function gaugeOf(account: Account, rules: Rules, name: BudgetName, asking
     const used = Math.max(0, total - earlier)
     const [warn, hard] = [tiers.warn && (tiers.warn + granted) * scale, tiers.hard && (tiers.hard + granted) * scale]
     const tier = hard && used + EPSILON >= hard + spare ? "hard" : warn && used + EPSILON >= warn ? "warn" : "ok"
-    return { name, used, warn, hard, tier, earlier }
+    return { name, used, warn, hard, tier: account.isFree && isPeriodic(name) ? "ok" : tier, earlier }
   }
 
   const reset = atReset[name] ?? 0

@@ -1,15 +1,15 @@
 // tripwire's hooks. Each reads the session's account, which gauges.ts measures against the limits, and asks gate.ts for
 // a verdict. counts.ts says how that changes the tallies, the ledger stores them, and recorder.ts tells the user.
 import { remember } from "../base/records.ts"
-import type { Deny, Guard, Host, LastStep, Request, Session } from "../core/contract.ts"
-import { deny } from "../core/decision.ts"
+import type { Guard, Host, Request, Session } from "../core/contract.ts"
+import { type Deny, deny, type LastStep } from "../core/decision.ts"
 import { mayDoWork } from "../core/tools.ts"
 import { workClock } from "./clock.ts"
 import { runCommand } from "./command.ts"
 import type { Rules } from "./config.ts"
 import * as count from "./counts.ts"
 import { judgeCall, judgeRequest, msLeft } from "./gate.ts"
-import { gaugeOf } from "./gauges.ts"
+import { gaugeOf, reachedIn } from "./gauges.ts"
 import { budgetLines } from "./lines.ts"
 import { EMPTY_REPLY, readSignature, signatureOf } from "./loops.ts"
 import { type Activity, hasWorked, memoryOf, saveAndForget } from "./memory.ts"
@@ -25,14 +25,15 @@ const PROGRAM_WAIT_MS = 2000
 export function budgetGuard(host: Host, rules: Rules): Guard & { runBudget(session: Session, args: string): string } {
   const { ledger, activities } = memoryOf(host)
   const record = recorder(host, rules)
-  const { accountOf } = record
+  const { accountOf, flights } = record
   const bookTime = workClock(host, rules, record)
   const lines = budgetLines(host, rules, record)
   const nested = nesting(host, ledger)
 
   /** Notes that the session is about to send a request, which starts its clock. */
-  function beginWork(session: Session): Activity {
-    const activity = remember(activities, session.id, () => ({ session, calls: [] }))
+  function beginWork({ session, model }: Pick<Request, "session" | "model">): Activity {
+    const activity = remember(activities, session.id, (): Activity => ({ session, calls: [] }))
+    activity.isFree = flights.isFree(model)
     bookTime(session)
     if (!session.ancestors.length) return activity
     // A subagent learns only here that the user has sent another prompt.
@@ -42,9 +43,18 @@ export function budgetGuard(host: Host, rules: Rules): Guard & { runBudget(sessi
     return activity
   }
 
-  function admit(request: Request): Promise<Deny> | Deny | LastStep | undefined {
-    const { session } = request
-    const activity = beginWork(session)
+  function noteRun(request: Request): void {
+    const { directory, isService } = host
+    const variables = Object.fromEntries(rules.variables.map((name) => [name, process.env[name]]))
+    const run = { binary: process.execPath, directory, flags: host.runFlags(request), variables, isService }
+    ledger.add(request.session, ({ own }) => Object.assign(own, { run }))
+  }
+
+  function admit(request: Request): Promise<Deny | LastStep | undefined> | Deny | LastStep | undefined {
+    const { session, signal } = request
+    if (signal.aborted) return deny("hard-limit", "The request ended while it waited for those before it.")
+    const activity = beginWork(request)
+    if (request.kind === "step" && !session.ancestors.length) noteRun(request)
     const account = accountOf(session)
     record.warn(session, account)
     const verdict = judgeRequest(account, rules, request, hasWorked(activity))
@@ -55,17 +65,29 @@ export function budgetGuard(host: Host, rules: Rules): Guard & { runBudget(sessi
         failure ? { ...denial, message: `${denial.message}\n${failure}` } : denial,
       )
     }
+    const turn = flights.waitFor(request, account)
+    if (turn) return turn.then(() => record.withTeamSpend(() => admit(request)))
+    flights.add(request, account.rootId)
     ledger.add(session, count.request(request, verdict, rules))
-    // A subagent's start counts for its whole tree, so the others have to see it at once.
-    if (verdict.startsSubagent) ledger.commit()
+    // These count for the whole tree, so the others have to see them at once.
+    if (verdict.startsSubagent || verdict.reached.length) ledger.commit()
     Object.assign(activity, { model: request.model, overBudget: verdict.reached.length > 0, silent: false })
     // A subagent's last words are its result, so its parent gets those and no error.
     return verdict.action === "last-step" && !session.ancestors.length ? { action: "last-step" } : undefined
   }
 
   function admitTitle(request: Request): Deny | undefined {
-    const { action } = judgeRequest(accountOf(request.session), rules, request, false)
+    const account = { ...accountOf(request.session), isFree: flights.isFree(request.model) }
+    const { action } = judgeRequest(account, rules, request, false)
     return action === "deny" ? deny("hard-limit", "No title is asked for at a hard limit.") : undefined
+  }
+
+  /** Work that wraps up under "block" was cut short all the same, so it is reported as any stop is. */
+  function reportBlocked(session: Session): void {
+    const account = accountOf(session)
+    const gauges = reachedIn(account, rules)
+    if (account.own !== account.root || account.own.stop || !gauges.length) return
+    record.stop(session, { code: "hard-limit", gauges })
   }
 
   return {
@@ -82,7 +104,7 @@ export function budgetGuard(host: Host, rules: Rules): Guard & { runBudget(sessi
 
     shape(draft) {
       if (draft.kind === "title") return undefined
-      const append = () => lines.appendTo(draft, beginWork(draft.session))
+      const append = () => lines.appendTo(draft, beginWork(draft))
       // The line announces a handoff, which the team's spend can bring about.
       return rules.onHard === "handoff" ? record.withTeamSpend(append) : append()
     },
@@ -129,7 +151,6 @@ export function budgetGuard(host: Host, rules: Rules): Guard & { runBudget(sessi
       const activity = activities.get(session.id)
       const account = accountOf(session)
       const refusal = judgeCall(account, rules, call, activity?.overBudget)
-      if (refusal?.why === "blocked") ledger.add(session, count.blockedCall)
       if (refusal) return deny("hard-limit", callRefusalText(call.tool, refusal, account.own))
       ledger.add(session, count.call(call, rules, readSignature(call)))
       nested.commandStarting(call)
@@ -153,6 +174,7 @@ export function budgetGuard(host: Host, rules: Rules): Guard & { runBudget(sessi
     sessionEnded(session) {
       const activity = activities.get(session.id)
       if (activity) ledger.add(session, count.idle)
+      if (rules.onHard === "block" && activity?.overBudget) reportBlocked(session)
       if (hasWorked(activity)) record.log(session)
       activities.delete(session.id)
       bookTime(session)

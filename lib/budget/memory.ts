@@ -15,6 +15,8 @@ export interface Activity {
   endless?: boolean
   /** The model of the last request that was let through. */
   model?: Model
+  /** The model of its newest request costs nothing. */
+  isFree?: boolean
   /** A hard limit was already reached when that request left. */
   overBudget?: boolean
   waitingForUser?: boolean

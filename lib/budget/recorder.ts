@@ -11,6 +11,7 @@ import type { Rules } from "./config.ts"
 import * as count from "./counts.ts"
 import type { Stop } from "./gate.ts"
 import { gaugesOf } from "./gauges.ts"
+import { inFlight } from "./in-flight.ts"
 import { memoryOf } from "./memory.ts"
 import { runOnStop } from "./on-stop.ts"
 import { recordStop, reportOf } from "./report.ts"
@@ -23,6 +24,7 @@ export type Recorder = ReturnType<typeof recorder>
 export function recorder(host: Host, rules: Rules) {
   const { ledger, activities, reports } = memoryOf(host)
   const { budgets } = rules
+  const flights = inFlight(host, rules)
   const writeLog = jsonLines(expandPath(rules.log.path, host.directory), host.notifyOnce)
   let team: TeamSpend | undefined
   const teamLoaded = rules.team.redisUrl
@@ -33,6 +35,7 @@ export function recorder(host: Host, rules: Rules) {
   const accountOf = (session: Session): Account => ({
     ...ledger.read(session),
     spentByTeam: cappedTeam && team?.today(),
+    isFree: activities.get(session.id)?.isFree,
   })
 
   function notify(session: Session, text: string, keys: string[], show: Host["notify"] = host.notify): void {
@@ -50,6 +53,7 @@ export function recorder(host: Host, rules: Rules) {
 
   return {
     accountOf,
+    flights,
 
     /** Runs `work`, after asking for the team's spend if a budget needs that. */
     withTeamSpend: <T>(work: () => T): T | Promise<Awaited<T>> =>
@@ -63,6 +67,7 @@ export function recorder(host: Host, rules: Rules) {
       reports.set(request, all)
       const prices = ownValue(rules.prices, request.model.name)
       const due = chargeFor(all, request.model, prices)
+      flights.learn(request, due)
       const change = correction(chargeFor(earlier, request.model, prices), due)
       if (change) ledger.save(request.session, count.charge(change), change.cost)
       if (change) void teamLoaded?.then((spend) => spend.add(change.cost))

@@ -1,12 +1,13 @@
 // What a stop says: why, where the work stands, and how to go on. It is made from the tallies, with no request.
-import { isAbsolute, relative } from "node:path"
+import { isAbsolute, join, relative } from "node:path"
+import { checkout } from "../base/paths.ts"
 import { digest, grouped, plural, waitText } from "../base/text.ts"
 import type { Account, Change } from "../store/ledger.ts"
-import type { Tally } from "../store/tally.ts"
+import type { Run, Tally } from "../store/tally.ts"
 import { BUDGETS } from "./budgets.ts"
 import { type Rules, spec, variableFor } from "./config.ts"
 import { STALLED_COMPACTIONS, type Stop } from "./gate.ts"
-import { type Gauge, holderOf } from "./gauges.ts"
+import { type Gauge, holderOf, isPeriodic, periodEnd } from "./gauges.ts"
 import { commandsFor, dollars, explained, grantsFor, hardLimitOf, limitOf, userCanLift } from "./wording.ts"
 
 const LISTED_FILES = 10
@@ -59,11 +60,12 @@ function filesText(files: string[], directory: string): string {
   return `Changed ${plural(files.length, "file")}: ${shown.join(", ")}${more}.`
 }
 
-function howToRaise(gauges: Gauge[], rules: Rules): string {
+function howToRaise(gauges: Gauge[], rules: Rules, { isService }: Run): string {
   const wouldCountPerSession =
     !rules.activityPer && gauges.some(({ name }) => BUDGETS[name].activity && rules.perPrompt.includes(name))
   if (!wouldCountPerSession) {
-    return `raise the limit in ${spec.file} or by ${gauges.map(({ name }) => variableFor(name)).join(" and ")}`
+    const variables = gauges.map(({ name }) => variableFor(name)).join(" and ")
+    return `raise the limit in ${spec.file}${isService ? "" : ` or by ${variables}`}`
   }
   const limits = gauges.map((gauge) => `"${gauge.name}": { "hard": ${Math.ceil(limitOf(gauge) * 1.5)} }`)
   const lines = `"budgets": { ${limits.join(", ")} }, "activityPer": "prompt"`
@@ -71,11 +73,34 @@ function howToRaise(gauges: Gauge[], rules: Rules): string {
   return `put ${lines} in ${spec.file} to raise the limit for each prompt${moved && ` (${moved} will count per prompt too)`}`
 }
 
-function howToGoOn({ code, gauges }: Stop, grants: string[], rules: Rules): string {
+function howToGoOn({ code, gauges }: Stop, grants: string[], rules: Rules, run: Run): string {
   if (code === "long-wait") return "To go on, you can send a prompt after that time, or choose another model."
-  const raise = howToRaise(gauges, rules)
-  if (!grants.length) return `To go on, you can wait for midnight UTC, or ${raise}.`
+  const raise = howToRaise(gauges, rules, run)
+  if (!grants.length) return `To go on, you can wait for the day to end, or ${raise}.`
   return `To go on, you can type ${commandsFor(grants)}${gauges.length ? `, or ${raise}` : ""}.`
+}
+
+const shQuoted = (word: string): string => (/^[\w/.+=-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)
+const powerShellQuoted = (word: string): string => `"${word.replace(/[`$"“”„]/g, "`$&")}"`
+
+/** The commands that grant and the one that resumes, which need no alias and work from any folder. */
+function shellCommands(id: string, grants: string[], { binary, directory, flags, variables, isService }: Run) {
+  const isWindows = process.platform === "win32"
+  const quoted = isWindows ? powerShellQuoted : shQuoted
+  // PowerShell 5.1 has no `&&`, and no variables for one command alone.
+  const then = isWindows ? "; " : " && "
+  function command(env: Run["variables"], args: string[]): string {
+    const settings = Object.entries(env).map(([name, value = ""]) => `${name}=${quoted(value)}`)
+    const words = [binary, ...args].map(quoted).join(" ")
+    if (!isWindows) return [...settings, words].join(" ")
+    const unsets = Object.keys(env).map((name) => `$env:${name}=$null`)
+    return [...settings.map((setting) => `$env:${setting}`), `& ${words}`, ...unsets].join(then)
+  }
+  const script = ["--no-env-file", "--config=/dev/null", join(checkout, "bin", "guardrails.ts")]
+  const granting = grants.map((grant) => command({ BUN_BE_BUN: "1" }, [...script, "grant", id, ...grant.split(" ")]))
+  const cd = isWindows ? `cd -ErrorAction Stop -LiteralPath ${quoted(directory)}` : `cd ${quoted(directory)}`
+  const resume = cd + then + command(isService ? {} : variables, ["run", ...flags, "-s", id, "Go on"])
+  return { resume, fromShell: [...granting, resume].join(then) }
 }
 
 /** `tree` holds the tallies of the whole tree. */
@@ -86,13 +111,15 @@ export function reportOf(stop: Stop, account: Account, rules: Rules, tree: Itera
   const reason = reasonFor(stop, own)
   const files = [...new Set([...tree].flatMap((tally) => tally.files))]
   const grants = { "hard-limit": grantsFor(gauges), "stalled-compaction": ["reset"], "long-wait": [] }[code]
-  const resume = `opencode run -s ${rootId} "Go on"`
-  const fromShell = [...grants.map((grant) => `guardrails grant ${rootId} ${grant}`), resume].join(" && ")
+  const { run = { binary: "opencode", directory, flags: [], variables: {} } } = root
+  const { resume, fromShell } = shellCommands(rootId, grants, run)
   const spent = `Spent ${dollars(cost)} and ${grouped(tokens)} tokens${estimates ? ", partly estimated" : ""}.`
+  const period = gauges.findLast(({ name }) => isPeriodic(name))
+  const ends = period && periodEnd(period.name, rules).toLocaleString("sv").slice(0, 16)
   const forUser = [
-    reason,
+    ends ? `${reason} The day ends at ${ends}.` : reason,
     `${spent} ${filesText(files, directory)}`,
-    howToGoOn(stop, grants, rules),
+    howToGoOn(stop, grants, rules, run),
     `From a shell: ${fromShell}`,
   ]
   return {

@@ -5,11 +5,17 @@ import type { BudgetView, StopView } from "../core/contract.ts"
 import { type Account, Ledger, recentRoots } from "../store/ledger.ts"
 import type { State } from "../store/state.ts"
 import type { Tally } from "../store/tally.ts"
-import { type Config, type Rules, rulesOf } from "./config.ts"
+import { type Config, isOwnVariable, type Rules, rulesOf } from "./config.ts"
 import { type Gauge, gaugeOf, gaugesOf, reachedIn } from "./gauges.ts"
 import { dollars, gaugeRow, grantsFor, reading } from "./wording.ts"
 
-export type ConfigIn = (directory: string) => Loaded<Config>
+export type ConfigIn = (directory: string, env?: typeof process.env) => Loaded<Config>
+
+/** A stored session goes by the variables that it ran with, and not by those of the shell that asks. */
+export function rulesFor({ root: { run } }: Account, directory: string, configIn: ConfigIn): Rules {
+  const others = Object.entries(process.env).filter(([name]) => !run || !isOwnVariable(name))
+  return rulesOf(configIn(directory, { ...Object.fromEntries(others), ...run?.variables }))
+}
 
 const factsOf = ({ stop, stopFacts }: Tally): Tally["stopFacts"] =>
   stop && stopFacts?.textHash === digest(stop) ? stopFacts : undefined
@@ -66,7 +72,8 @@ export function budgetStatus(state: State, configIn: ConfigIn, directory: string
   const ledger = new Ledger(state, directory)
   const today = gaugeOf(ledger.read({ id: "", ancestors: [] }), rulesOf(configIn(directory)), "dailyCost")
   const sessions = recentRoots(state, count).map(({ id, directory, updated }) => {
-    const [account, rules] = [ledger.read({ id, ancestors: [] }), rulesOf(configIn(directory))]
+    const account = ledger.read({ id, ancestors: [] })
+    const rules = rulesFor(account, directory, configIn)
     const gauges = gaugesAtStop(account, rules)
     const stops = [...ledger.tree(id)].flatMap(([session, tally]) =>
       tally.stop ? { session, reason: stopText(tally) } : [],

@@ -5,7 +5,7 @@ import type { Tally } from "../store/tally.ts"
 import { BUDGETS, type BudgetName } from "./budgets.ts"
 import { type Rules, spec } from "./config.ts"
 import type { CallRefusal } from "./gate.ts"
-import { BACKSTOP, type Gauge } from "./gauges.ts"
+import { BACKSTOP, type Gauge, isPeriodic } from "./gauges.ts"
 
 const ALWAYS_IN_LINE: BudgetName[] = ["cost", "steps", "edits", "compactions"]
 const IN_LINE_IF_LIMITED: BudgetName[] = ["tokens", "minutes"]
@@ -46,7 +46,8 @@ export const grantsFor = (gauges: Gauge[]): string[] =>
     const { name } = gauge
     if (name === "teamDailyCost") return []
     const amount = BUDGETS[name].unit === "dollars" ? SUGGESTED_DOLLARS : Math.ceil(limitOf(gauge) / 2)
-    return name === "cost" ? `+${amount}` : `${name} +${amount}`
+    // A bare amount lifts every dollar budget that is reached, and the next command would lift one of them again.
+    return name === "cost" && !gauges.some((other) => isPeriodic(other.name)) ? `+${amount}` : `${name} +${amount}`
   })
 
 export const commandsFor = (grants: string[]): string => grants.map((grant) => `/budget ${grant}`).join(" and ")

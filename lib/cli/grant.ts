@@ -10,8 +10,8 @@ import { originFor } from "./origins.ts"
 export function grant(session: string, words: string[]): Report {
   const state = inspectState("readwrite")
   const loads = recentLoads(state)
-  const { ok, text } = grantTo(state, session, words.join(" "), (directory) => {
-    const loaded = loadConfig(spec, originFor("tripwire", directory, loads))
+  const { ok, text } = grantTo(state, session, words.join(" "), (directory, env) => {
+    const loaded = loadConfig(spec, originFor("tripwire", directory, loads), env)
     if (loaded.mistakes.length)
       throw new Error(`Nothing changed. Mend the config first.\n${loaded.mistakes.join("\n")}`)
     return loaded

@@ -37,7 +37,8 @@ export async function status(): Promise<Report> {
 async function readStatus(cwd: string) {
   const state = inspectState("readonly")
   const loads = recentLoads(state)
-  const configIn = (directory: string) => loadConfig(spec, originFor("tripwire", directory, loads))
+  const configIn = (directory: string, env?: typeof process.env) =>
+    loadConfig(spec, originFor("tripwire", directory, loads), env)
   const { today, sessions } = budgetStatus(state, configIn, cwd, RECENT)
   const { others, marks } = machineLeases(state)
   const teams = await readTeams(cwd, loads)

@@ -68,6 +68,8 @@ export interface Host extends ConfigOrigin {
   major: 1 | 2
   /** It is 2.x's background service, whose variables are those of whichever client started it. */
   isService: boolean
+  /** The flags with which `opencode run` goes on as this step does: with its agent and model, in the same kind of process. */
+  runFlags(step: Request): string[]
   /** Loads a plugin's config. The user is told what is wrong with it, and the guard is made anew when it changes. */
   configure<T extends { enabled: boolean }>(spec: ConfigSpec<T>): Loaded<T>
   /** Makes the guard anew now if its config has changed, which otherwise happens at the user's next prompt. */

@@ -3,7 +3,7 @@
 import type { Database } from "bun:sqlite"
 import { remember } from "../base/records.ts"
 import type { State } from "./state.ts"
-import { parseTally, serializeTally, type Tally } from "./tally.ts"
+import { type Amounts, parseTally, serializeTally, type Tally } from "./tally.ts"
 
 /** Every read applies the waiting changes anew, so there may not be many. */
 const MOST_WAITING = 32
@@ -29,6 +29,10 @@ export interface Account extends Tallies {
   spentToday: number
   /** Unset without a team's server. */
   spentByTeam?: number
+  /** The dollars up to which grants allow every session to spend, until a budget's period ends. */
+  ceilings: Amounts
+  /** The model that it works with costs nothing. */
+  isFree?: boolean
 }
 
 /** Adds to the tallies as they are when it runs, which may be more than once. So it decides nothing. */
@@ -90,8 +94,13 @@ export class Ledger {
       const read = reader(db)
       for (const { session, change } of waiting) change(read(session))
       const spent = db.query<{ cost: number }, [string]>("SELECT cost FROM days WHERE day = ?").get(day)
-      return { ...read(session), day, spentToday: spent?.cost ?? 0 }
+      const ceilings = db.query("SELECT budget, dollars FROM ceilings WHERE expires > ?").values(Date.now())
+      return { ...read(session), day, spentToday: spent?.cost ?? 0, ceilings: Object.fromEntries(ceilings) }
     })
+  }
+
+  setCeiling(budget: string, dollars: number, until: Date): void {
+    this.#state.write((db) => db.run("INSERT OR REPLACE INTO ceilings VALUES (?, ?, ?)", [budget, dollars, +until]))
   }
 
   /** The tally of every session in a tree, by id, the root first. */

@@ -49,6 +49,8 @@ const MIGRATIONS = [
     WITHOUT ROWID;`,
 
   `CREATE TABLE rescued_spend (source TEXT, day TEXT, cost REAL NOT NULL, PRIMARY KEY (day, source)) WITHOUT ROWID;`,
+
+  `CREATE TABLE ceilings (budget TEXT PRIMARY KEY, dollars REAL NOT NULL, expires INTEGER NOT NULL) WITHOUT ROWID;`,
 ]
 
 export const LATEST_MIGRATION = MIGRATIONS.length

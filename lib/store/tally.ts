@@ -13,6 +13,17 @@ export interface RecentSteps {
   what?: string
 }
 
+/** How a session was last run, which a grant from a shell goes by and the command that resumes it repeats. */
+export interface Run {
+  binary: string
+  directory: string
+  flags: string[]
+  /** The `OPENCODE_TRIPWIRE_` variables that applied. */
+  variables: Record<string, string | undefined>
+  /** It runs in a service, which a command's variables do not reach. */
+  isService?: boolean
+}
+
 export interface Tally {
   steps: number
   cost: number
@@ -35,8 +46,8 @@ export interface Tally {
   compactionsWithoutProgress: number
   /** Its last call was of a `compress` tool. */
   justCompressed?: boolean
-  /** The steps in which a call was blocked: how many since a limit was reached, and the last of them. */
-  blocked: { steps: number; last?: number }
+  /** The steps that were let through since a hard limit was reached. */
+  stepsPast: number
   /** Whether a request of it has been let through. */
   started: boolean
   /** Budgets that refused one more at their limit. */
@@ -66,10 +77,13 @@ export interface Tally {
   /** A command of its own is starting this many such runs, since this time. */
   launching?: { runs: number; at: number; ancestors: string[] }
   /** The rest is kept for the whole tree, in its root's tally. */
-  tree: { cost: number; tokens: number; subagents: number; estimates?: number }
+  tree: { cost: number; tokens: number; subagents: number; estimates?: number; stepsPast?: number }
+  run?: Run
   minutes: number
   grants: Amounts
-  /** The day that a grant of dailyCost is for. */
+  /** The dollars up to which grants allow it to spend, whatever limit it meets. */
+  ceilings?: Amounts
+  /** The day of a dailyCost grant in `grants`, where earlier releases kept it. */
   grantDay?: string
   /** `/budget off` is in force. */
   off?: boolean
@@ -81,7 +95,7 @@ export function parseTally(json: string = "{}"): Tally {
   const { stalled = 0, base = {}, told = [], ...others } = JSON.parse(json)
   return {
     ...{ steps: 0, cost: 0, tokensIn: 0, tokensOut: 0, cacheRead: 0, cacheWrite: 0, estimates: 0, minutes: 0 },
-    ...{ edits: 0, tools: 0, compactions: 0, retries: 0, reads: 0, readCounts: {}, blocked: { steps: 0 } },
+    ...{ edits: 0, tools: 0, compactions: 0, retries: 0, reads: 0, readCounts: {}, stepsPast: 0 },
     ...{ started: false, denied: [], files: [], nudgesSent: [], tree: { cost: 0, tokens: 0, subagents: 0 } },
     ...{ prompt: 0, atPrompt: {}, readCountsAtPrompt: {}, resuming: [], grants: {} },
     recentSteps: { hashes: [], repeats: 0 },

@@ -82,7 +82,10 @@ export function choicesAt({ grants }: StopView): Choice[] {
   const granting = { title: amounts ? `Grant ${amounts} and go on` : "Go on", commands: grants }
   return [
     ...(grants.includes("reset") ? [] : [granting]),
-    { title: "Reset this session's budgets and go on", commands: ["reset"] },
+    // A reset does not lift the cap of a period, such as dailyCost.
+    ...(grants.some((grant) => /Cost /.test(grant))
+      ? []
+      : [{ title: "Reset this session's budgets and go on", commands: ["reset"] }]),
     { title: "Stay stopped" },
   ]
 }

@@ -22,6 +22,7 @@ export function stageHost(options = {}, overrides = {}) {
     state: new State(),
     major: 2,
     isService: false,
+    runFlags: () => [],
     notices,
     toldModel,
     interruptions,

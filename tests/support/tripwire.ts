@@ -31,11 +31,13 @@ export function start(limits = {}, rest = {}, overrides = {}) {
 
   /** Returns the stop, if there is one. */
   function step(session = root, calls = [], usage = {}) {
-    const request = requestOf(session)
+    const over = new AbortController()
+    const request = requestOf(session, { signal: over.signal })
     const stop = guard.admit(request)?.message
     if (stop) return stop
     for (const made of calls) call(session, ...made)
     guard.requestEnded(request, usageOf(usage))
+    over.abort()
   }
 
   function stepsUntilStop(session = root, callsOf = () => [], usage = {}) {
@@ -60,12 +62,16 @@ export function start(limits = {}, rest = {}, overrides = {}) {
 
   /** Sends a request past the wire. `endings` collects why the guard ended its answer. */
   function fly(session = root, { format = "chat", ...fields } = {}) {
-    const request = requestOf(session, fields)
+    const over = new AbortController()
+    const request = requestOf(session, { signal: over.signal, ...fields })
     const endings = []
     const stop = guard.admit(request)?.message
     const watcher = guard.watch({ request, format, url: "", body: "", end: (reason) => endings.push(reason) })
     watcher.responded(200, new Headers())
-    const end = (ending) => watcher.ended({ how: "complete", status: 200, contentChars: 0, ...ending })
+    function end(ending) {
+      watcher.ended({ how: "complete", status: 200, contentChars: 0, ...ending })
+      over.abort()
+    }
     return { request, stop, endings, end, watcher, say: (text, kind = "text") => watcher.content({ kind, text }) }
   }
 

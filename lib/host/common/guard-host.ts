@@ -28,6 +28,9 @@ export function startGuard(loaded: LoadedGuard, create: CreateGuard, surrounding
     state,
     major,
     isService,
+    // 2.x keeps a session's agent and model by itself.
+    runFlags: ({ agent, model }) =>
+      major === 1 ? ["--agent", agent, "-m", model.name] : isService ? [] : ["--standalone"],
     configure(spec) {
       const read = loadConfig(spec, origin)
       const last = host.keep("last good config", (): { good?: Loaded<unknown> } => ({}))

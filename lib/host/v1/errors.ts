@@ -34,13 +34,13 @@ function brokenUp(text: string, mark: string): string {
   return broken === text ? text : brokenUp(broken, mark)
 }
 
-/**
- * An invisible character breaks up whatever the host would retry. A session's id is copied into a shell, so there a
- * pair of quotes does, which the shell drops.
- */
+/** Both shells make nothing of these, inside the quotes that a stop's command uses. */
+const NOTHING_TO_A_SHELL = process.platform === "win32" ? "$()" : "''"
+
+/** An invisible character breaks up whatever the host would retry, except in what is copied into a shell. */
 export const unretriable = (text: string): string =>
   brokenUp(
-    text.replace(/\bses_\w+/g, (id) => brokenUp(id, '""')),
+    text.replace(/^From a shell: .*|\bses_\w+/gm, (copied) => brokenUp(copied, NOTHING_TO_A_SHELL)),
     WORD_JOINER,
   )
 
