@@ -4,7 +4,7 @@ import { existsSync, readdirSync, rmSync } from "node:fs"
 import { join } from "node:path"
 import { startCase } from "../support/cases.ts"
 import { expectEachExtendsTheLast, occurrences, plain } from "../support/expect.ts"
-import { copyCheckout, makeHome, until } from "../support/home.ts"
+import { copyCheckout, makeHome, until, writeFile } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
 import { modelServer, OUTPUT_TOKENS } from "../support/model-server.ts"
 import { extractRelease } from "../support/released.ts"
@@ -26,7 +26,7 @@ describe.concurrent.each(hosts)("tripwire under `run` on OpenCode $version", (ho
   const work = () => ({ calls: [host.read(`missing-${++count}`)] })
   const guardrails = (home, ...args) => home.exec([process.execPath, join(home.config, "bin/guardrails.ts"), ...args])
 
-  test("a stop reports, its program outlives the run, and the command that it gives resumes", async () => {
+  test("a stop reports, its program outlives the run, and a grant lifts it", async () => {
     const onStop = [
       "sh",
       "-c",
@@ -42,7 +42,7 @@ describe.concurrent.each(hosts)("tripwire under `run` on OpenCode $version", (ho
     expect(plain(output)).toMatch(
       /hard limit of steps 2\/2.*\nSpent \$2\.00 .* Changed 2 files: file0\.txt, file1\.txt/,
     )
-    expect(plain(output)).toContain(`guardrails grant ${id} steps +1 && opencode run -s ${id}`)
+    expect(output.replaceAll("''", "")).toContain(`grant ${id} steps +1 && cd ${home.project} && `)
     home.write("exited", "")
     await until(() => existsSync(join(home.home, "done")))
 
@@ -52,6 +52,66 @@ describe.concurrent.each(hosts)("tripwire under `run` on OpenCode $version", (ho
     expectEachExtendsTheLast(requests)
     const files = ["file0.txt", "file1.txt"].map((file) => join(home.project, file))
     expect(JSON.parse(home.read("reports"))).toMatchObject({ sessionID: id, budget: "steps", cost: 2, files })
+  })
+
+  test("the printed command resumes from another folder, with the same agent, model and limit", async () => {
+    using home = makeHome(host, {
+      reply: work,
+      opencode: { agent: { careful: { mode: "primary", prompt: "Take great care." } } },
+    })
+    const cwd = join(home.home, "it's 503 $here")
+    writeFile(join(cwd, "file"), "")
+    const env = { OPENCODE_TRIPWIRE_COST_HARD: "2" }
+    const { output } = await home.run("go", { cwd, env, flags: ["--agent", "careful", "-m", "local/other"] })
+    const [, line] = [...output.matchAll(/From a shell: (.*)/g)].at(-1)
+    expect(line.includes("--standalone")).toBe(host.major === 2)
+    const resumed = await home.exec(["sh", "-c", line], { cwd: home.home, env: { OPENCODE_TRIPWIRE_COST_HARD: "1" } })
+    expect(plain(resumed.output)).toContain("hard limit of cost $7.00/$7")
+    const sent = home.server.requests.map(({ body }) => [body.model, JSON.stringify(body).includes("Take great care.")])
+    expect(sent).toEqual(Array(7).fill(["other", true]))
+  })
+
+  test("a grant from a shell without the run's variable allows what it says", async () => {
+    using home = makeHome(host, { reply: work })
+    const env = { OPENCODE_TRIPWIRE_COST_HARD: "15" }
+    await home.run("go", { env })
+    await guardrails(home, "grant", home.server.requests[0].session, "+2")
+    await home.next("go on", { env })
+    expect(home.server.requests).toHaveLength(17)
+  })
+
+  test("at the day's cap a reset allows nothing, a free model answers, and a grant serves a new session", async () => {
+    using home = makeHome(host, { tripwire: hard({ dailyCost: 3 }) })
+    const path = ".config/opencode/opencode.json"
+    const config = JSON.parse(home.read(path))
+    config.provider.remote.models.other.cost = { input: 0, output: 0 }
+    home.write(path, config)
+    const api = await serve(home)
+    const first = await startCase(home, api, { reply: work })
+    await first.prompt("go")
+    await first.command("budget", "reset")
+    await first.prompt("go")
+    const free = await startCase(home, api, { model: "remote/other" })
+    await free.prompt("go")
+    await first.command("budget", "+2")
+    const second = await startCase(home, api, { reply: work })
+    await second.prompt("go")
+    expect([first, free, second].map(({ requests }) => requests.length)).toEqual([3, 1, 2])
+    expect(await second.transcript()).toContain("The day ends at")
+  })
+
+  test.each([
+    ["keeps reading is stopped 20 steps later", Infinity, 23],
+    ["wraps up is reported too", 4, 5],
+  ])("under block, a model that %s", async (_, steps, requests) => {
+    const tripwire = hard({ cost: 3 }, { onHard: "block", onStop: ["sh", "-c", "cat > ~/part; mv ~/part ~/report"] })
+    using home = makeHome(host, { tripwire, reply: ({ step }) => (step < steps ? work() : {}) })
+    const { code } = await home.run("go")
+    expect(home.server.requests).toHaveLength(requests)
+    expect(code !== 0).toBe(steps === Infinity)
+    await until(() => existsSync(join(home.home, "report")), 20_000)
+    expect(JSON.parse(home.read("report"))).toMatchObject({ budget: "cost", cost: requests })
+    expect((await guardrails(home, "status")).output).toContain("(stopped)")
   })
 
   test("handoff allows one last step whose calls do not run, and a program that fails is reported", async () => {

@@ -329,6 +329,14 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
   })
 
   describe("the tree", () => {
+    test("30 subagents at once pass the cap by at most one request", async () => {
+      const calls = range(30).map((index) => host.delegate(`job ${index}`))
+      const reply = ({ child }) => (child ? Bun.sleep(1000).then(work) : { calls })
+      const session = await prompt(hard({ cost: 3 }), { reply })
+      expect(session.requests.length).toBeWithin(3, 5)
+      expect(await session.said()).toContain("hard limit of cost")
+    })
+
     test("a parent that keeps delegating passes its cap by at most one step", async () => {
       const reply = ({ child, step }) => (!child ? { calls: [host.delegate(`job ${step}`)] } : step ? {} : work())
       const session = await prompt(hard({ cost: 6 }), { reply })

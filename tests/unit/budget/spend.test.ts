@@ -104,5 +104,5 @@ test("with no server, the team's cap holds this machine, and neither off, reset 
   expect(stepsUntilStop()).toBe(2)
   expect(budget("teamDailyCost +5")).toContain("Nothing changed")
   for (const args of ["reset", "off"]) budget(args)
-  expect(step()).toMatch(/hard limit of teamDailyCost \$3\.00\/\$3.*midnight UTC/s)
+  expect(step()).toMatch(/hard limit of teamDailyCost \$3\.00\/\$3.*wait for the day to end/s)
 })

@@ -23,7 +23,7 @@ describe("the report", () => {
       "Stopped at the hard limit of cost $2.00/$2 (US dollars, with subagents).",
       "Spent $2.00 and 220 tokens. Changed 2 files: a.ts, /etc/b.conf.",
       "To go on, you can type /budget +5, or raise the limit in opencode-tripwire.jsonc or by OPENCODE_TRIPWIRE_COST_HARD.",
-      'From a shell: guardrails grant root +5 && opencode run -s root "Go on"',
+      expect.stringMatching(/^From a shell: BUN_BE_BUN=1 .* grant root \+5 && cd \/app && .* run -s root 'Go on'$/),
     ])
   })
 
@@ -31,7 +31,7 @@ describe("the report", () => {
     const { step, stepsUntilStop } = start({ steps: 1 })
     stepsUntilStop(child)
     expect(step(child)).toStartWith("This subagent is stopped")
-    expect(step(child)).not.toContain("guardrails grant")
+    expect(step(child)).not.toContain("From a shell")
   })
 })
 

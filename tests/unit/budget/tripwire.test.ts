@@ -1,7 +1,6 @@
 import { afterEach, describe, expect, setDefaultTimeout, setSystemTime, test } from "bun:test"
 import { readFileSync } from "node:fs"
 import { join } from "node:path"
-import * as fc from "fast-check"
 import { spec } from "../../../lib/budget/config.ts"
 import { tripwire } from "../../../lib/budget/tripwire.ts"
 import { budgetStatus } from "../../../lib/budget/view.ts"
@@ -118,32 +117,6 @@ describe("caps", () => {
       expect(guard.admit(requestOf(root, { kind: "compaction" }))).toBeUndefined()
       guard.sessionEnded(root)
     }
-  })
-
-  test("no tree passes its cap by more than one step for each session at work", () => {
-    const sessions = [root, child, sessionOf("other", root), sessionOf("grandchild", child)]
-    const property = fc.property(
-      fc.integer({ min: 1, max: 9 }),
-      fc.array(fc.constantFrom(...sessions), { minLength: 10, maxLength: 30 }),
-      (cap, order) => {
-        const { guard } = start({ cost: cap })
-        const open = new Set()
-        let spent = 0
-        let known = 0
-        for (const session of order) {
-          if (open.delete(session)) {
-            guard.requestEnded(requestOf(session), usageOf())
-            known++
-          } else {
-            const stop = guard.admit(requestOf(session))?.message
-            expect(Boolean(stop)).toBe(known >= cap)
-            if (!stop) open.add(session) && spent++
-          }
-        }
-        expect(spent).toBeLessThan(cap + sessions.length)
-      },
-    )
-    fc.assert(property, { seed: 4, numRuns: 100 })
   })
 })
 
@@ -264,6 +237,8 @@ describe("/budget", () => {
     expect([stepsUntilStop(sessionOf("another")), step(child), stepsUntilStop()]).toEqual([2, undefined, 4])
     expect(step()).toContain("dailyCost $9.00/$9")
     budget("reset")
+    expect(stepsUntilStop()).toBe(0)
+    budget("+5")
     expect(stepsUntilStop()).toBe(2)
   })
 
@@ -305,7 +280,7 @@ describe("/budget", () => {
     setSystemTime(new Date(2030, 0, 1, 23, 59))
     expect(stepsUntilStop()).toBe(2)
     budget("dailyCost +1")
-    expect([stepsUntilStop(sessionOf("another")), stepsUntilStop()]).toEqual([0, 1])
+    expect([stepsUntilStop(sessionOf("another")), stepsUntilStop()]).toEqual([1, 0])
     setSystemTime(new Date(2030, 0, 2, 0, 1))
     expect(stepsUntilStop()).toBe(2)
   })

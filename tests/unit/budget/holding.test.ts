@@ -1,0 +1,158 @@
+// A cap holds against requests in flight, and a grant allows what it says.
+import { expect, test } from "bun:test"
+import * as fc from "fast-check"
+import { grantTo } from "../../../lib/budget/command.ts"
+import { spec } from "../../../lib/budget/config.ts"
+import { loadConfig } from "../../../lib/config/layers.ts"
+import { unretriable } from "../../../lib/host/v1/errors.ts"
+import { Ledger, localDay } from "../../../lib/store/ledger.ts"
+import { requestOf, sessionOf, usageOf } from "../../support/stage.ts"
+import { child, root, start } from "../../support/tripwire.ts"
+
+const settle = () => new Promise(setImmediate)
+const other = sessionOf("other", root)
+const FREE = { name: "local/free" }
+
+/** `state` is "waiting", "flying" or "denied". */
+function send({ guard }, session, fields = {}) {
+  const over = new AbortController()
+  const request = requestOf(session, { signal: over.signal, ...fields })
+  const sent = { state: "waiting", abort: () => over.abort(), end }
+  function end(usage) {
+    guard.requestEnded(request, usageOf(usage))
+    over.abort()
+  }
+  const note = (answer) => Object.assign(sent, { state: answer?.action === "deny" ? "denied" : "flying" })
+  const answer = guard.admit(request)
+  if (answer instanceof Promise) answer.then(note)
+  else note(answer)
+  return sent
+}
+
+test("trees that fan out spend at most cap, grants and one request, and wait only near the cap", async () => {
+  const sessions = [root, child, ...Array.from({ length: 12 }, (_, n) => sessionOf(`s${n}`, n % 2 ? root : child))]
+  const move = fc.oneof({ weight: 12, arbitrary: fc.constantFrom(...sessions) }, fc.integer({ min: 1, max: 4 }))
+  const moves = fc.array(move, { minLength: 40, maxLength: 90 })
+  const [budgets, costs] = [fc.constantFrom("cost", "dailyCost"), fc.constantFrom(0.25, 1, 1.75)]
+  const property = fc.asyncProperty(
+    budgets,
+    fc.integer({ min: 1, max: 30 }),
+    costs,
+    moves,
+    async (name, cap, cost, moves) => {
+      const stage = start({ cost: 0, [name]: cap })
+      const model = { costOf: ({ output }) => (output * cost) / 10 }
+      const open = new Map()
+      let [spent, allowed] = [0, cap]
+      const count = (state) => [...open.values()].filter((sent) => sent.state === state).length
+      for (const move of moves) {
+        if (typeof move === "number") {
+          stage.budget(`${name} +${move}`)
+          allowed = Math.max(allowed, spent) + move
+        } else if (open.get(move)?.state === "flying") {
+          open.get(move).end({ cost })
+          open.delete(move)
+          spent += cost
+        } else if (open.get(move)?.state !== "waiting") {
+          const hasRoom = spent + count("flying") * cost < allowed
+          open.set(move, send(stage, move, { model }))
+          expect(open.get(move).state).toBe(hasRoom ? "flying" : spent < allowed ? "waiting" : "denied")
+        }
+        await settle()
+        expect(spent + count("flying") * cost).toBeLessThan(allowed + cost)
+        if (!count("flying")) expect(count("waiting")).toBe(0)
+      }
+    },
+  )
+  await fc.assert(property, { seed: 18, numRuns: 60 })
+}, 60_000)
+
+test("a waiter ends at its own abort, and neither a title nor a free request waits for dollars", async () => {
+  const stage = start({ cost: 2 })
+  stage.step()
+  send(stage, child)
+  const waiter = send(stage, other)
+  expect(send(stage, root, { kind: "title" }).state).toBe("flying")
+  expect(send(stage, root, { model: FREE }).state).toBe("flying")
+  expect(send(stage, sessionOf("another")).state).toBe("flying")
+  expect(waiter.state).toBe("waiting")
+  waiter.abort()
+  await settle()
+  expect(waiter.state).toBe("denied")
+})
+
+test("an estimate that is too high only delays, and tokens are held too", async () => {
+  const stage = start({ tokens: 100 })
+  const [first, second] = [child, other].map((session) => send(stage, session, { model: FREE }))
+  expect(second.state).toBe("waiting")
+  first.end({ cost: 0, input: 5 })
+  await settle()
+  expect(second.state).toBe("flying")
+})
+
+test("the day's cap spans directories, and a model known to cost with no estimate is unbounded", () => {
+  const here = start({ dailyCost: 100 })
+  const there = start({ dailyCost: 100 }, {}, { state: here.host.state, directory: "/elsewhere" })
+  send(here, root, { kind: "title" }).end()
+  send(here, root)
+  expect(send(there, sessionOf("another")).state).toBe("waiting")
+})
+
+test.each(["dailyCost", "teamDailyCost"])("%s lets a free model work, until a cost is stated for it", (name) => {
+  const stage = start({ [name]: 1 })
+  stage.step()
+  expect(stage.step()).toMatch(/The day ends at \d{4}-\d\d-\d\d 00:00/)
+  const free = send(stage, root, { model: FREE })
+  expect(free.state).toBe("flying")
+  free.end()
+  expect(send(stage, root, { model: FREE }).state).toBe("denied")
+})
+
+test("a bare amount lifts each dollar budget that stops the session, as do the suggested grants", () => {
+  const bare = start({ cost: 2, dailyCost: 2 })
+  bare.stepsUntilStop()
+  bare.budget("+3")
+  expect(bare.stepsUntilStop()).toBe(3)
+  for (const grant of bare.guard.snapshot(root).budget.stop.grants) bare.budget(grant)
+  expect(["cost", "dailyCost"].map((name) => bare.gauge(name).hard)).toEqual([10, 10])
+})
+
+test("a day's grant that an earlier release stored keeps its effect", () => {
+  const { host, stepsUntilStop, budget } = start({ dailyCost: 2 })
+  const stored = { grants: { dailyCost: 1, cost: 1 }, grantDay: localDay() }
+  new Ledger(host.state, "/").save(root, ({ own }) => Object.assign(own, stored))
+  expect(stepsUntilStop()).toBe(3)
+  budget("+2")
+  expect(stepsUntilStop()).toBe(2)
+})
+
+test("a grant from a shell goes by the session's variables, not the shell's", () => {
+  const { host, stepsUntilStop } = start({ steps: 2 })
+  stepsUntilStop()
+  process.env.OPENCODE_TRIPWIRE_STEPS_HARD = "1"
+  const { text } = grantTo(host.state, root.id, "steps +3", (_, env) => loadConfig(spec, host, env))
+  delete process.env.OPENCODE_TRIPWIRE_STEPS_HARD
+  expect(text).toStartWith("The steps limit is now 5")
+  expect(stepsUntilStop()).toBe(3)
+})
+
+test("under block a tree shares twenty steps past a shared limit, and a wrap-up is reported as a stop", () => {
+  const tree = start({ cost: 1 }, { onHard: "block" })
+  expect([tree.stepsUntilStop(child), tree.stepsUntilStop(other)]).toEqual([21, 0])
+  const { step, guard } = start({ cost: 2 }, { onHard: "block" })
+  const stopAfter = (steps) => {
+    for (let count = 0; count < steps; count++) step()
+    guard.sessionEnded(root)
+    return guard.snapshot(root).budget.stop?.report
+  }
+  expect([stopAfter(2), stopAfter(1)]).toEqual([undefined, expect.stringContaining("hard limit of cost")])
+})
+
+test("a stop in a service names no variable, and 1.x leaves its command whole for the shell", () => {
+  const directory = "/it's 503 $HOME/overloaded"
+  const { step } = start({ cost: 1 }, {}, { isService: true, directory })
+  step()
+  expect(step()).not.toContain("OPENCODE_TRIPWIRE")
+  const [, quoted] = unretriable(step()).match(/ cd (.*) && /)
+  expect(Bun.spawnSync(["sh", "-c", `printf %s ${quoted}`]).stdout.toString()).toBe(directory)
+})
