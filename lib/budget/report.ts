@@ -96,7 +96,8 @@ function shellCommands(id: string, grants: string[], { binary, directory, flags,
     const unsets = Object.keys(env).map((name) => `$env:${name}=$null`)
     return [...settings.map((setting) => `$env:${setting}`), `& ${words}`, ...unsets].join(then)
   }
-  const script = ["--no-env-file", "--config=/dev/null", join(checkout, "bin", "guardrails.ts")]
+  const config = isWindows ? join(checkout, "bunfig.toml") : "/dev/null"
+  const script = ["--no-env-file", `--config=${config}`, join(checkout, "bin", "guardrails.ts")]
   const granting = grants.map((grant) => command({ BUN_BE_BUN: "1" }, [...script, "grant", id, ...grant.split(" ")]))
   const cd = isWindows ? `cd -ErrorAction Stop -LiteralPath ${quoted(directory)}` : `cd ${quoted(directory)}`
   const resume = cd + then + command(isService ? {} : variables, ["run", ...flags, "-s", id, "Go on"])
