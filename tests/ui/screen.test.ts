@@ -93,6 +93,8 @@ describe.each(hosts)("OpenCode $version", (host) => {
     await using terminal = await openTerminal(home, { columns: 90, rows: 30 })
     await terminal.submit("/budget now")
     await terminal.sees("tripwire is off")
+    // A toast can come before the session's screen, and what is typed until then is lost.
+    await until(() => !terminal.screen().includes("Ask anything"))
     const budgets = { cost: { hard: 1000 }, dailyCost: { hard: 2.25 } }
     home.write(".config/opencode/opencode-tripwire.jsonc", { budgets })
     await terminal.submit("/budget +5")
