@@ -86,6 +86,15 @@ describe.concurrent.each(hosts)("config on OpenCode $version", (host) => {
     expect(session.requests.length).toBeWithin(4, 6)
   })
 
+  test("context-guard goes on with its last good config", async () => {
+    const file = ".opencode/opencode-context-guard.jsonc"
+    const session = await start({ [file]: { contextLimitOverride: 32_000 } }, { reply: () => ({}) })
+    await session.prompt("Go")
+    writeFile(join(session.project, file), "{ oops")
+    await session.prompt("A long line of a log.\n".repeat(10_000))
+    expect(session.requests.at(-1).text).toContain("[context-guard")
+  })
+
   test("the first prompt and doctor name stray files, and a price for a model that OpenCode lacks", async () => {
     const strays = [
       ".opencode/opencode.tripwire.json",
