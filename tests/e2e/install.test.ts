@@ -65,6 +65,16 @@ describe.each(hosts)("OpenCode $version", (host) => {
     return own
   }
 
+  test.concurrent("install fails if the registry does not give valibot", async () => {
+    using home = makeHome(host, { install: "none" })
+    const from = join(home.config, "guardrails")
+    git(home.home, "clone", "-q", makeUpstream(join(home.home, "upstream")).url, from)
+    // The model server stands in for a registry that has nothing.
+    Object.assign(home.env, { npm_config_registry: `${home.server.url}/`, NPM_CONFIG_REGISTRY: `${home.server.url}/` })
+    const { code, stdout, output } = await guardrails(home, from, "install")
+    expect([code, stdout, output]).toEqual([1, "", expect.stringContaining("valibot could not be installed")])
+  })
+
   test.concurrent("a clone as the config directory: install, trip, update, remove", async () => {
     using home = makeHome(host, { install: "none", reply })
     const upstream = makeUpstream(join(home.home, "upstream"))
