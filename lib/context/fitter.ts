@@ -35,29 +35,37 @@ export function createFitter(host: Host, config: Config) {
     if (config.verbose) console.error(printable(`context-guard: ${JSON.stringify(line)}`))
   }
 
-  async function withFiles(work: () => unknown): Promise<void> {
+  /** Returns whether the work was done. */
+  async function withFiles(work: () => unknown): Promise<boolean> {
     try {
       await work()
+      return true
     } catch (error) {
       const [cause] = messageOf(error).split(",")
       host.notifyOnce(`Copies of what is cut cannot be kept (${cause}). Requests are still cut to fit.`)
+      return false
     }
   }
 
   /** Saves what the last request had not cut already. */
-  async function saveCuts({ draft, items, job }: Shaped, last?: Shaped, history?: string): Promise<void> {
+  async function saveCuts({ draft, items, job, plan }: Shaped, last?: Shaped, history?: string): Promise<void> {
     for (const { piece, amount, form } of items) {
       if (amount === undefined || form.media || last?.plan.amounts[piece.key] === amount) continue
       await savePiece(job.meter.fileOf(piece) as string, piece)
     }
-    if (history) await saveHistory(history, draft.entries)
+    if (history && !Bun.deepEquals(last?.plan.omitted, plan.omitted)) {
+      const omitted = new Set(plan.omitted)
+      await saveHistory(
+        history,
+        draft.entries.filter(({ id }) => omitted.has(id)),
+      )
+    }
     if (sweepIsDue()) void withFiles(sweep)
   }
 
   /** `last` is the session's request before, in this turn. */
-  async function fit(draft: Draft, memory: SessionFit, last?: Shaped): Promise<Fitted> {
+  async function fit(draft: Draft, memory: SessionFit, last?: Shaped, saving = config.saveCuts): Promise<Fitted> {
     const { session, kind, model } = draft
-    const saving = config.saveCuts && kind !== "title"
     const isLong = draft.entries.length > MANY_ENTRIES
     if (isLong) await setImmediate()
     const shaped = await planDraft(draft, {
@@ -67,16 +75,19 @@ export function createFitter(host: Host, config: Config) {
       served: configuredLimits(config, model.name).contextLimit ? undefined : await servedBy(model),
       meter: last?.job.meter,
       // A closure here would hold `last`, and through it every earlier history of the turn.
-      fileFor: saving ? fileFor.bind(undefined, session.id) : undefined,
+      fileFor: saving && kind !== "title" ? fileFor.bind(undefined, session.id) : undefined,
     })
     if (isLong) await setImmediate()
     const { plan, before, after, over, job } = shaped
-    const history = saving && plan.omitted.length ? historyFile(session.id, plan.omitted) : undefined
-    applyTo(shaped, history)
     const cuts = describeCuts(shaped)
+    const namesCopies = cuts && job.meter.settings.fileFor
+    const history = namesCopies && plan.omitted.length ? historyFile(session.id, plan.omitted) : undefined
+    // No note may name a copy that is not there.
+    if (namesCopies && !(await withFiles(() => saveCuts(shaped, last, history))))
+      return fit(draft, memory, undefined, false)
+    applyTo(shaped, history)
     const tokens = { before: Math.round(before.tokens), after: Math.round(after.tokens) }
     diagnose("request", draft, { window: job.limits.contextLimit, tokens, bytes: Math.round(after.bytes), cuts, over })
-    if (saving && cuts) await withFiles(() => saveCuts(shaped, last, history))
     return { ...shaped, cuts, output: outputFor(shaped) }
   }
 

@@ -154,9 +154,9 @@ function survey({ entries }: Draft): { images: number; worstBytes: number } {
   return { images, worstBytes }
 }
 
-function meterFor(model: string, exactBytes: boolean, { config, meter, fileFor }: Knowledge): Meter {
+function meterFor(model: string, exactBytes: boolean, { config, meter, memory, fileFor }: Knowledge): Meter {
   if (meter?.settings.exactBytes === exactBytes && meter.settings.model === model) return meter
-  return new Meter({ model, charsPerToken: config.charsPerToken, exactBytes, fileFor })
+  return new Meter({ model, charsPerToken: config.charsPerToken, exactBytes, fileFor, shortNotes: memory.shortNotes })
 }
 
 function withoutStaleThinking(shaped: Shaped): Shaped {

@@ -52,6 +52,8 @@ export interface SessionFit {
   thinkingBudget?: number
   /** The plan key under which the output limit is held still. */
   outputHeldFor?: string
+  /** Its first cuts were sent with no help on long lines, and a change of their notes would void the cache. */
+  shortNotes?: boolean
   /** The latest cuts, in words. */
   cuts?: string
 }
@@ -60,7 +62,15 @@ export function readFit(state: State, session: string, model: string): SessionFi
   const select = "SELECT memory FROM fits WHERE session = ? AND model = ?"
   const row = state.read((db) => db.query<{ memory: string }, string[]>(select).get(session, model))
   const { terms, through, ...rest } = JSON.parse(row?.memory ?? "{}")
-  return { plan: noPlan(), passed: {}, trials: {}, ...rest, planKey: terms, lastAcceptedId: through }
+  return {
+    plan: noPlan(),
+    shortNotes: Boolean(row),
+    passed: {},
+    trials: {},
+    ...rest,
+    planKey: terms,
+    lastAcceptedId: through,
+  }
 }
 
 export function saveFit(state: State, session: string, model: string, fit: SessionFit): void {

@@ -139,6 +139,14 @@ describe.each(hosts)("context-guard on OpenCode $version", (host) => {
       await until(() => !existsSync(copy), 10_000)
     })
 
+    test("the copy of a cut paste of minified JSON is exact", async () => {
+      const json = JSON.stringify(Array.from({ length: 40_000 }, (_, id) => ({ id, name: "é" })))
+      using home = homeWith({ context: 32_000 })
+      const api = await serve(home)
+      await api.prompt(await api.create(), json)
+      expect(readFileSync(copyNamedIn(home.server.requests.at(-1).text), "utf8")).toBe(json)
+    })
+
     const inStream = ({ tokens }) =>
       tokens > 32_000 ? { stream: [{ error: tooLong(tokens) }] } : { text: "Worker 7." }
     test.each([

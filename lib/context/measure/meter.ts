@@ -29,6 +29,8 @@ export interface MeterSettings {
   charsPerToken?: number
   /** Counting escapes costs as much as all the rest, and matters only near a limit on bytes. */
   exactBytes: boolean
+  /** Notes say nothing of long lines. */
+  shortNotes?: boolean
   /** Names the file that a piece is saved in when it is cut. */
   fileFor?(piece: Piece): string
 }
@@ -64,7 +66,9 @@ export class Meter {
       known.whole ??= this.#whole(piece)
       return known.whole
     }
-    const form = known.reduced?.get(keep) ?? this.#standIn(cutText(piece, keep, this.fileOf(piece)), quoted)
+    const form =
+      known.reduced?.get(keep) ??
+      this.#standIn(cutText(piece, keep, this.fileOf(piece), this.settings.shortNotes), quoted)
     // Only the last is kept, because the search for a cut tries several large ones.
     known.reduced = new Map([[keep, form]])
     return form

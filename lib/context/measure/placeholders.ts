@@ -4,6 +4,9 @@ import { grouped, plural } from "../../base/text.ts"
 import type { Media, Text } from "../../core/contract.ts"
 
 const HEAD_SHARE = 2 / 3
+/** The hosts' read tool shows only the first 2,000 characters of a line. */
+const LONG_LINE = /^.{2001}/m
+const LONG_LINE_HELP = "The read tool shortens its long lines, so read those by a command such as cut -c."
 const REASON = "to fit the model's limits"
 
 /** The characters to keep so that `leading` of them are from the start. */
@@ -18,7 +21,7 @@ function lineCount(text: string): number {
 }
 
 /** Keeps the tail as well as the head, since a question usually follows the paste that it is about. */
-export function cutText({ text, quoted }: Text, keep: number, file?: string): string {
+export function cutText({ text, quoted }: Text, keep: number, file?: string, short?: boolean): string {
   const whole = (index: number): number => (isLowSurrogate(text, index) ? index + 1 : index)
   const headEnd = whole(Math.ceil(keep * HEAD_SHARE))
   const tailStart = Math.max(headEnd, whole(text.length - (keep - headEnd)))
@@ -26,6 +29,7 @@ export function cutText({ text, quoted }: Text, keep: number, file?: string): st
   const note = [
     `${grouped(tailStart - headEnd)} of ${grouped(text.length)} characters are cut here, from line ${lineCount(head)}, ${REASON}.`,
     quoted && "The tool received them all.",
+    file && !short && LONG_LINE.test(text) && LONG_LINE_HELP,
     file && `Read or search the whole text in ${file}`,
   ]
   const cut = [head, bracketed(note), text.slice(tailStart)].join("\n\n")

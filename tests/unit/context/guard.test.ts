@@ -1,5 +1,5 @@
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
-import { existsSync, readFileSync, truncateSync, utimesSync } from "node:fs"
+import { existsSync, mkdirSync, readFileSync, rmSync, truncateSync, utimesSync } from "node:fs"
 import { join } from "node:path"
 import { sweep } from "../../../lib/context/copies.ts"
 import { inspect } from "../../../lib/context/measure/media.ts"
@@ -270,11 +270,38 @@ describe("media", () => {
 describe("copies", () => {
   const fileIn = ({ texts }) => texts.join().match(/(?:text in|saved as) (\S+)/)?.[1]
 
-  test("a line too long for the read tool is folded, and an attachment is saved as it was", async () => {
-    const line = "item, ".repeat(290_000)
-    const copy = readFileSync(fileIn(await start().send([["user", line]])), "utf8")
-    expect(copy.replaceAll("\n", "")).toBe(line)
-    expect(copy.split("\n").every((part) => part.length < 2000 && part.endsWith(" "))).toBe(true)
+  test.each([
+    ["minified JSON", JSON.stringify(Array(200_000).fill({ item: "é😀" })), true],
+    ["long rows", `${"1234,".repeat(600)}\r\n`.repeat(100), true],
+    ["a log", logLines(200_000), false],
+  ])("the copy of %s is exact, and the note helps with long lines", async (_, text, hasLongLines) => {
+    const sent = await start().send([["user", text]])
+    expect(readFileSync(fileIn(sent)).equals(Buffer.from(text))).toBe(true)
+    expect(sent.texts.join().includes("cut -c")).toBe(hasLongLines)
+  })
+
+  test("a copy that was cut short is written again", async () => {
+    const [text, session] = [logLines(200_000), start()]
+    const file = fileIn(await session.send([["user", text]]))
+    truncateSync(file, 10)
+    session.guard.sessionEnded(session.session)
+    await session.send([["user", text]])
+    expect(readFileSync(file, "utf8")).toBe(text)
+  })
+
+  test("a copy that cannot be written is not named", async () => {
+    const [text, session] = [logLines(200_000), start()]
+    const file = fileIn(await session.send([["user", text]]))
+    rmSync(file)
+    mkdirSync(file)
+    session.guard.sessionEnded(session.session)
+    const sent = await session.send([["user", text]])
+    expect([fileIn(sent), sent.texts.join().includes("are cut here")]).toEqual([undefined, true])
+    expect(session.host.notices.join()).toContain("cannot be kept")
+    rmSync(file, { recursive: true })
+  })
+
+  test("an attachment is saved as it was", async () => {
     expect(readFileSync(fileIn(await start().send([["user", document(99)]])))).toEqual(pdf(99))
   })
 
