@@ -16,3 +16,17 @@ const programOf = (command: unknown): unknown =>
     : typeof command === "string" && !existsSync(expandPath(command, "."))
       ? command.replace(/\s.*/s, " …")
       : command
+const KEY = new RegExp(
+  [
+    // By its maker's prefix, by what the error calls it, and by being too long to be a word or a request's id.
+    /\b(?:c?sk|gsk|xai|pplx|nvapi|hf|gh[opsu]|github_pat)[-_][\w*-]{8,}|\b(?:AIza|AKIA|eyJ)[\w.-]{12,}/,
+    /(?<=(?:[Kk]ey|[Tt]oken|[Ss]ecret|[Bb]earer)(?: provided| is)?[\s:="'`]{1,4})(?=[\w.+/-]*\d)[\w.+/=-]{12,}/,
+    /(?<![\w-])[A-Za-z\d]{32,}(?:\.\w{8,})?/,
+  ]
+    .map(({ source }) => source)
+    .join("|"),
+  "g",
+)
+
+/** A provider may quote the key that it refuses. */
+export const withoutKeys = (text: string): string => text.replace(KEY, "***").replace(/(?<=:\/\/)[^\s/]*@/g, "***@")

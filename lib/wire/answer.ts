@@ -5,7 +5,7 @@ import type { Content, Ending, Flight, Format } from "../core/flight.ts"
 import type { Request, Tokens } from "../core/request.ts"
 import type { Failed, Observer } from "../core/requests.ts"
 import { READERS, type Sink } from "./formats.ts"
-import { readRefusal } from "./refusal.ts"
+import { quotable, readRefusal } from "./refusal.ts"
 
 const MAX_ERROR_CHARS = 65_536
 const KEEP_ALIVES = ["ping", "keepalive"]
@@ -135,7 +135,7 @@ export class Answer {
 }
 
 export function withReading(refusal: Refusal): Refusal & Reading {
-  return { ...refusal, ...(refusal.lost ? { kind: "busy", words: refusal.text } : readRefusal(refusal)) }
+  return { ...refusal, ...(refusal.lost ? { kind: "busy", words: quotable(refusal.text) } : readRefusal(refusal)) }
 }
 
 const isAmount = (value: unknown): value is number => Number.isFinite(value) && (value as number) >= 0

@@ -1,5 +1,5 @@
 // The one reading of a provider's error: its status, headers and codes first, then only its own words.
-import { printable } from "../base/text.ts"
+import { withoutKeys } from "../base/secrets.ts"
 import type { Reading, Refusal } from "../core/failure.ts"
 import { excessIn } from "./excess.ts"
 
@@ -62,7 +62,7 @@ export function readRefusal(refusal: Refusal, now: number = Date.now()): Reading
   // Inside a stream, a gateway gives the status as the error's code.
   const status = refusal.status ?? Number(said.match(/\b(?:code|status): ([45]\d\d)\b/)?.[1] ?? 0)
   const delayMs = delayOf(refusal.headers, said, now)
-  const words = printable(message.length > MAX_WORDS ? `${message.slice(0, MAX_WORDS - 1)}…` : message)
+  const words = quotable(message)
   const reading = { words, ...(delayMs !== undefined && { delayMs }) }
 
   // With extra usage on, Claude also marks as rejected the answers that it serves.
@@ -76,6 +76,16 @@ export function readRefusal(refusal: Refusal, now: number = Date.now()): Reading
 
   const busyInStream = status < 400 && (saysBusy || says(SERVER_FAULT) || says(SOON_PASSES))
   return { kind: status === 408 || status === 429 || status >= 500 || busyInStream ? "busy" : "other", ...reading }
+}
+
+/** An error's words as they may be shown, stored and passed on. */
+export function quotable(message: string): string {
+  const safe = withoutKeys(
+    Bun.stripANSI(message)
+      .replace(/\s+/g, " ")
+      .replace(/[\p{Cc}\p{Bidi_Control}]/gu, ""),
+  )
+  return (safe.length > MAX_WORDS ? `${safe.slice(0, MAX_WORDS - 1)}…` : safe).toWellFormed()
 }
 
 /** The words in an error, which may be JSON inside JSON or a web page. Its codes are added to `codes`. */

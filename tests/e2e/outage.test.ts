@@ -1,10 +1,12 @@
 // What the real hosts do about a provider that keeps failing, before and after they give up.
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
+import { existsSync } from "node:fs"
 import { sharedHost } from "../support/cases.ts"
 import { plain } from "../support/expect.ts"
 import { makeHome, until } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
 import { refusal } from "../support/model-server.ts"
+import { filesIn } from "../support/upstream.ts"
 
 setDefaultTimeout(240_000)
 
@@ -91,6 +93,16 @@ describe.concurrent.each(hosts)("an outage on OpenCode $version", (host) => {
     const { code, output } = await home.run("Go")
     expect(plain(output)).toContain("Stopped at the hard limit of minutes")
     expect(code).toBe(1)
+  })
+
+  test("a key or an escape code in the provider's words reaches neither the state file nor onStop", async () => {
+    const reply = () => refusal(429, "\u001b[2JThe key sk-abcdefgh12345678 must wait", { "retry-after": "9000" })
+    const onStop = ["sh", "-c", 'cat > "$HOME/partial" && mv "$HOME/partial" "$HOME/report"']
+    using home = makeHome(host, { reply, tripwire: { budgets: { minutes: { hard: 5 } }, onStop } })
+    await home.run("Go")
+    await until(() => existsSync(`${home.home}/report`))
+    expect(JSON.parse(home.read("report")).reason).toContain('"The key *** must wait"')
+    expect(Object.values(filesIn(`${home.home}/.local/state/opencode-guardrails`)).join()).not.toContain("abcdefgh")
   })
 
   describe("on a running host", () => {

@@ -66,7 +66,11 @@ const connections = {
     const close = await plugin.setup({
       location: { directory, project: { directory } },
       app: { version: "2" },
-      session: { hook, get: async ({ sessionID }) => ({ id: sessionID, parentID: parents[sessionID] }) },
+      session: {
+        hook,
+        context: async () => [],
+        get: async ({ sessionID }) => ({ id: sessionID, parentID: parents[sessionID] }),
+      },
       tool: { hook },
       shell: { hook },
       event: { subscribe: () => events.readable },

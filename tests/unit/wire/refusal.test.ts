@@ -293,8 +293,20 @@ test.each([
   [failed({ message: "Sorry" }, wrapped("An echo").repeat(1000)), "Sorry"],
   ["<html><style>p { color: red }</style><h1>Bad gateway</h1></html>", "Bad gateway"],
   [wrapped('Invalid schema {"type":"object"} in <tool>'), 'Invalid schema {"type":"object"} in <tool>'],
-  [wrapped("\u001b[2JGone"), "\uFFFD[2JGone"],
-  [wrapped("a".repeat(500)), `${"a".repeat(399)}…`],
+  [wrapped("\u001b[2JGone"), "Gone"],
+  [wrapped("ab ".repeat(500)), `${"ab ".repeat(133)}…`],
 ])("the words of error %# are the provider's message on one line", (text, words) => {
   expect(readRefusal({ text }).words).toBe(words)
+})
+
+test.each([
+  ["Incorrect API key provided: sk-proj-abcDEF123456xyz.", "Incorrect API key provided: ***."],
+  ["Bad header Bearer 9f8e7d6c5b4a39281706", "Bad header Bearer ***"],
+  ["GET /v1?key=AIzaSyA1234567890abcdefgh failed", "GET /v1?key=*** failed"],
+  [`No account has ${"a1".repeat(16)}.Zx81kLm0Qp`, "No account has ***"],
+  ["The proxy http://me:hunter2@proxy.example is down", "The proxy http://***@proxy.example is down"],
+  ["\u001b[2J\u001b]0;title\u0007sk-\u001b[1mabcdefgh1234 is\u0000 revoked\u202e", "*** is revoked"],
+  ["claude-sonnet-4-5-20250929 has a token limit of 200000 (req_011CTkf8rpQ2vLmN3xYz7AbC)", undefined],
+])("the words of %j hold no key and no control code", (message, words = message) => {
+  expect(readRefusal({ status: 401, text: JSON.stringify({ error: { message } }) }).words).toBe(words)
 })
