@@ -1,6 +1,6 @@
 // What the entry files load under Node, where OpenCode Desktop 1.x runs plugins. It may import nothing that needs Bun.
 import type { Hooks, PluginInput } from "@opencode-ai/plugin"
-import { processWide } from "./base/records.ts"
+import { keep } from "./base/process.ts"
 
 const NOTICE =
   "The guards are OFF and this session is not protected: opencode-guardrails needs Bun, and this OpenCode runs " +
@@ -33,6 +33,6 @@ async function server({ client }: PluginInput): Promise<Hooks> {
 
 /** All three plugins load this file, and one notice is enough. */
 function isFirst(occasion: string): boolean {
-  const told = processWide("told of Node", () => new Set<string>())
+  const told = keep("told of Node", () => new Set<string>())
   return !told.has(occasion) && Boolean(told.add(occasion))
 }

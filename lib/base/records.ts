@@ -13,13 +13,5 @@ export function remember<K, V>(map: Map<K, V>, key: K, create: () => V): V {
 export const sum = <T>(items: T[], amount: (item: T) => number): number =>
   items.reduce((total, item) => total + amount(item), 0)
 
-/** One value for the whole process. There may be two installs, and 2.x can evaluate a module again at a reload. */
-export function processWide<T>(name: string, create: () => T): T {
-  const scope = globalThis as unknown as Record<symbol, T | undefined>
-  const key = Symbol.for(`opencode-guardrails ${name}`)
-  scope[key] ??= create()
-  return scope[key]
-}
-
 export const valueAt = (tree: unknown, path: string[]): unknown =>
   path.reduce((node, key) => (isRecord(node) ? ownValue(node, key) : undefined), tree)

@@ -52,3 +52,6 @@ export const providerOf = (model: string): string => model.split("/", 1)[0] as s
 /** Claude binds its signed thinking to all that precedes it, on any route and under any alias. */
 export const isClaude = (model?: { name: string; id?: string }): boolean =>
   /^anthropic\/|claude/i.test(`${model?.name} ${model?.id}`)
+
+/** 2.x's background service outlives its clients, and keeps the code that it started with. */
+export const RESTART = 'Restart OpenCode, and on 2.x its background service: "opencode service restart".'

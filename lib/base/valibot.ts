@@ -3,8 +3,8 @@
 import { copyFileSync, existsSync, mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { checkout } from "./paths.ts"
-import { processWide } from "./records.ts"
-import { RESTART } from "./restart.ts"
+import { keep } from "./process.ts"
+import { RESTART } from "./text.ts"
 
 const VERSION = "1.6.0"
 const INSTALL_TIMEOUT_MS = 30_000
@@ -62,7 +62,7 @@ function commandToRun(script: string): string {
 }
 
 // One attempt serves the process, though 2.x may evaluate this module again.
-const folder = installed() ?? (await processWide(`install ${checkout}`, () => install().catch(explain)))
+const folder = installed() ?? (await keep(`install ${checkout}`, () => install().catch(explain)))
 
 // By absolute path, because the resolver remembers that the bare name was missing.
 export const v: typeof import("valibot") = await import(join(folder, "dist", "index.mjs"))

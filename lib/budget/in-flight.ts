@@ -1,5 +1,6 @@
 // A request's cost is known only at its end, so those in flight count by estimate. That can delay, but never refuses.
-import { ownValue, processWide, remember, sum } from "../base/records.ts"
+import { keep } from "../base/process.ts"
+import { ownValue, remember, sum } from "../base/records.ts"
 import type { Host, Model, Request } from "../core/contract.ts"
 import type { Account } from "../store/ledger.ts"
 import { BUDGETS } from "./budgets.ts"
@@ -21,7 +22,7 @@ const newTraffic = () => ({
 
 export function inFlight({ state }: Host, rules: Rules) {
   // A period's cap spans all the directories that count in one state file.
-  const byState = processWide("requests in flight", () => new Map<unknown, ReturnType<typeof newTraffic>>())
+  const byState = keep("requests in flight", () => new Map<unknown, ReturnType<typeof newTraffic>>())
   const { flying, lastOfModel, waiters } = remember(byState, state, newTraffic)
   const statedKey = ({ name }: Model): string => `cost stated for ${name}`
 

@@ -1,7 +1,5 @@
 // Acts on what the policies decide: it records each decision, and then tells the user.
-import { isLocal } from "../base/local.ts"
-import { jsonLines } from "../base/log.ts"
-import { expandPath } from "../base/paths.ts"
+import { expandPath, isLocal, jsonLines } from "../base/paths.ts"
 import { ownValue } from "../base/records.ts"
 import type { Deny, Host, Request, Session } from "../core/contract.ts"
 import { deny } from "../core/decision.ts"

@@ -1,10 +1,10 @@
 // What `doctor` checks beyond the plugins themselves: the wire, local model servers and busy providers.
-import { isLocal } from "../base/local.ts"
+import { isLocal } from "../base/paths.ts"
 import { isRecord, valueAt } from "../base/records.ts"
 import { grouped, providerOf } from "../base/text.ts"
+import { isWireOn } from "../config/folders.ts"
 import type { ConfigOrigin } from "../config/layers.ts"
 import { hostConfigs } from "../config/opencode-json.ts"
-import { isWireOn } from "../config/wire.ts"
 import { askServer, HOW_TO_RAISE } from "../context/limits/server.ts"
 import type { Sight } from "../store/reports.ts"
 

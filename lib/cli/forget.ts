@@ -1,7 +1,7 @@
-import type { Report } from "../base/report.ts"
 import { plural } from "../base/text.ts"
 import { allLearned, forgetLearned } from "../store/fits.ts"
 import { inspectState } from "../store/inspect.ts"
+import type { Report } from "./layout.ts"
 
 /** Forgets the limits that context-guard learned from refusals. */
 export function forget(model?: string): Report {

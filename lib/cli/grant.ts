@@ -1,9 +1,9 @@
-import type { Report } from "../base/report.ts"
 import { grantTo } from "../budget/command.ts"
 import { spec } from "../budget/config.ts"
 import { loadConfig } from "../config/layers.ts"
 import { inspectState } from "../store/inspect.ts"
 import { recentLoads } from "../store/loads.ts"
+import type { Report } from "./layout.ts"
 import { originFor } from "./origins.ts"
 
 /** Does what `/budget` does with these words. */

@@ -12,3 +12,11 @@ export const sections = (parts: [heading: string, rows: string[]][]): string[] =
       ...(rows.length ? rows : ["none"]).flatMap((row) => row.split("\n")).map((line) => `  ${line}`),
     ])
     .slice(1)
+
+/** What a command of `guardrails` has to say. */
+export interface Report {
+  /** What `--json` prints. */
+  data: object
+  lines: string[]
+  failed?: boolean
+}

@@ -1,8 +1,8 @@
 // Reads the arguments, runs one command and prints its report.
 import { parseArgs } from "node:util"
 import { ownValue } from "../base/records.ts"
-import type { Report } from "../base/report.ts"
 import { closest, messageOf, printable } from "../base/text.ts"
+import type { Report } from "./layout.ts"
 
 const EXIT = { fine: 0, wrong: 1, usage: 2 }
 

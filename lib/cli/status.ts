@@ -1,5 +1,5 @@
 // What the guards have counted and done lately.
-import type { Report } from "../base/report.ts"
+
 import { spec } from "../budget/config.ts"
 import { budgetStatus } from "../budget/view.ts"
 import { gaugeRow } from "../budget/wording.ts"
@@ -11,6 +11,7 @@ import type { Lease, Mark } from "../store/leases.ts"
 import { machineLeases } from "../store/leases-sqlite.ts"
 import { recentLoads } from "../store/loads.ts"
 import { activityOf } from "../store/reports.ts"
+import type { Report } from "./layout.ts"
 import { sections, timeOf } from "./layout.ts"
 import { originFor } from "./origins.ts"
 import { readTeams } from "./team.ts"

@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs"
 import { join } from "node:path"
 import { checkout } from "../base/paths.ts"
-import type { Report } from "../base/report.ts"
 import { git } from "./clone/clone.ts"
+import type { Report } from "./layout.ts"
 
 /** A clone is updated between releases, so its commit is named too. */
 export async function version(): Promise<Report> {

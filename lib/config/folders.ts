@@ -45,3 +45,5 @@ export function readsProjectConfig({ major }: Workplace, env: Environment): bool
 /** A variable may name a folder inside the project, whose files are then still the project's. A home is no project. */
 export const belongsToProject = (folder: string, { worktree }: Workplace): boolean =>
   folder !== globalConfigDirectory() && isInside(worktree, folder) && !isInside(worktree, homedir())
+
+export const isWireOn = (): boolean => !/^(0|false|off|no)$/i.test(process.env.OPENCODE_GUARDRAILS_WIRE?.trim() ?? "")

@@ -1,7 +1,6 @@
 // Fits a draft from start to end: gathers what is known, applies the plan, saves copies and writes the log.
 import { setImmediate } from "node:timers/promises"
-import { jsonLines } from "../base/log.ts"
-import { expandPath } from "../base/paths.ts"
+import { expandPath, jsonLines } from "../base/paths.ts"
 import { remember } from "../base/records.ts"
 import { digest, messageOf, printable } from "../base/text.ts"
 import type { Draft, Host, Model } from "../core/contract.ts"

@@ -118,6 +118,8 @@ export interface Delegation {
   /** The child session that the call continues. */
   resumes?: string
   background: boolean
+  /** The call itself may wait for a slot. Otherwise its subagent waits, at its first request. */
+  mayWait: boolean
   /** The model that the host gives the agent. */
   model(): Promise<string | undefined>
 }

@@ -1,6 +1,7 @@
 // One pipeline for each directory joins the host's adapter to the guards loaded there. This file has what concerns a
 // session as a whole; requests.ts and calls.ts have the rest.
-import { processWide, remember } from "../base/records.ts"
+import { keep } from "../base/process.ts"
+import { remember } from "../base/records.ts"
 import { messageOf, printable } from "../base/text.ts"
 import { Calls } from "./calls.ts"
 import type { Deny } from "./decision.ts"
@@ -11,7 +12,7 @@ import { type LoadedGuard, Roster } from "./roster.ts"
 import { Sessions, type Tracked } from "./sessions.ts"
 import type { Snapshot } from "./snapshot.ts"
 
-export const pipelineFor = (directory: string): Pipeline => processWide(`pipeline ${directory}`, () => new Pipeline())
+export const pipelineFor = (directory: string): Pipeline => keep(`pipeline ${directory}`, () => new Pipeline())
 
 export class Pipeline {
   readonly roster = new Roster()

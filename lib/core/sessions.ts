@@ -1,5 +1,5 @@
 // What is kept in memory for each session. Only the latest idle ones are kept, so a long-lived host does not grow.
-import { processWide } from "../base/records.ts"
+import { keep } from "../base/process.ts"
 import type { Attempt } from "./attempt.ts"
 import type { Call } from "./contract.ts"
 import type { Deny } from "./decision.ts"
@@ -56,7 +56,7 @@ export class Tracked {
 }
 
 /** The least recently used first. */
-const all = processWide("sessions", () => new Map<string, Tracked>())
+const all = keep("sessions", () => new Map<string, Tracked>())
 
 /** A session that any directory of this process has seen lately. */
 export const findSession = (id: string): Tracked | undefined => all.get(id)

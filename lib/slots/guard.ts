@@ -1,6 +1,6 @@
 // Connects the limits on subagents (subagents.ts) and on requests (requests.ts) to the host. Both take their slots
 // from one pool (pool.ts), which shares them with other processes through a store and grants them by queue.ts.
-import { processWide } from "../base/records.ts"
+import { keep } from "../base/process.ts"
 import { digest } from "../base/text.ts"
 import type { TeamConfig } from "../config/team.ts"
 import type { CreateGuard, Guard, Host } from "../core/contract.ts"
@@ -20,7 +20,7 @@ export const providerConcurrency: CreateGuard = (host) => {
   const { config } = host.configure(spec)
   const team = config.scope === "team" && config.team.redisUrl ? config.team : undefined
   const sharers = team ? digest(JSON.stringify(team)) : config.scope === "process" ? "process" : "machine"
-  const pool = processWide(`slots of ${sharers} ${host.state.path}`, () => {
+  const pool = keep(`slots of ${sharers} ${host.state.path}`, () => {
     const local = sqliteLeases(sharers === "process" ? new State() : host.state)
     return new Pool(team ? onTeamServer(team, host.state, local) : local)
   })

@@ -1,5 +1,5 @@
 // What running hosts leave in the state file for `guardrails doctor` and `guardrails status`.
-import { processWide } from "../base/records.ts"
+import { keep } from "../base/process.ts"
 import { isAlive, showLife, showsLife } from "./liveness.ts"
 import type { State } from "./state.ts"
 
@@ -19,7 +19,7 @@ export type Sight = "seen" | "off" | "missed" | "unreadable"
 
 /** This process's name in the tables, whose lock file the kernel releases however the process ends. */
 function ownerIn({ path }: State): string {
-  const life = processWide(`life ${path}`, (): { owner: string; end?: () => void } => {
+  const life = keep(`life ${path}`, (): { owner: string; end?: () => void } => {
     process.once("exit", () => life.end?.())
     return { owner: crypto.randomUUID() }
   })

@@ -2,7 +2,7 @@
 import type { Database } from "bun:sqlite"
 import { join } from "node:path"
 import { stateDirectory } from "../base/paths.ts"
-import { processWide } from "../base/records.ts"
+import { keep } from "../base/process.ts"
 import { messageOf } from "../base/text.ts"
 import { Backlog, replay } from "./backlog.ts"
 import { Connection } from "./connection.ts"
@@ -17,7 +17,7 @@ export const statePath = (): string => join(stateDirectory(), "state.db")
 
 /** Another release in this process has a State of its own. */
 export const sharedState = (): State =>
-  processWide(`state ${LATEST_MIGRATION} ${statePath()}`, () => {
+  keep(`state ${LATEST_MIGRATION} ${statePath()}`, () => {
     const state = new State(statePath())
     setInterval(() => state.refresh(), REFRESH_MS).unref()
     process.on("exit", () => state.flush())

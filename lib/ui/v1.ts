@@ -1,7 +1,7 @@
 // The terminal UI of OpenCode 1.x.
 import type { TuiPluginApi } from "@opencode-ai/plugin/tui"
-import { asEvent, messageIn } from "../base/ui-channel.ts"
 import type { Snapshot } from "../core/snapshot.ts"
+import { asEvent, messageIn } from "../core/snapshot.ts"
 import { startApp } from "./app.ts"
 import { type Screen, TOGGLE } from "./screen.ts"
 

@@ -1,7 +1,7 @@
 // The terminal UI of OpenCode 2.x.
 import type { Plugin } from "@opencode/plugin/tui"
-import { RPC } from "../base/ui-channel.ts"
 import type { Snapshot } from "../core/snapshot.ts"
+import { RPC } from "../core/snapshot.ts"
 import { startApp } from "./app.ts"
 import { type Screen, TOGGLE } from "./screen.ts"
 

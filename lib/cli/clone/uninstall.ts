@@ -2,8 +2,8 @@
 import { existsSync, lstatSync, readdirSync, rmdirSync, rmSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { checkout, stateDirectory, toolOutputDirectory } from "../../base/paths.ts"
-import type { Report } from "../../base/report.ts"
-import { RESTART } from "../../base/restart.ts"
+import { RESTART } from "../../base/text.ts"
+import type { Report } from "../layout.ts"
 import * as clone from "./clone.ts"
 import { unlistUi } from "./ui.ts"
 

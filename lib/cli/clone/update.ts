@@ -2,8 +2,8 @@
 import { existsSync, writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { checkout } from "../../base/paths.ts"
-import type { Report } from "../../base/report.ts"
-import { RESTART } from "../../base/restart.ts"
+import { RESTART } from "../../base/text.ts"
+import type { Report } from "../layout.ts"
 import { CONCURRENCY_FILE, concurrencyCopy, git, isAsWritten, isNested, shippedFiles } from "./clone.ts"
 import { UI_CONFIG } from "./ui.ts"
 

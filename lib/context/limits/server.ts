@@ -1,6 +1,7 @@
 // Asks a local model server what it really serves, which is often far less than the model is listed with.
-import { isLocal } from "../../base/local.ts"
-import { processWide, remember } from "../../base/records.ts"
+import { isLocal } from "../../base/paths.ts"
+import { keep } from "../../base/process.ts"
+import { remember } from "../../base/records.ts"
 import type { Model } from "../../core/contract.ts"
 
 export const HOW_TO_RAISE = {
@@ -29,7 +30,7 @@ const ASK_TIMEOUT_MS = 1500
 const LOAD_TIMEOUT_MS = 300_000
 const NO_SUCH_ROUTE = [401, 403, 404, 405]
 
-const known = processWide("served", () => ({
+const known = keep("served", () => ({
   answers: new Map<string, Promise<Answer>>(),
   lastWindows: new Map<string, number | undefined>(),
   /** Routes that a server does not have or keeps behind a key, so that its log is not filled with our asking. */

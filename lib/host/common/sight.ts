@@ -1,13 +1,13 @@
 // Whether the wire sees a provider's requests, so that guards know what to expect and `doctor` what is missing.
-import { processWide } from "../../base/records.ts"
+import { keep } from "../../base/process.ts"
 import { providerOf } from "../../base/text.ts"
-import { isWireOn } from "../../config/wire.ts"
+import { isWireOn } from "../../config/folders.ts"
 import type { Attempt } from "../../core/attempt.ts"
 import type { Model } from "../../core/contract.ts"
 import { recordSight, type Sight } from "../../store/reports.ts"
 import { sharedState } from "../../store/state.ts"
 
-const sights = processWide("sights", () => new Map<string, Sight>())
+const sights = keep("sights", () => new Map<string, Sight>())
 
 /** A provider is expected to be seen until one of its requests is not. */
 export const sightOf = ({ name }: Model): Sight => (isWireOn() ? (sights.get(providerOf(name)) ?? "seen") : "off")

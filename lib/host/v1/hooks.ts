@@ -1,7 +1,7 @@
 // The hooks of OpenCode 1.x.
 import type { Hooks, PluginInput } from "@opencode-ai/plugin"
 import { sum } from "../../base/records.ts"
-import { isWireOn } from "../../config/wire.ts"
+import { isWireOn } from "../../config/folders.ts"
 import { Attempt } from "../../core/attempt.ts"
 import type { RequestKind } from "../../core/contract.ts"
 import { type Pipeline, pipelineFor } from "../../core/pipeline.ts"
@@ -129,7 +129,8 @@ function handlersFor(pipeline: Pipeline, client: Client, directory: string): { [
       const agent = agentIn(args)
       // The host ignores a model in the arguments, so it comes last.
       const model = async () => (await client.agentModel(agent)) ?? tracked.work?.request.model.name ?? modelIn(args)
-      call.delegation = { agent, model, resumes: firstString(args.task_id), background: args.background === true }
+      const background = args.background === true
+      call.delegation = { agent, model, resumes: firstString(args.task_id), background, mayWait: !background }
     }
     const denial = await calls.start(tracked, call)
     // A step follows every call, so a message stored now causes none.

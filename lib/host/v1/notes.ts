@@ -1,6 +1,6 @@
 // What one hook of 1.x shows, and another needs.
 import type { Hooks } from "@opencode-ai/plugin"
-import { processWide } from "../../base/records.ts"
+import { keep } from "../../base/process.ts"
 import type { Pipeline } from "../../core/pipeline.ts"
 import type { Tracked } from "../../core/sessions.ts"
 
@@ -17,7 +17,7 @@ interface Notes {
   sent?: number
 }
 
-const notes = processWide("1.x notes", () => new WeakMap<Tracked, Notes>())
+const notes = keep("1.x notes", () => new WeakMap<Tracked, Notes>())
 
 export function notesOn(tracked: Tracked): Notes {
   if (!notes.has(tracked)) notes.set(tracked, {})

@@ -1,8 +1,14 @@
 // Serves snapshots to 1.x's terminal UI. Session metadata would be copied by a fork, and would outlive its truth.
 import type { PluginInput } from "@opencode-ai/plugin"
-import { asEvent, type Message, messageIn } from "../../base/ui-channel.ts"
-import { audienceOf, type Publisher, type SnapshotSource } from "../../core/audience.ts"
 import type { Snapshot } from "../../core/snapshot.ts"
+import {
+  asEvent,
+  audienceOf,
+  type Message,
+  messageIn,
+  type Publisher,
+  type SnapshotSource,
+} from "../../core/snapshot.ts"
 
 export interface EventPublisher extends Publisher {
   /** Takes each of the host's events, and answers a UI's question. */

@@ -1,6 +1,6 @@
 // 1.x has no hook on the wire, so `fetch` is wrapped, below any auth plugin's own. A request is known by the session
 // header that the host puts on it, so nothing of ours is added that could leave the process.
-import { processWide } from "../../base/records.ts"
+import { keep } from "../../base/process.ts"
 import { messageOf } from "../../base/text.ts"
 import { Attempt } from "../../core/attempt.ts"
 import { findSession, type Tracked } from "../../core/sessions.ts"
@@ -19,7 +19,7 @@ const TITLE = /"Generate a title for this conversation:\\n"/
 type Fetch = (input: string | URL | Request, init?: RequestInit) => Promise<Response>
 
 export function wrapFetch(): void {
-  processWide("fetch", () => {
+  keep("fetch", () => {
     const original = globalThis.fetch
     const wrapper: Fetch = (input, init) => {
       const tracked = senderOf(input, init)

@@ -1,5 +1,5 @@
 // What one hook of 2.x shows, and another needs.
-import { processWide } from "../../base/records.ts"
+import { keep } from "../../base/process.ts"
 import type { Tracked } from "../../core/sessions.ts"
 import type { Answer } from "../../wire/answer.ts"
 
@@ -22,7 +22,7 @@ interface Notes {
   toldOff?: boolean
 }
 
-const notes = processWide("2.x notes", () => new WeakMap<Tracked, Notes>())
+const notes = keep("2.x notes", () => new WeakMap<Tracked, Notes>())
 
 export function notesOn(tracked: Tracked): Notes {
   if (!notes.has(tracked)) notes.set(tracked, {})

@@ -1,7 +1,6 @@
 // Serves snapshots to 2.x's terminal UI.
 import type { Plugin } from "@opencode/plugin"
-import { RPC } from "../../base/ui-channel.ts"
-import { audienceOf, type Publisher, type SnapshotSource } from "../../core/audience.ts"
+import { audienceOf, type Publisher, RPC, type SnapshotSource } from "../../core/snapshot.ts"
 
 /** The host takes the registration back when it unloads the plugin. */
 export async function publish(context: Plugin.Context, source: SnapshotSource): Promise<Publisher> {

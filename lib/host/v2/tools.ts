@@ -3,8 +3,8 @@ import type { Plugin } from "@opencode/plugin"
 import type { ShellCreateBefore } from "@opencode/plugin/promise/shell"
 import type { Result, ToolEditor } from "@opencode/plugin/promise/tool"
 import { isClaude } from "../../base/text.ts"
-import type { Publisher } from "../../core/audience.ts"
 import type { Pipeline } from "../../core/pipeline.ts"
+import type { Publisher } from "../../core/snapshot.ts"
 import { agentIn, callOf, firstString, modelIn } from "../../core/tools.ts"
 import type { Client } from "./client.ts"
 import { notesOn } from "./notes.ts"
@@ -31,6 +31,8 @@ export function toolHooks(pipeline: Pipeline, client: Client, context: Plugin.Co
         requested: modelIn(args),
         resumes: firstString(args.sessionID),
         background: args.background === true,
+        // The host reports no call as dead while a sibling is held in its hook, so that one's slot might never be freed.
+        mayWait: false,
       }
       call.delegation = { ...asked, model: () => client.childModel(sessionID, asked) }
     }

@@ -1,6 +1,6 @@
 // The one connection to a team's server. While the server is unreachable, calls return at once with nothing.
 import { hostname } from "node:os"
-import { processWide } from "../../base/records.ts"
+import { keep } from "../../base/process.ts"
 import { withoutPasswords } from "../../base/secrets.ts"
 import { messageOf } from "../../base/text.ts"
 import type { TeamConfig } from "../../config/team.ts"
@@ -19,7 +19,7 @@ export function addressOf({ redisUrl }: TeamConfig): string {
 }
 
 export const serverFor = (team: TeamConfig, state: State): Server =>
-  processWide(`server ${state.path} ${team.redisUrl}`, () => new Server(team, state))
+  keep(`server ${state.path} ${team.redisUrl}`, () => new Server(team, state))
 
 function inTime<T>(reply: Promise<T>): Promise<T> {
   const { promise: late, reject } = Promise.withResolvers<never>()

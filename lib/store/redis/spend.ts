@@ -1,6 +1,7 @@
 // A team's spend for the UTC day. Each process has a total that only grows, and the server and every machine keep the
 // highest that they have heard. So a total can be sent late, twice, or to a server that has lost it, and counts once.
-import { processWide, sum } from "../../base/records.ts"
+import { keep } from "../../base/process.ts"
+import { sum } from "../../base/records.ts"
 import type { TeamConfig } from "../../config/team.ts"
 import type { State } from "../state.ts"
 import { knownSpend, raiseSpend, type Spenders } from "../team-spend.ts"
@@ -36,7 +37,7 @@ export async function exchange(server: Server, team: TeamConfig, day: string, to
 }
 
 export const teamSpend = (team: TeamConfig, state: State): TeamSpend =>
-  processWide(`spend ${state.path} ${team.redisUrl} ${team.prefix}`, () => new TeamSpend(team, state))
+  keep(`spend ${state.path} ${team.redisUrl} ${team.prefix}`, () => new TeamSpend(team, state))
 
 export class TeamSpend {
   readonly #team: TeamConfig

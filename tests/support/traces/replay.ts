@@ -7,7 +7,6 @@ import { definePlugin } from "../../../lib/host/plugin.ts"
 
 const URL = "http://127.0.0.1/v1/chat/completions"
 const TITLE = JSON.stringify("Generate a title for this conversation:\n")
-const WRAPPED_FETCH = Symbol.for("opencode-guardrails fetch")
 
 let replays = 0
 
@@ -47,7 +46,7 @@ const connections = {
     const hooks = await plugin.server({ client, directory, worktree: directory })
     const wrapped = globalThis.fetch
     globalThis.fetch = realFetch
-    delete globalThis[WRAPPED_FETCH]
+    globalThis[Symbol.for("opencode-guardrails")].values.delete("fetch")
     return {
       hook: ({ hook, args }) => hooks[hook](...args),
       event: (event) => hooks.event({ event }),

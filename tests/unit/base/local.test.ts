@@ -1,5 +1,5 @@
 import { expect, test } from "bun:test"
-import { isLocal } from "../../../lib/base/local.ts"
+import { isLocal } from "../../../lib/base/paths.ts"
 
 const addresses = (list) => list.split(/\s+/).map((host) => `http://${host}/v1`)
 

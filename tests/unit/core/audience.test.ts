@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, expect, jest, test } from "bun:test"
-import { audienceOf } from "../../../lib/core/audience.ts"
+import { audienceOf } from "../../../lib/core/snapshot.ts"
 
 beforeEach(() => jest.useFakeTimers())
 afterEach(() => jest.useRealTimers())
