@@ -1,8 +1,8 @@
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync } from "node:fs"
 import { join } from "node:path"
-import { copyCheckout, repo, writeFile } from "../../support/home.ts"
-import { commandHome, filesIn, git, makeUpstream } from "../../support/upstream.ts"
+import { copyCheckout, repo, writeFile } from "../support/home.ts"
+import { commandHome, filesIn, git, makeUpstream } from "../support/upstream.ts"
 
 setDefaultTimeout(60_000)
 
