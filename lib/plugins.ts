@@ -3,11 +3,8 @@
 // The files in plugins/ import this one by a computed path. 2.x would otherwise parse, hash and watch every file that
 // each of them reaches, evaluate the shared ones three times, and reload running sessions in the middle of an update.
 
-import { checkout, cloneConfigDirectory } from "./base/paths.ts"
 import type { PluginName } from "./core/contract.ts"
 import { definePlugin, type Loaders } from "./host/plugin.ts"
-
-if (cloneConfigDirectory() !== checkout) (await import("./cli/clone/ui.ts")).connectMissingUi()
 
 export const loaders: Required<Loaders> = {
   "context-guard": async () => (await import("./context/guard.ts")).contextGuard,

@@ -2,9 +2,19 @@ import type { InferOutput } from "valibot"
 import { ownValue } from "../base/records.ts"
 import { closest } from "../base/text.ts"
 import { v } from "../base/valibot.ts"
-import { flag, modelName, name, number, oneOf, option, unset, whole } from "../config/fields.ts"
+import {
+  flag,
+  modelName,
+  name,
+  number,
+  oneOf,
+  option,
+  teamOption,
+  teamVariables,
+  unset,
+  whole,
+} from "../config/fields.ts"
 import type { ConfigSpec, Loaded } from "../config/layers.ts"
-import { teamOption, teamVariables } from "../config/team.ts"
 import { isSameTool, WORKING_TOOLS } from "../core/tools.ts"
 import { BUDGET_NAMES, BUDGETS, type Budget, type BudgetName, MODES } from "./budgets.ts"
 

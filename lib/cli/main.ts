@@ -1,8 +1,12 @@
 // Reads the arguments, runs one command and prints its report.
+import { existsSync } from "node:fs"
+import { join } from "node:path"
 import { parseArgs } from "node:util"
+import { checkout } from "../base/paths.ts"
 import { ownValue } from "../base/records.ts"
 import { closest, messageOf, printable } from "../base/text.ts"
-import type { Report } from "./layout.ts"
+import { git } from "./clone.ts"
+import type { Report } from "./report.ts"
 
 const EXIT = { fine: 0, wrong: 1, usage: 2 }
 
@@ -32,12 +36,12 @@ const OPTIONS = {
 // These are imported late, since valibot may have to be fetched and only some of them need it.
 const COMMANDS: Record<string, (args: string[], all: boolean) => Promise<Report>> = {
   doctor: async (_, all) => (await import("./doctor.ts")).doctor(all),
-  status: async () => (await import("./status.ts")).status(),
-  grant: async ([session = "", ...words]) => (await import("./grant.ts")).grant(session, words),
-  forget: async ([model]) => (await import("./forget.ts")).forget(model),
-  install: async () => (await import("./clone/install.ts")).install(),
-  update: async () => (await import("./clone/update.ts")).update(),
-  uninstall: async () => (await import("./clone/uninstall.ts")).uninstall(),
+  status: async () => (await import("./state.ts")).status(),
+  grant: async ([session = "", ...words]) => (await import("./state.ts")).grant(session, words),
+  forget: async ([model]) => (await import("./state.ts")).forget(model),
+  install: async () => (await import("./clone.ts")).install(),
+  update: async () => (await import("./clone.ts")).update(),
+  uninstall: async () => (await import("./clone.ts")).uninstall(),
 }
 
 const MOST_ARGUMENTS: Record<string, number> = { grant: 3, forget: 1 }
@@ -62,7 +66,7 @@ export async function main(args: string[]): Promise<number> {
 function commandIn(args: string[]): () => Promise<Report> {
   const { values, positionals } = parseArgs({ args, options: OPTIONS, allowPositionals: true })
   if (values.help) return async () => ({ data: { help: HELP }, lines: [HELP] })
-  if (values.version) return async () => (await import("./version.ts")).version()
+  if (values.version) return version
   const [name, ...rest] = positionals
   if (!name) throw new Error("A command is needed.")
   const command = ownValue(COMMANDS, name)
@@ -73,4 +77,11 @@ function commandIn(args: string[]): () => Promise<Report> {
   if (values.all && name !== "doctor") throw new Error("Only doctor takes --all.")
   if (name === "grant" && rest.length < 2) throw new Error("grant needs a session, and what to grant it.")
   return () => command(rest, Boolean(values.all))
+}
+
+/** A clone is updated between releases, so its commit is named too. */
+export async function version(): Promise<Report> {
+  const { version } = await Bun.file(join(checkout, "package.json")).json()
+  const [commit = null] = existsSync(join(checkout, ".git")) ? git("rev-parse", "--short", "HEAD") : []
+  return { data: { version, commit }, lines: [`opencode-guardrails ${version}${commit ? ` (${commit})` : ""}`] }
 }

@@ -1,19 +1,29 @@
 // Tells a working plugin from an absent one, and finds its settings.
+
 import { existsSync, readdirSync, statSync } from "node:fs"
 import { join } from "node:path"
-import { checkout, expandPath, hostConfigDirectory, NESTED_CHECKOUT } from "../base/paths.ts"
+import {
+  checkout,
+  expandPath,
+  foldersUpFrom,
+  globalConfigDirectory,
+  hostConfigDirectory,
+  NESTED_CHECKOUT,
+} from "../base/paths.ts"
 import { isRecord } from "../base/records.ts"
 import { withoutSecrets } from "../base/secrets.ts"
 import { RESTART } from "../base/text.ts"
 import { v } from "../base/valibot.ts"
-import type { Workplace } from "../config/folders.ts"
-import { type ConfigOrigin, loadConfig } from "../config/layers.ts"
-import { hostConfigs, pluginEntries } from "../config/opencode-json.ts"
+import { spec as tripwire } from "../budget/config.ts"
+import type { TeamConfig } from "../config/fields.ts"
+import { type ConfigOrigin, type ConfigSpec, loadConfig } from "../config/layers.ts"
+import { hostConfigs, optionsOfUser, pluginEntries, type Workplace } from "../config/opencode.ts"
 import type { PluginName } from "../core/contract.ts"
-import { keysOf, PLUGINS, SPECS } from "../options.ts"
+import { keysOf, PLUGINS, SPECS, split } from "../options.ts"
+import { spec as concurrency } from "../slots/config.ts"
 import type { LoadRecord } from "../store/loads.ts"
+import type { TeamReport } from "../store/redis/report.ts"
 import type { RunningProcess } from "../store/reports.ts"
-import { originFor } from "./origins.ts"
 
 const NOT_LOADED = "The plugins have not loaded yet. They do at OpenCode's next prompt, except in Desktop 1.x."
 const NOT_INSTALLED =
@@ -131,3 +141,43 @@ function changedSince(checkout: string, time: number): boolean {
     .map((file) => statSync(join(lib, file)))
     .some(({ mtimeMs, birthtimeMs }) => Math.max(mtimeMs, birthtimeMs) > time)
 }
+
+// Where a plugin would read its config. Only OpenCode knows which options it gave, so those come from recorded loads.
+
+/** A directory where OpenCode has not run gets the user's own options from the plugin's last load. */
+export function originFor(plugin: PluginName, directory: string, loads: LoadRecord[]): ConfigOrigin {
+  const own = loads.filter((load) => load.plugin === plugin).map(({ place }) => place)
+  const here = own.find((origin) => origin.directory === directory)
+  if (here) return here
+  const [last] = own
+  const { configDirectory = globalConfigDirectory(), major } = last ?? loads[0]?.place ?? {}
+  const worktree = foldersUpFrom(directory).find((folder) => existsSync(join(folder, ".git"))) ?? directory
+  const origin = { configDirectory, major, directory, worktree }
+  if (last) return { ...origin, options: last.projectOptions ? last.userOptions : last.options }
+  // Before its first load, the package's options are read from opencode.json. A clone is given none.
+  const isClone = existsSync(join(configDirectory, "plugins", `${plugin}.ts`))
+  return isClone ? origin : { ...origin, ...split(optionsOfUser(hostConfigs(origin)), plugin) }
+}
+
+// Asks the server of each team that the user's config names.
+
+const TEAM_SPECS: [PluginName, ConfigSpec<{ enabled: boolean; team: TeamConfig }>][] = [
+  ["provider-concurrency", concurrency],
+  ["tripwire", tripwire],
+]
+
+export function readTeams(directory: string, loads: LoadRecord[]): Promise<TeamReport[]> {
+  const teams = TEAM_SPECS.map(([plugin, spec]) => {
+    const origin = originFor(plugin, directory, loads)
+    return loadConfig(spec, origin.options ? withPasswords(origin, plugin) : origin).user.team
+  })
+  const distinct = new Map(teams.map((team) => [`${team.redisUrl} ${team.prefix}`, team]))
+  const named = [...distinct.values()].filter(({ redisUrl }) => redisUrl)
+  return Promise.all(named.map(async (team) => (await import("../store/redis/report.ts")).readTeam(team)))
+}
+
+/** Options are recorded without their passwords, so these are read from the user's opencode.json. */
+const withPasswords = (origin: ConfigOrigin, plugin: PluginName): ConfigOrigin => ({
+  ...origin,
+  ...split(optionsOfUser(hostConfigs(origin)), plugin),
+})

@@ -1,8 +1,18 @@
 import type { InferOutput } from "valibot"
 import { v } from "../base/valibot.ts"
-import { flag, modelName, name, number, oneOf, option, whole, wholeOrNull } from "../config/fields.ts"
+import {
+  flag,
+  modelName,
+  name,
+  number,
+  oneOf,
+  option,
+  teamOption,
+  teamVariables,
+  whole,
+  wholeOrNull,
+} from "../config/fields.ts"
 import type { ConfigSpec } from "../config/layers.ts"
-import { teamOption, teamVariables } from "../config/team.ts"
 
 const PROVIDER = 'a provider, with no "/"'
 const provider = v.pipe(v.string(PROVIDER), v.regex(/^[^/]+$/, PROVIDER))

@@ -2,7 +2,7 @@
 // from one pool (pool.ts), which shares them with other processes through a store and grants them by queue.ts.
 import { keep } from "../base/process.ts"
 import { digest } from "../base/text.ts"
-import type { TeamConfig } from "../config/team.ts"
+import type { TeamConfig } from "../config/fields.ts"
 import type { CreateGuard, Guard, Host } from "../core/contract.ts"
 import { checkNames } from "../core/names.ts"
 import type { LeaseStore } from "../store/leases.ts"

@@ -1,10 +1,19 @@
 // Keeps the open session's snapshot, draws it, and offers a way on at a stop.
+
 import { messageOf, printable } from "../base/text.ts"
 import type { Snapshot, StopView } from "../core/snapshot.ts"
-import { stopDialog } from "./dialog.ts"
-import { type Choice, footer, sidebar } from "./layout.ts"
-import type { Screen } from "./screen.ts"
-import { element, solid, text } from "./solid.ts"
+import {
+  type Choice,
+  choiceLine,
+  choicesAt,
+  footer,
+  type Line,
+  reportLine,
+  sidebar,
+  stopKeys,
+  stopTitle,
+  type Tone,
+} from "./layout.ts"
 
 const GO_ON = "Go on from where you were stopped."
 
@@ -96,3 +105,101 @@ async function goOn(screen: Screen, sessionID: string, { commands }: Choice): Pr
   if (await isStopped()) for (const args of commands) await screen.budget(sessionID, args)
   await screen.prompt(sessionID, GO_ON)
 }
+
+// The dialog at a stop. The hosts' own lists have no room for a report.
+
+/** The hosts start a dialog a quarter of the way down, and all but the report takes this many rows. */
+const OTHER_ROWS = 9
+
+export function stopDialog(screen: Screen, stop: StopView, choose: (choice: Choice) => void): unknown {
+  const choices = choicesAt(stop)
+  const [selected, select] = solid.createSignal(0)
+  const maxHeight = Math.floor(openTui.useTerminalDimensions()().height * 0.75) - OTHER_ROWS
+
+  openTui.useKeyboard((key) => {
+    const step = { up: -1, down: 1 }[key.name]
+    if (step) select((selected() + step + choices.length) % choices.length)
+    // Somebody who was typing a prompt when this opened must not grant money with their Enter.
+    if (key.name.length === 1 && !key.ctrl) select(choices.length - 1)
+    if (key.name !== "return") return
+    key.preventDefault()
+    choose(choices[selected()] as Choice)
+  })
+
+  const rows = choices.map((choice, index) =>
+    text(screen, () => choiceLine(choice, index === selected()), { onMouseUp: () => choose(choice) }),
+  )
+  const parts = [
+    element("box", { flexDirection: "row", justifyContent: "space-between" }, () => [
+      text(screen, () => stopTitle),
+      text(screen, () => stopKeys),
+    ]),
+    text(screen, () => reportLine(stop), { maxHeight }),
+    element("box", {}, () => rows),
+  ]
+  return element("box", { paddingLeft: 2, paddingRight: 2, paddingBottom: 1, gap: 1 }, () => parts)
+}
+
+// All that the UI needs of its host. A method that reads is reactive: Solid runs its caller again when it changes.
+
+/** The command that turns the UI off and on. */
+export const TOGGLE = { id: "guardrails.toggle", slash: "guardrails", title: "Hide or show the guardrails UI" }
+
+export interface Screen {
+  /** The root of the session that is open. */
+  session(): string | undefined
+  isWorking(sessionID: string): boolean
+  isHidden(): boolean
+  hasDialog(): boolean
+  color(tone: Tone): unknown
+  showDialog(render: () => unknown, onClose: () => void): void
+  closeDialog(): void
+  showError(message: string): void
+  /** Rejects if the server has no guards. */
+  snapshot(sessionID: string): Promise<Snapshot>
+  /** Runs `/budget`. */
+  budget(sessionID: string, args: string): Promise<unknown>
+  /** Sends a prompt with the session's own agent and model. */
+  prompt(sessionID: string, text: string): Promise<unknown>
+}
+
+// The host's own Solid and OpenTUI. From an installed package, their plain names and JSX do not always resolve.
+
+interface Solid {
+  createSignal<T>(value: T): [() => T, (value: T) => void]
+  createMemo<T>(compute: () => T): () => T
+  createEffect(effect: () => void): void
+  createRoot<T>(create: (dispose: () => void) => T): T
+  catchError<T>(run: () => T, onError: (error: unknown) => void): T | undefined
+  untrack<T>(run: () => T): T
+}
+
+export interface Key {
+  name: string
+  ctrl: boolean
+  preventDefault(): void
+}
+
+interface OpenTui {
+  createElement(tag: string): unknown
+  spread(element: unknown, props: object): void
+  useKeyboard(listener: (key: Key) => void): void
+  useTerminalDimensions(): () => { height: number }
+}
+
+const fromHost = (name: string) => import(`opentui:runtime-module:${encodeURIComponent(name)}`)
+
+export const solid: Solid = await fromHost("solid-js")
+export const openTui: OpenTui = await fromHost("@opentui/solid")
+
+/** The element is drawn again when something changes that `children` has read. */
+export function element(tag: string, props: object, children: () => unknown): unknown {
+  const created = openTui.createElement(tag)
+  openTui.spread(created, { ...props, children })
+  return created
+}
+
+export const text = (screen: Screen, line: () => Line, props: object = {}): unknown =>
+  element("text", props, () =>
+    line().map(({ text, tone, bold }) => element("span", { style: { fg: screen.color(tone), bold } }, () => text)),
+  )

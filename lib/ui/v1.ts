@@ -1,9 +1,7 @@
 // The terminal UI of OpenCode 1.x.
 import type { TuiPluginApi } from "@opencode-ai/plugin/tui"
-import type { Snapshot } from "../core/snapshot.ts"
-import { asEvent, messageIn } from "../core/snapshot.ts"
-import { startApp } from "./app.ts"
-import { type Screen, TOGGLE } from "./screen.ts"
+import { asEvent, messageIn, type Snapshot } from "../core/snapshot.ts"
+import { type Screen, startApp, TOGGLE } from "./app.ts"
 
 const HIDDEN = "guardrails.hidden"
 const ANSWER_TIMEOUT_MS = 10_000

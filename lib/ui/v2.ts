@@ -1,9 +1,7 @@
 // The terminal UI of OpenCode 2.x.
 import type { Plugin } from "@opencode/plugin/tui"
-import type { Snapshot } from "../core/snapshot.ts"
-import { RPC } from "../core/snapshot.ts"
-import { startApp } from "./app.ts"
-import { type Screen, TOGGLE } from "./screen.ts"
+import { RPC, type Snapshot } from "../core/snapshot.ts"
+import { type Screen, startApp, TOGGLE } from "./app.ts"
 
 export function connect(context: Plugin.Context): () => void {
   const { client, data, ui } = context

@@ -1,7 +1,7 @@
 // Whether the wire sees a provider's requests, so that guards know what to expect and `doctor` what is missing.
 import { keep } from "../../base/process.ts"
 import { providerOf } from "../../base/text.ts"
-import { isWireOn } from "../../config/folders.ts"
+import { isWireOn } from "../../config/opencode.ts"
 import type { Attempt } from "../../core/attempt.ts"
 import type { Model } from "../../core/contract.ts"
 import { recordSight, type Sight } from "../../store/reports.ts"

@@ -1,7 +1,7 @@
 // The hooks of OpenCode 1.x.
 import type { Hooks, PluginInput } from "@opencode-ai/plugin"
 import { sum } from "../../base/records.ts"
-import { isWireOn } from "../../config/folders.ts"
+import { isWireOn } from "../../config/opencode.ts"
 import { Attempt } from "../../core/attempt.ts"
 import type { RequestKind } from "../../core/contract.ts"
 import { type Pipeline, pipelineFor } from "../../core/pipeline.ts"

@@ -1,7 +1,7 @@
 // The hooks of OpenCode 2.x. Each costs the host time, so only the plugin that leads registers them.
 import type { Plugin } from "@opencode/plugin"
 import type { SessionHooks } from "@opencode/plugin/promise/session"
-import { compactsByItself } from "../../config/opencode-json.ts"
+import { compactsByItself } from "../../config/opencode.ts"
 import { Attempt } from "../../core/attempt.ts"
 import type { RequestKind } from "../../core/contract.ts"
 import { type Pipeline, pipelineFor } from "../../core/pipeline.ts"

@@ -1,7 +1,7 @@
 // The hooks through which 2.x shows a request's flight, over HTTP and over a WebSocket. A failure reaches the host as it
 // came, and whatever is to be done about it is done in the `retry` hook.
 import type { SessionHooks } from "@opencode/plugin/promise/session"
-import { isWireOn } from "../../config/folders.ts"
+import { isWireOn } from "../../config/opencode.ts"
 import { Attempt } from "../../core/attempt.ts"
 import type { HostPlan, Reading, Refusal } from "../../core/contract.ts"
 import type { Pipeline } from "../../core/pipeline.ts"

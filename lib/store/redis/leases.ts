@@ -1,5 +1,5 @@
 // Leases and marks on a team's server. Each also goes to this machine's store, which stands in during an outage.
-import type { TeamConfig } from "../../config/team.ts"
+import type { TeamConfig } from "../../config/fields.ts"
 import type { Lease, LeaseStore, LeaseView, Mark } from "../leases.ts"
 import type { State } from "../state.ts"
 import { machineOf, type Server, serverFor } from "./server.ts"

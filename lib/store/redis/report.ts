@@ -1,5 +1,5 @@
 // What the command shows of a team. It adds nothing to the server.
-import type { TeamConfig } from "../../config/team.ts"
+import type { TeamConfig } from "../../config/fields.ts"
 import type { Lease, Mark } from "../leases.ts"
 import { exchange as exchangeLeases } from "./leases.ts"
 import { addressOf, machineOf, Server } from "./server.ts"

@@ -3,7 +3,7 @@ import { hostname } from "node:os"
 import { keep } from "../../base/process.ts"
 import { withoutPasswords } from "../../base/secrets.ts"
 import { messageOf } from "../../base/text.ts"
-import type { TeamConfig } from "../../config/team.ts"
+import type { TeamConfig } from "../../config/fields.ts"
 import type { State } from "../state.ts"
 
 /** A reply is given up on after this many ticks, which do not pass while this process is itself held up. */

@@ -2,7 +2,7 @@
 // highest that they have heard. So a total can be sent late, twice, or to a server that has lost it, and counts once.
 import { keep } from "../../base/process.ts"
 import { sum } from "../../base/records.ts"
-import type { TeamConfig } from "../../config/team.ts"
+import type { TeamConfig } from "../../config/fields.ts"
 import type { State } from "../state.ts"
 import { knownSpend, raiseSpend, type Spenders } from "../team-spend.ts"
 import { addressOf, type Server, serverFor } from "./server.ts"

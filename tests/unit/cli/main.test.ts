@@ -22,14 +22,13 @@ test.each([
   expect(home.json(args)).toEqual({ ok: false, error: expect.any(String) })
 })
 
-test("without valibot, --help, --version and forget work, and a failed fetch is explained", async () => {
+test("without valibot, --help works, --version agrees with package.json, and a failed fetch is explained", async () => {
   using home = commandHome()
   const from = join(home.home, "clone")
   copyCheckout(from)
   expect(home.guardrails(["--help"], { from })).toMatchObject({ code: 0, stdout: expect.stringContaining("Usage:") })
   const { version } = await Bun.file(join(from, "package.json")).json()
   expect(home.guardrails(["--version"], { from }).stdout).toBe(`opencode-guardrails ${version}\n`)
-  expect(home.guardrails(["forget"], { from }).code).toBe(0)
   expect(existsSync(join(from, "node_modules"))).toBe(false)
 
   writeFile(join(from, "node_modules"), "a file, where the fetch needs a folder")

@@ -1,6 +1,6 @@
 import { describe, expect, jest, test } from "bun:test"
 import { sum } from "../../../lib/base/records.ts"
-import { busyNotes } from "../../../lib/cli/checks.ts"
+import { busyNotes } from "../../../lib/cli/doctor.ts"
 import { busyCounts } from "../../../lib/store/reports.ts"
 import { seeded } from "../../support/media.ts"
 import { requestOf, sessionOf, usageOf } from "../../support/stage.ts"

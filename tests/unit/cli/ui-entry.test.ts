@@ -1,6 +1,6 @@
 import { expect, test } from "bun:test"
 import * as fc from "fast-check"
-import { withEntry, withoutEntry } from "../../../lib/cli/clone/plugin-list.ts"
+import { withEntry, withoutEntry } from "../../../lib/cli/ui-entry.ts"
 
 const ENTRY = "./ui.ts"
 

@@ -2,7 +2,7 @@ import { afterEach, describe, expect, test } from "bun:test"
 import { mkdirSync, rmSync } from "node:fs"
 import { join } from "node:path"
 import { globalConfigDirectory } from "../../../lib/base/paths.ts"
-import { compactsByItself, whoseOptions } from "../../../lib/config/opencode-json.ts"
+import { compactsByItself, whoseOptions } from "../../../lib/config/opencode.ts"
 import { writeFile } from "../../support/home.ts"
 import { scratch } from "../../support/stage.ts"
 

@@ -1,20 +1,20 @@
 // What the guards have counted and done lately.
 
+import { plural } from "../base/text.ts"
+import { grantTo } from "../budget/command.ts"
 import { spec } from "../budget/config.ts"
 import { budgetStatus } from "../budget/view.ts"
 import { gaugeRow } from "../budget/wording.ts"
 import { loadConfig } from "../config/layers.ts"
 import { inOrder } from "../slots/queue.ts"
-import { recentCuts } from "../store/fits.ts"
+import { allLearned, forgetLearned, recentCuts } from "../store/fits.ts"
 import { inspectState } from "../store/inspect.ts"
 import type { Lease, Mark } from "../store/leases.ts"
 import { machineLeases } from "../store/leases-sqlite.ts"
 import { recentLoads } from "../store/loads.ts"
 import { activityOf } from "../store/reports.ts"
-import type { Report } from "./layout.ts"
-import { sections, timeOf } from "./layout.ts"
-import { originFor } from "./origins.ts"
-import { readTeams } from "./team.ts"
+import { originFor, readTeams } from "./plugins.ts"
+import { type Report, sections, timeOf } from "./report.ts"
 
 const RECENT = 10
 
@@ -92,4 +92,31 @@ function sessionRows({ id, title, running, directory, updated, view, stops }: Se
     `${title?.replace(/\s+/g, " ") ?? "No title"} (${standing})`,
     ...details.map((detail) => detail.replace(/^/gm, "  ")),
   ]
+}
+
+/** Does what `/budget` does with these words. */
+export function grant(session: string, words: string[]): Report {
+  const state = inspectState("readwrite")
+  const loads = recentLoads(state)
+  const { ok, text } = grantTo(state, session, words.join(" "), (directory, env) => {
+    const loaded = loadConfig(spec, originFor("tripwire", directory, loads), env)
+    if (loaded.mistakes.length)
+      throw new Error(`Nothing changed. Mend the config first.\n${loaded.mistakes.join("\n")}`)
+    return loaded
+  })
+  if (!ok) throw new Error(text)
+  return { data: { session, message: text }, lines: [text] }
+}
+
+/** Forgets the limits that context-guard learned from refusals. */
+export function forget(model?: string): Report {
+  const state = inspectState("readwrite")
+  const learned = allLearned(state)
+  forgetLearned(state, model)
+  const forgotten = learned.filter((limit) => limit.model === (model ?? limit.model))
+  if (model !== undefined && !forgotten.length) {
+    const known = [...new Set(learned.map((limit) => limit.model))].join(", ") || "none"
+    throw new Error(`Nothing is learned for "${model}". Models with learned limits: ${known}.`)
+  }
+  return { data: { forgotten }, lines: [`Forgot ${plural(forgotten.length, "learned limit")}.`] }
 }

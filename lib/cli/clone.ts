@@ -1,0 +1,208 @@
+// This checkout as a git clone, and the files that connect it to a config directory around it.
+import {
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  realpathSync,
+  rmdirSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from "node:fs"
+import { basename, dirname, isAbsolute, join, relative, sep } from "node:path"
+import {
+  checkout,
+  globalConfigDirectory,
+  hostConfigDirectory,
+  NESTED_CHECKOUT,
+  stateDirectory,
+  toolOutputDirectory,
+} from "../base/paths.ts"
+import { RESTART } from "../base/text.ts"
+import type { Report } from "./report.ts"
+import { listUi, UI_CONFIG, unlistUi } from "./ui-entry.ts"
+
+export const CONCURRENCY_FILE = "opencode.concurrency.json"
+
+/** Follows the symbolic links in as much of the path as exists. */
+const real = (path: string): string =>
+  existsSync(path) ? realpathSync(path) : dirname(path) === path ? path : join(real(dirname(path)), basename(path))
+
+const isAround = (directory: string): boolean => [directory, join(directory, NESTED_CHECKOUT)].includes(checkout)
+
+/** OPENCODE_CONFIG_DIR counts, unless the clone is in the usual directory. */
+export const configDirectory: string = [real(globalConfigDirectory())].find(isAround) ?? real(hostConfigDirectory())
+export const isNested: boolean = checkout === join(configDirectory, NESTED_CHECKOUT)
+
+/** Returns the output's lines. */
+export function git(...args: string[]): string[] {
+  // Without this, git would act on a repository further up, such as the user's dotfiles.
+  if (!existsSync(join(checkout, ".git"))) {
+    throw new Error(`${checkout} is not a git clone. A package is updated and removed through OpenCode.`)
+  }
+  const { success, stdout, stderr } = Bun.spawnSync(["git", "-c", "core.quotePath=false", ...args], { cwd: checkout })
+  if (!success) throw new Error(`git ${args[0]} failed:\n${stderr.toString().trim().replaceAll("\t", "  ")}`)
+  return stdout.toString().split("\n").filter(Boolean)
+}
+
+/** Keeps `install` and `uninstall` away from any other checkout, such as one that somebody develops in. */
+export function requireConfigClone(): void {
+  if (isAround(configDirectory)) return
+  const nested = join(configDirectory, NESTED_CHECKOUT)
+  throw new Error(`This is for a clone at ${configDirectory} or ${nested}, and this copy is at ${checkout}.`)
+}
+
+export const hasOwnCommits = (): boolean =>
+  git("rev-list", "-1", "--exclude=refs/tags/*", "--all", "--not", "--remotes").length > 0
+
+/** Goes by content, as `git diff` misses an edit that it was told to ignore. CRLF line ends are no edit. */
+export function shippedFiles(): { intact: string[]; edited: string[] } {
+  const ids = new Map(git("ls-tree", "-r", "HEAD").map((line) => [line.replace(/.*\t/, ""), line.split(/\s/)[2]]))
+  const present = [...ids.keys()].filter((file) => lstatSync(join(checkout, file), { throwIfNoEntry: false })?.isFile())
+  const onDisk = git("-c", "core.autocrlf=input", "hash-object", "--", ...present)
+  const intact = present.filter((file, index) => onDisk[index] === ids.get(file))
+  return { intact, edited: [...ids.keys()].filter((file) => !intact.includes(file)) }
+}
+
+export interface OwnFile {
+  path: string
+  text: string
+}
+
+/** The one-line file through which OpenCode finds a file in a nested clone's plugins/. */
+export function shimFor(file: string): OwnFile {
+  const path = join(configDirectory, file)
+  // An import starts from where the file really is, and plugins/ may be a symbolic link.
+  const route = relative(real(dirname(path)), join(checkout, file)).replaceAll(sep, "/")
+  const specifier = route.startsWith("../") || isAbsolute(route) ? route : `./${route}`
+  return { path, text: `export { default } from ${JSON.stringify(specifier)}\n` }
+}
+
+export const shims = (): OwnFile[] => git("ls-files", "plugins").map(shimFor)
+
+export function writeNew({ path, text }: OwnFile): void {
+  mkdirSync(dirname(path), { recursive: true })
+  writeFileSync(path, text, { flag: "wx" })
+}
+
+/** The shipped concurrency file, as it is copied out of a nested clone. */
+export const concurrencyCopy = (): OwnFile => ({
+  path: join(configDirectory, CONCURRENCY_FILE),
+  text: `${git("show", `HEAD:${CONCURRENCY_FILE}`).join("\n")}\n`.replace(
+    "./schemas/",
+    `./${NESTED_CHECKOUT}/schemas/`,
+  ),
+})
+
+export const isAsWritten = ({ path, text }: OwnFile): boolean =>
+  Boolean(statSync(path, { throwIfNoEntry: false })?.isFile()) && readFileSync(path, "utf8") === text
+
+// Connects a clone to its config directory, and overwrites nothing.
+
+/** A symbolic link that leads nowhere is the user's too. */
+const isTaken = (path: string): boolean => existsSync(dirname(path)) && !!lstatSync(path, { throwIfNoEntry: false })
+
+export async function install(): Promise<Report> {
+  requireConfigClone()
+  const wanted = isNested ? shims() : []
+  const missing = wanted.filter((shim) => !isAsWritten(shim))
+  const inTheWay = missing.flatMap(({ path }) => [path, path.replace(/ts$/, "js")]).filter(isTaken)
+  if (inTheWay.length) return refuse(inTheWay, missing.length === wanted.length)
+
+  const files = [...missing, ...(isNested ? [concurrencyCopy()] : [])].filter(({ path }) => !isTaken(path))
+  for (const file of files) writeNew(file)
+  const { written: listed, problems } = listUi(configDirectory)
+  const written = [...files.map(({ path }) => path), ...listed]
+  // Importing this fetches valibot, and throws if it cannot: without it no guard runs.
+  const { separateEntries } = await import("./plugins.ts")
+  problems.push(...separateEntries({ worktree: process.cwd(), directory: process.cwd() }))
+  const outcome = written.length ? `Installed. ${RESTART}` : "It is installed, and nothing had to be written."
+  return { data: { written, problems }, lines: [...written.map((path) => `Wrote ${path}`), ...problems, outcome] }
+}
+
+function refuse(inTheWay: string[], firstTry: boolean): Report {
+  // A clone left behind would fail the next `git clone`. One that holds anything of the user's has to stay.
+  const cloneRemoved = firstTry && !git("status", "--porcelain", "--ignored").length && !hasOwnCommits()
+  if (cloneRemoved) rmSync(checkout, { recursive: true })
+  const lines = [
+    "Nothing was installed. Move these out of plugins/:",
+    ...inTheWay.map((path) => `  ${path}`),
+    cloneRemoved ? "The new clone is removed, so the same command can be run again." : "Then run install again.",
+  ]
+  return { data: { inTheWay, cloneRemoved }, lines, failed: true }
+}
+
+// Moves the clone forward. The user's files are never moved or written, so a failure at any point cannot lose them.
+
+/** Shipped files that the user, or OpenCode, is expected to change. */
+const EDITABLE = [CONCURRENCY_FILE, UI_CONFIG, "package.json", ".gitignore"]
+
+export function update(): Report {
+  const [from] = git("rev-parse", "--short", "HEAD")
+  git("fetch", "--quiet")
+  const copyIsUnedited = isNested && isAsWritten(concurrencyCopy())
+  const isTurnedOff = (file: string): boolean => file.startsWith("plugins/") && !existsSync(join(checkout, file))
+  const kept = shippedFiles().edited.filter((file) => EDITABLE.includes(file) || isTurnedOff(file))
+
+  // A merge leaves a file alone when the index already holds its new version.
+  const stage = (commit: string) => kept.length && git("reset", "--quiet", commit, "--", ...kept)
+  try {
+    stage("@{upstream}")
+    // Every file of the user's is an ignored one here, which git would otherwise feel free to replace.
+    git("merge", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--quiet", "@{upstream}")
+  } finally {
+    stage("HEAD")
+  }
+  if (copyIsUnedited) writeFileSync(concurrencyCopy().path, concurrencyCopy().text)
+
+  const [to] = git("rev-parse", "--short", "HEAD")
+  const outcome = from === to ? `Already up to date, at ${to}.` : `Updated from ${from} to ${to}. ${RESTART}`
+  return { data: { from, to, kept }, lines: [...kept.map((file) => `Kept your change to ${file}`), outcome] }
+}
+
+// Removes what was shipped or written by `install`, as long as nobody has changed it since.
+
+export function uninstall(): Report {
+  requireConfigClone()
+  // The .gitignore on disk may be the user's edit of an older one, which does not name the files shipped since.
+  const ignored = git("show", "HEAD:.gitignore").map((pattern) => `--exclude=${pattern}`)
+  const tracksOwnFiles = [...git("ls-files", "-ci", ...ignored), ...git("ls-files", "opencode.json*")].length
+  if (tracksOwnFiles || hasOwnCommits()) {
+    throw new Error(
+      `Nothing was removed: the git repository in ${checkout} holds commits, stashes or files of your own.`,
+    )
+  }
+
+  const { intact, edited } = shippedFiles()
+  // Under a changed package.json, OpenCode manages node_modules, and other plugins may rely on what is in it.
+  const fetched = edited.includes("package.json") ? [] : ["node_modules/valibot"]
+  const inside = [...intact, ...fetched, "tests/node_modules", ".git"].map((file) => join(checkout, file))
+  const outside = isNested ? [...shims(), concurrencyCopy()] : []
+  const removed = [...outside.filter(isAsWritten).map(({ path }) => path), ...inside].filter(existsSync)
+  for (const path of removed) {
+    rmSync(path, { recursive: true })
+    removeIfEmpty(dirname(path))
+  }
+  const unlisted = unlistUi(configDirectory)
+
+  const candidates = isNested
+    ? [...outside.map(({ path }) => path), checkout]
+    : edited.map((file) => join(checkout, file))
+  const kept = candidates.filter(existsSync)
+  const copies = [join(toolOutputDirectory(), "guardrails")].filter(existsSync)
+  const lines = [
+    ...unlisted,
+    ...kept.map((path) => `Kept ${path}, which is not as it was shipped`),
+    `Uninstalled. ${RESTART} Spending and learned limits stay in ${stateDirectory()}, which can be deleted.`,
+    ...copies.map((folder) => `Copies of texts that were cut stay in ${folder}, which can be deleted too.`),
+  ]
+  return { data: { removed, kept, copies }, lines }
+}
+
+function removeIfEmpty(folder: string): void {
+  if (folder === configDirectory || !lstatSync(folder).isDirectory() || readdirSync(folder).length) return
+  rmdirSync(folder)
+  removeIfEmpty(dirname(folder))
+}
