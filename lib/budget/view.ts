@@ -26,7 +26,7 @@ function stopIn(account: Account, rules: Rules): StopView | undefined {
   const { stop } = account.own
   if (!stop) return undefined
   const { id, grants } = factsOf(account.own) ?? { id: digest(stop), grants: grantsFor(reachedIn(account, rules)) }
-  return { id, report: stopText(account.own), grants }
+  return { id, report: stopText(account.own), summary: stop.split("\n", 2).join("\n"), grants }
 }
 
 /** The limit that stopped a session may have come from a variable, or have been changed since. */

@@ -15,6 +15,8 @@ export interface StopView {
   /** Differs for each stop of a session. */
   id: string
   report: string
+  /** The reason and the spend, without the ways to go on. */
+  summary: string
   /** The arguments of `/budget` that lift it, one command each, such as `steps +60`. */
   grants: string[]
 }

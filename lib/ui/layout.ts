@@ -95,9 +95,7 @@ export const stopTitle: Line = [heading("■ Stopped by tripwire", "hard")]
 export const stopKeys: Line = [span("↑↓ choose · enter confirm · esc close")]
 
 /** The choices stand in for the lines that say what to type. The session itself has the whole report. */
-export const reportLine = ({ report }: StopView): Line => [
-  span(report.replace(/\n(To go on, you can type|From a shell:) .*/g, ""), "text"),
-]
+export const reportLine = ({ summary }: StopView): Line => [span(summary, "text")]
 
 export const choiceLine = ({ title }: Choice, selected: boolean): Line => [
   selected ? heading(`› ${title}`, "accent") : span(`  ${title}`, "text"),

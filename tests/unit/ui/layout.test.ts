@@ -67,13 +67,11 @@ test.each([
 test("no control character from a name, a path or an error is drawn", () => {
   const text = "a\u001b]0;title\u0007\r\u202eb"
   const slots = [{ name: text, counts: "requests", held: 1, queued: 0 }]
-  const lines = [...sidebar({ slots, waiting: text, cuts: text }), reportLine({ report: text })].slice(1).map(textOf)
+  const lines = [...sidebar({ slots, waiting: text, cuts: text }), reportLine({ summary: text })].slice(1).map(textOf)
   expect(lines).toEqual(Array(4).fill(expect.stringContaining("a\uFFFD]0;title\uFFFD\uFFFD\uFFFDb")))
 })
 
-test("the dialog leaves out only the ways on that its choices replace", () => {
-  const drawn = (way) =>
-    textOf(reportLine({ report: `Stopped.\nSpent $1.\nTo go on, you can ${way}.\nFrom a shell: run` }))
-  expect(drawn("type /budget +5")).toBe("Stopped.\nSpent $1.")
-  expect(drawn("wait for midnight UTC")).toBe("Stopped.\nSpent $1.\nTo go on, you can wait for midnight UTC.")
+test("the dialog shows a stop's summary, whatever its words", () => {
+  const summary = "Stopped.\nFrom a shell: is the name of a file"
+  expect(textOf(reportLine({ report: "The whole report", summary }))).toContain("is the name of a file")
 })
