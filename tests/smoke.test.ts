@@ -11,11 +11,11 @@ test.concurrent.each(hosts)(
   "OpenCode $version sends a huge paste cut to fit, and stops at a budget",
   async (host) => {
     using home = makeHome(host, {
-      context: 32_000,
+      context: 128_000,
       tripwire: { budgets: { steps: { hard: 2 } } },
       reply: ({ step }) => ({ calls: [host.read(`missing-${step}`)] }),
     })
-    const { code, output } = await home.run(`${logLines(400_000, 1)}\n${QUESTION}`)
+    const { code, output } = await home.run(`${logLines(600_000, 1)}\n${QUESTION}`)
     const { requests } = home.server
     expect(requests).toHaveLength(2)
     expect(requests[0].text).toContain("[context-guard")
