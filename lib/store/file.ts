@@ -1,100 +1,108 @@
-// Opens, copies and sets aside the state file. Nothing here waits for a lock: it throws, and the caller tries again.
+// The state file on disk: opening it, and saving what still reads from one that is damaged or deleted.
 import { Database, SQLiteError } from "bun:sqlite"
-import { copyFileSync, existsSync, mkdirSync, mkdtempSync, renameSync, rmSync, statSync } from "node:fs"
-import { tmpdir } from "node:os"
-import { dirname, join } from "node:path"
+import { existsSync, mkdirSync, renameSync, rmSync, statSync } from "node:fs"
+import { dirname } from "node:path"
 import { remember } from "../base/records.ts"
-import { migrate, SCHEMA_VERSION, schemaVersion } from "./schema.ts"
+import { FORMAT, formatOf, type Row, rowsOf, SCHEMA, tablesOf } from "./schema.ts"
 
-/** Bytes 18 and 19 of a database are 2 if it has a write-ahead log, which one in memory cannot have. */
-const JOURNAL_BYTES = [18, 20]
+/** Long enough for another process's commit, and too short to be felt. */
+const BUSY_TIMEOUT_MS = 5
+
+const upgrader = (): typeof import("./upgrade.ts") => require("./upgrade.ts")
 
 export const failedWith = (error: unknown, codes: RegExp): boolean =>
   error instanceof SQLiteError && codes.test(error.code ?? "")
 
-export const isBusy = (error: unknown): boolean => failedWith(error, /BUSY|PROTOCOL/)
-
 /** Differs once the file is deleted or replaced, as an inode is not used again while the old file is open. */
-export function inodeOf(path: string): bigint | undefined {
-  try {
-    return statSync(path, { bigint: true }).ino
-  } catch {
-    return undefined
-  }
+export const inodeOf = (path: string): bigint | undefined =>
+  statSync(path, { bigint: true, throwIfNoEntry: false })?.ino
+
+/** Keeps every statement prepared, where Bun keeps 20, and ends them at `close`, or Windows could not rename the file. */
+export function connect(path: string): Database {
+  const db = new Database(path)
+  const statements = new Map<string, { finalize(): void }>()
+  return Object.assign(db, {
+    query: (sql: string) => remember(statements, sql, () => db.prepare(sql)),
+    close() {
+      for (const statement of statements.values()) statement.finalize()
+      Database.prototype.close.call(db)
+    },
+  })
 }
 
-/** Makes an empty file if there is none, and returns its inode. */
-export function ensureFile(path: string): bigint | undefined {
+/** Connects, and makes an empty file if there is none. */
+export function createFile(path: string): Database {
   mkdirSync(dirname(path), { recursive: true, mode: 0o700 })
   // Running processes still share the index of a file that was deleted alone, so a new file must not adopt it.
   if (existsSync(`${path}-shm`) && !existsSync(path)) rmSync(`${path}-shm`, { force: true })
-  new Database(path).close()
-  return inodeOf(path)
+  return connect(path)
 }
 
-export function checkVersion(db: Database): void {
-  if (schemaVersion(db) > SCHEMA_VERSION) throw new Error("it is from a newer version, and is left untouched")
-}
-
-export function openFile(path: string): Database {
-  const db = new Database(path)
+export function inTransaction<T>(db: Database, work: () => T): T {
+  db.query("BEGIN IMMEDIATE").run()
   try {
-    checkVersion(db)
-    db.run("PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL")
-    migrate(db)
-  } catch (error) {
-    db.close()
-    throw error
+    const result = work()
+    db.query("COMMIT").run()
+    return result
+  } finally {
+    if (db.inTransaction) db.query("ROLLBACK").run()
   }
-  // Bun keeps only 20 prepared statements, and a step uses more.
-  const statements = new Map<string, unknown>()
-  return Object.assign(db, { query: (sql: string) => remember(statements, sql, () => db.prepare(sql)) })
 }
 
-export function inMemory(): Database {
-  const db = new Database(":memory:")
-  migrate(db)
+/** Gives `db`, which is the file at `path` or a copy of it in memory, today's tables. */
+export function prepare(db: Database, path = "", busyTimeoutMs = BUSY_TIMEOUT_MS): Database {
+  db.run(`PRAGMA busy_timeout = ${busyTimeoutMs}`)
+  if (formatOf(db) > FORMAT) throw new Error("it is from a newer version, and is left untouched")
+  db.run("PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL")
+  if (formatOf(db) === FORMAT) return db
+  const tidyUp = inTransaction(db, () => {
+    // Another process may have done this since the last look.
+    if (formatOf(db) === 0) db.run(SCHEMA)
+    return formatOf(db) < FORMAT ? upgrader().upgrade(db, path) : undefined
+  })
+  if (db.filename === path) tidyUp?.()
   return db
 }
 
-/** A copy in memory, with every table of this release. */
-export function copyOf(db: Database): Database {
-  checkVersion(db)
-  const copy = Database.deserialize(db.serialize().fill(1, ...JOURNAL_BYTES))
-  migrate(copy)
-  return copy
-}
-
-/** The same for a file, even one that another process has locked. */
-export function copyOfFile(path: string): Database {
-  try {
-    using db = new Database(path, { readonly: true })
-    return copyOf(db)
-  } catch (error) {
-    if (!failedWith(error, /BUSY$/)) throw error
-  }
-  // The lock keeps out readers too. So this process holds none of its own, which copying the file would drop.
-  const folder = mkdtempSync(join(tmpdir(), "guardrails-state-"))
-  try {
-    for (const suffix of ["", "-wal"]) {
-      if (existsSync(path + suffix)) copyFileSync(path + suffix, join(folder, `copy${suffix}`))
-    }
-    using db = new Database(join(folder, "copy"))
-    return copyOf(db)
-  } finally {
-    rmSync(folder, { recursive: true })
-  }
-}
-
-/** Returns the file's new name, unless it cannot be renamed. */
-export function setAside(path: string): string | undefined {
+/** Returns the file's new name. */
+export function setAside(path: string): string {
   const aside = `${path}.corrupt-${Date.now()}`
-  try {
-    for (const suffix of ["-wal", "-shm", ""]) {
-      if (existsSync(path + suffix)) renameSync(path + suffix, aside + suffix)
-    }
-    return aside
-  } catch {
-    return undefined
+  for (const suffix of ["-wal", "-shm", ""]) {
+    if (existsSync(path + suffix)) renameSync(path + suffix, aside + suffix)
   }
+  return aside
+}
+
+/** Copies what still reads. Every running process may do so, and each row and each day's spend still counts once. */
+export function salvage(from: Database, to: Database): string[] {
+  const lost = new Set<string>()
+  function* readable<T>(name: string, read: () => Iterable<T>): Generator<T> {
+    try {
+      yield* read()
+    } catch {
+      lost.add(name)
+    }
+  }
+  function add(table: string, row: Row): void {
+    const onConflict = table === "days" ? "ON CONFLICT DO UPDATE SET cost = max(cost, excluded.cost)" : ""
+    to.query(`INSERT OR IGNORE INTO "${table}" VALUES (${row.map(() => "?")}) ${onConflict}`).run(...row)
+  }
+  const tables = readable("all tables", () => {
+    // With this, SQLite reads a file that was cut short.
+    from.run("PRAGMA writable_schema = ON")
+    return tablesOf(from)
+  })
+  for (const table of tables) {
+    const isOld = formatOf(from) < FORMAT
+    // A scan ends at a damaged page, so a second one comes from the other end.
+    for (const backwards of [false, true]) {
+      from.run(`PRAGMA reverse_unordered_selects = ${backwards}`)
+      for (const row of readable(table, () => rowsOf(from, table))) {
+        if (isOld) upgrader().addOldRow(to, table, row)
+        else add(table, row)
+      }
+      if (!lost.has(table)) break
+    }
+  }
+  return [...lost]
 }

@@ -59,7 +59,7 @@ export interface SessionFit {
 }
 
 export function readFit(state: State, session: string, model: string): SessionFit {
-  const select = "SELECT memory FROM fits WHERE session = ? AND model = ?"
+  const select = "SELECT memory FROM session_fits WHERE session = ? AND model = ?"
   const row = state.read((db) => db.query<{ memory: string }, string[]>(select).get(session, model))
   const { terms, through, ...rest } = JSON.parse(row?.memory ?? "{}")
   return {
@@ -76,11 +76,11 @@ export function readFit(state: State, session: string, model: string): SessionFi
 export function saveFit(state: State, session: string, model: string, fit: SessionFit): void {
   const { planKey: terms, lastAcceptedId: through, ...rest } = fit
   const values = [session, model, JSON.stringify({ ...rest, terms, through }), Date.now()]
-  state.write((db) => db.query("INSERT OR REPLACE INTO fits VALUES (?, ?, ?, ?)").run(...values))
+  state.write((db) => db.query("INSERT OR REPLACE INTO session_fits VALUES (?, ?, ?, ?)").run(...values))
 }
 
 export function forgetSession(state: State, session: string): void {
-  state.write((db) => db.run("DELETE FROM fits WHERE session = ?", [session]))
+  state.write((db) => db.run("DELETE FROM session_fits WHERE session = ?", [session]))
 }
 
 export interface Cuts {
@@ -90,7 +90,7 @@ export interface Cuts {
   cuts: string
 }
 
-const CUTS = "SELECT session, model, updated, memory ->> 'cuts' AS cuts FROM fits WHERE cuts != ''"
+const CUTS = "SELECT session, model, updated, memory ->> 'cuts' AS cuts FROM session_fits WHERE cuts != ''"
 
 export const recentCuts = (state: State, count: number): Cuts[] =>
   state.read((db) => db.query<Cuts, [number]>(`${CUTS} ORDER BY updated DESC LIMIT ?`).all(count))
@@ -104,8 +104,7 @@ export interface LearnedLimit {
   value: number
 }
 
-/** Earlier releases stored their guesses too. */
-const LEARNED = "FROM learned WHERE NOT guessed AND expires > ?"
+const LEARNED = "FROM learned WHERE expires > ?"
 
 /** `limitsHash` stands for the model's configured limits. Whoever changes those has overruled what was learned. */
 export function learnedLimits(state: State, model: string, limitsHash: string): LearnedLimit[] {
@@ -115,7 +114,7 @@ export function learnedLimits(state: State, model: string, limitsHash: string): 
 
 export function learn(state: State, model: string, limitsHash: string, limit: LearnedLimit, hours: number): void {
   const values = [model, limit.name, limit.value, limitsHash, Date.now() + hours * HOUR_MS]
-  state.write((db) => db.run("INSERT OR REPLACE INTO learned VALUES (?, ?, ?, 0, ?, ?)", values))
+  state.write((db) => db.run("INSERT OR REPLACE INTO learned VALUES (?, ?, ?, ?, ?)", values))
 }
 
 /** Forgets one limit of a model, all of its limits, or those of every model. */

@@ -59,8 +59,9 @@ export function sqliteLeases(state: State): LeaseStore {
         if (after) writeLeases(db, leases, after.owner, now)
         return found
       })
-      const { view, lapsed } = viewOf(state, rows, before?.owner)
-      const removed = lapsed.length ? state.write((db) => lapsed.filter((row) => remove(db, row))) : []
+      const { view, lapsed } = viewOf(state, rows ?? [], before?.owner)
+      const removed =
+        (lapsed.length && (await state.writeShared((db) => lapsed.filter((row) => remove(db, row))))) || []
       if (after !== before) before?.end?.()
       life = after
       return { ...view, lapsed: removed.map(({ value }) => value) }

@@ -51,21 +51,21 @@ export function localDay(now: Date = new Date()): string {
 
 export const findSession = (state: State, id: string): StoredSession | null =>
   state.read((db) =>
-    db.query<StoredSession, [string]>("SELECT id, root, directory, updated FROM sessions WHERE id = ?").get(id),
+    db.query<StoredSession, [string]>("SELECT id, root, directory, updated FROM tallies WHERE id = ?").get(id),
   )
 
 export const recentRoots = (state: State, count: number): StoredSession[] =>
   state.read((db) =>
     db
       .query<StoredSession, [number]>(
-        "SELECT id, root, directory, updated FROM sessions WHERE id = root ORDER BY updated DESC LIMIT ?",
+        "SELECT id, root, directory, updated FROM tallies WHERE id = root ORDER BY updated DESC LIMIT ?",
       )
       .all(count),
   )
 
 /** Returns a function that reads a session's tallies, and gives the same object whenever one comes up again. */
 function reader(db: Database): (session: SessionKey) => Tallies {
-  const select = db.query<{ tally: string }, [string]>("SELECT tally FROM sessions WHERE id = ?")
+  const select = db.query<{ tally: string }, [string]>("SELECT tally FROM tallies WHERE id = ?")
   const known = new Map<string, Tally>()
   const tallyOf = (id: string): Tally => remember(known, id, () => parseTally(select.get(id)?.tally))
   return ({ id, ancestors: inHost }) => {
@@ -107,7 +107,7 @@ export class Ledger {
   tree(rootId: string): Map<string, Tally> {
     this.commit()
     const rows = this.#state.read((db) =>
-      db.query("SELECT id, tally FROM sessions WHERE root = ? ORDER BY id != root, updated").values(rootId),
+      db.query("SELECT id, tally FROM tallies WHERE root = ? ORDER BY id != root, updated").values(rootId),
     )
     return new Map((rows as [string, string][]).map(([id, json]) => [id, parseTally(json)]))
   }
@@ -117,7 +117,7 @@ export class Ledger {
     const row = this.#state.read((db) =>
       db
         .query<{ id: string; ancestors: string }, [number]>(
-          `SELECT id, tally ->> '$.launching.ancestors' AS ancestors FROM sessions
+          `SELECT id, tally ->> '$.launching.ancestors' AS ancestors FROM tallies
            WHERE updated >= ?1 AND tally ->> '$.launching.at' >= ?1 AND tally ->> '$.launching.runs' > 0
            ORDER BY tally ->> '$.launching.at' DESC`,
         )
@@ -151,7 +151,7 @@ export class Ledger {
       }
       for (const [id, { rootId, tally }] of changed) {
         db.query(
-          "INSERT INTO sessions VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET root = ?2, tally = ?4, updated = ?5",
+          "INSERT INTO tallies VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET root = ?2, tally = ?4, updated = ?5",
         ).run(id, rootId, this.directory, serializeTally(tally), now)
       }
       for (const line of lines) db.query("INSERT OR REPLACE INTO lines VALUES (?, ?, ?)").run(...line)
@@ -181,6 +181,6 @@ export class Ledger {
   /** What the session spent stays in its root's total and in the day's. */
   forget(id: string): void {
     this.forgetLines(id)
-    this.#state.write((db) => db.query("DELETE FROM sessions WHERE id = ?").run(id))
+    this.#state.write((db) => db.query("DELETE FROM tallies WHERE id = ?").run(id))
   }
 }

@@ -31,9 +31,9 @@ for (let round = 0; round < 2001; round++) {
 }
 
 const upTo = (last) => `WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ${last})`
-bare.run(`${upTo(SESSIONS)} INSERT INTO sessions SELECT i, i, '/', hex(zeroblob(400)), ${Date.now()} FROM n`)
-bare.run("INSERT INTO fits SELECT id, 'local/big', hex(zeroblob(300)), updated FROM sessions")
-bare.run(`${upTo(20)} INSERT INTO lines SELECT id, i, hex(zeroblob(60)) FROM sessions, n`)
+bare.run(`${upTo(SESSIONS)} INSERT INTO tallies SELECT i, i, '/', hex(zeroblob(400)), ${Date.now()} FROM n`)
+bare.run("INSERT INTO session_fits SELECT id, 'local/big', hex(zeroblob(300)), updated FROM tallies")
+bare.run(`${upTo(20)} INSERT INTO lines SELECT id, i, hex(zeroblob(60)) FROM tallies, n`)
 bare.run("PRAGMA wal_checkpoint(TRUNCATE)")
 bare.close()
 const megabytes = statSync(path).size / 1e6

@@ -293,7 +293,7 @@ describe("status", () => {
     recordSession(state, "main", { title: "Fix\nthe \u001b[2Jbuild" })
     const cuts = (session, memory) => [session, "local/big", JSON.stringify(memory), Date.now()]
     for (const row of [cuts("main", { cuts: "shortened 1 text" }), cuts("uncut", {})]) {
-      state.write((db) => db.run("INSERT INTO fits VALUES (?, ?, ?, ?)", row))
+      state.write((db) => db.run("INSERT INTO session_fits VALUES (?, ?, ?, ?)", row))
     }
 
     const { code, stdout } = home.guardrails(["status"])

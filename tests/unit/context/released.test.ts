@@ -21,7 +21,11 @@ const cutToTwentyThousand = {
 function updated(memory, guessed) {
   const guard = start({ saveCuts: false }, { context: 200_000 })
   guard.host.state.write((db) => {
-    db.run("INSERT INTO fits VALUES (?, 'local/big', ?, ?)", [guard.session.id, JSON.stringify(memory), Date.now()])
+    db.run("INSERT INTO session_fits VALUES (?, 'local/big', ?, ?)", [
+      guard.session.id,
+      JSON.stringify(memory),
+      Date.now(),
+    ])
     if (guessed === undefined) return
     db.run("INSERT INTO learned VALUES ('local/big', 'contextLimit', 20000, ?, ?, ?)", [
       guessed,

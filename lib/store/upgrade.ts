@@ -1,0 +1,71 @@
+// Converts a state file of format 1, once. `sessions` and `fits` get new names, so that a process which still runs
+// format 1's code fails to write to them, and goes on in its own memory.
+import type { Database } from "bun:sqlite"
+import { readdirSync, readFileSync, rmSync } from "node:fs"
+import { dirname, join } from "node:path"
+import { type Row, rowsOf, SCHEMA, tablesOf } from "./schema.ts"
+
+type Stored = Record<string, unknown>
+
+const UNCHANGED = ["days", "lines", "ceilings", "team_spend", "told", "loads", "processes", "activity", "sights"]
+
+function convertTally(old: Stored): Stored {
+  return old
+}
+
+function convertFit(old: Stored): Stored {
+  return old
+}
+
+/** A row's table and values in format 2, or nothing if it is dropped. */
+function convertRow(table: string, row: Row): [table: string, row: Row] | undefined {
+  const withJson = (column: number, convert: (old: Stored) => Stored): Row =>
+    row.with(column, JSON.stringify(convert(JSON.parse(row[column] as string))))
+  if (table === "sessions") return ["tallies", withJson(3, convertTally)]
+  if (table === "fits") return ["session_fits", withJson(2, convertFit)]
+  if (table === "learned") {
+    const [model, name, value, guessed, basis, expires] = row
+    return guessed ? undefined : ["learned", [model, name, value, basis, expires] as Row]
+  }
+  return UNCHANGED.includes(table) ? [table, row] : undefined
+}
+
+/** Stores a row of format 1. One whose JSON is broken is skipped, or it would keep the whole file from opening. */
+export function addOldRow(db: Database, oldTable: string, oldRow: Row): void {
+  try {
+    const [table, row] = convertRow(oldTable, oldRow) ?? []
+    if (row) db.query(`INSERT OR REPLACE INTO ${table} VALUES (${row.map(() => "?")})`).run(...row)
+  } catch (error) {
+    if (!(error instanceof SyntaxError)) throw error
+  }
+}
+
+/** Runs inside a transaction. Returns the function that tidies up once that is committed. */
+export function upgrade(db: Database, path: string): () => void {
+  const tables = tablesOf(db)
+  for (const table of tables) db.run(`ALTER TABLE "${table}" RENAME TO "old_${table}"`)
+  db.run(SCHEMA)
+  for (const table of tables) for (const row of rowsOf(db, `old_${table}`)) addOldRow(db, table, row)
+  const names = readdirSync(dirname(path)).filter((name) => name.endsWith(".unwritten"))
+  for (const name of names.sort()) addUnwritten(db, dirname(path), name)
+  for (const table of tables) db.run(`DROP TABLE "old_${table}"`)
+  return () => {
+    for (const name of names) rmSync(join(dirname(path), name), { force: true })
+  }
+}
+
+/** In format 1, a process that ended during a lock left its rows and its spend in a file beside the state file. */
+function addUnwritten(db: Database, folder: string, name: string): void {
+  if (db.query("SELECT 1 FROM told WHERE key = ?").get(`rescued ${name}`)) return
+  let left: { shares: [source: string, day: string, cost: number][]; rows: Record<string, Row[]> }
+  try {
+    left = JSON.parse(readFileSync(join(folder, name), "utf8"))
+  } catch {
+    // A power cut can leave it empty.
+    return
+  }
+  for (const [, day, cost] of left.shares) {
+    db.query("INSERT INTO days VALUES (?1, ?2) ON CONFLICT DO UPDATE SET cost = cost + ?2").run(day, cost)
+  }
+  for (const [table, rows] of Object.entries(left.rows)) for (const row of rows) addOldRow(db, table, row)
+}
