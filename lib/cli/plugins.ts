@@ -21,9 +21,8 @@ import { hostConfigs, optionsOfUser, pluginEntries, type Workplace } from "../co
 import type { PluginName } from "../core/contract.ts"
 import { keysOf, PLUGINS, SPECS, split } from "../options.ts"
 import { spec as concurrency } from "../slots/config.ts"
-import type { LoadRecord } from "../store/loads.ts"
-import type { TeamReport } from "../store/redis/report.ts"
-import type { RunningProcess } from "../store/reports.ts"
+import type { LoadRecord, RunningProcess } from "../store/diagnostics.ts"
+import type { TeamReport } from "../store/redis/spend.ts"
 
 const NOT_LOADED = "The plugins have not loaded yet. They do at OpenCode's next prompt, except in Desktop 1.x."
 const NOT_INSTALLED =
@@ -173,7 +172,7 @@ export function readTeams(directory: string, loads: LoadRecord[]): Promise<TeamR
   })
   const distinct = new Map(teams.map((team) => [`${team.redisUrl} ${team.prefix}`, team]))
   const named = [...distinct.values()].filter(({ redisUrl }) => redisUrl)
-  return Promise.all(named.map(async (team) => (await import("../store/redis/report.ts")).readTeam(team)))
+  return Promise.all(named.map(async (team) => (await import("../store/redis/spend.ts")).readTeam(team)))
 }
 
 /** Options are recorded without their passwords, so these are read from the user's opencode.json. */

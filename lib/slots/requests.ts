@@ -1,8 +1,8 @@
 // Paces the requests that the user has limited, and waits between the tries of one that failed.
 import { providerOf } from "../base/text.ts"
 import type { Ending, Guard, Host, Request } from "../core/contract.ts"
+import { recordBusy } from "../store/diagnostics.ts"
 import type { Limit } from "../store/leases.ts"
-import { recordBusy } from "../store/reports.ts"
 import type { Config } from "./config.ts"
 import { MINUTE_MS, type Pool, type Slot, TRANSIT_MS } from "./pool.ts"
 import { countsMinute, sentMark } from "./queue.ts"

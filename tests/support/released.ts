@@ -9,7 +9,9 @@ import { git } from "./upstream.ts"
 export const RELEASES = ["8c8c1f8", "0e24645"]
 
 /** False in a shallow clone. */
-export const hasReleases = RELEASES.every((commit) => Bun.spawnSync(["git", "-C", repo, "cat-file", "-e", commit]).success)
+export const hasReleases = RELEASES.every(
+  (commit) => Bun.spawnSync(["git", "-C", repo, "cat-file", "-e", commit]).success,
+)
 
 /** Writes its files into `folder`, with the dependency that its first start would fetch. */
 export async function extractRelease(folder, commit = RELEASES[0]) {

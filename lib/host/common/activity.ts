@@ -1,6 +1,6 @@
 // Keeps each root session's title, and whether it is running, for `guardrails status`.
 import type { Pipeline } from "../../core/pipeline.ts"
-import { forgetActivity, recordSession } from "../../store/reports.ts"
+import { forgetActivity, recordSession } from "../../store/diagnostics.ts"
 import { sharedState } from "../../store/state.ts"
 
 export function recordRunning(pipeline: Pipeline): void {

@@ -4,7 +4,7 @@ import { providerOf } from "../../base/text.ts"
 import { isWireOn } from "../../config/opencode.ts"
 import type { Attempt } from "../../core/attempt.ts"
 import type { Model } from "../../core/contract.ts"
-import { recordSight, type Sight } from "../../store/reports.ts"
+import { recordSight, type Sight } from "../../store/diagnostics.ts"
 import { sharedState } from "../../store/state.ts"
 
 const sights = keep("sights", () => new Map<string, Sight>())

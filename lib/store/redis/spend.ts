@@ -1,14 +1,19 @@
 // A team's spend for the UTC day. Each process has a total that only grows, and the server and every machine keep the
 // highest that they have heard. So a total can be sent late, twice, or to a server that has lost it, and counts once.
+
 import { keep } from "../../base/process.ts"
 import { sum } from "../../base/records.ts"
 import type { TeamConfig } from "../../config/fields.ts"
+import type { Lease, Mark } from "../leases.ts"
 import type { State } from "../state.ts"
-import { knownSpend, raiseSpend, type Spenders } from "../team-spend.ts"
-import { addressOf, type Server, serverFor } from "./server.ts"
+import { exchange as exchangeLeases } from "./leases.ts"
+import { addressOf, machineOf, Server, serverFor } from "./server.ts"
 
 const KEEP_SECONDS = 2 * 86_400
 const RETRY_MS = 1000
+
+/** US dollars, by the id of the process that spent them. */
+type Spenders = Map<string, number>
 
 // ARGV is a process and its total, for each that may have risen.
 const EXCHANGE = `
@@ -21,14 +26,14 @@ return cjson.encode({ now = time[1] * 1000 + math.floor(time[2] / 1000), totals 
 
 export const utcDay = (time: number): string => new Date(time).toISOString().slice(0, 10)
 
-export const totalOf = (spenders: Spenders): number => sum([...spenders.values()], (cost) => cost)
+const totalOf = (spenders: Spenders): number => sum([...spenders.values()], (cost) => cost)
 
 /** The totals in `these` that `those` lacks or has lower. */
 const higher = (these: Spenders, those: Spenders): [string, number][] =>
   [...these].filter(([source, cost]) => cost > (those.get(source) ?? 0))
 
 /** Raises `totals` on the server. Returns all of the day's and the server's time, or nothing during an outage. */
-export async function exchange(server: Server, team: TeamConfig, day: string, totals: [string, number][] = []) {
+async function exchange(server: Server, team: TeamConfig, day: string, totals: [string, number][] = []) {
   type Reply = { now: number; totals: Record<string, string> }
   const reply = await server.run<Reply>(EXCHANGE, [`${team.prefix}:spend:${day}`], totals.flat().map(String))
   if (!reply) return undefined
@@ -47,6 +52,7 @@ export class TeamSpend {
   readonly #name: string
   readonly #source = crypto.randomUUID().slice(-12)
   #own = { day: "", cost: 0 }
+  readonly #unstored = new Set<{ day: string; totals: [string, number][] }>()
   /** What the server last had. */
   #heard = { day: "", spenders: new Map() as Spenders }
   /** How far the server's clock, which says what day it is, is ahead of this machine's. */
@@ -64,7 +70,7 @@ export class TeamSpend {
 
   /** The team's spend as last known here. */
   today(): number {
-    return totalOf(knownSpend(this.#state, this.#name, this.#day()))
+    return totalOf(this.#known(this.#day()))
   }
 
   /** A correction downward cannot lower the total, so it is set against what this process spends next. */
@@ -72,14 +78,14 @@ export class TeamSpend {
     if (!cost) return
     const day = this.#day()
     this.#own = { day, cost: Math.max(0, cost + (this.#own.day === day ? this.#own.cost : 0)) }
-    raiseSpend(this.#state, this.#name, day, [[this.#source, this.#own.cost]])
+    this.#store(day, [[this.#source, this.#own.cost]])
     void this.refresh()
   }
 
   /** Tells the server what it lacks, learns the rest, and returns the team's spend. */
   async refresh(): Promise<number> {
     const day = this.#day()
-    const known = knownSpend(this.#state, this.#name, day)
+    const known = this.#known(day)
     const unsent = higher(known, this.#heard.day === day ? this.#heard.spenders : new Map())
     const reply = await exchange(this.#server, this.#team, day, unsent)
     if (!reply) {
@@ -90,12 +96,65 @@ export class TeamSpend {
     this.#heard = { day, spenders: reply.spenders }
     this.#skewMs = reply.now - Date.now()
     const news = higher(reply.spenders, known)
-    if (news.length) raiseSpend(this.#state, this.#name, day, news)
+    if (news.length) this.#store(day, news)
     const lost = higher(known, reply.spenders).length > 0
     return lost || utcDay(reply.now) !== day ? this.refresh() : this.today()
   }
 
+  /** What any process on this machine has stored, and what this one knows, which a locked file may still lack. */
+  #known(day: string): Spenders {
+    const select = "SELECT source, cost FROM team_spend WHERE team = ? AND day = ?"
+    const known: Spenders = new Map(
+      this.#state.read((db) => db.query(select).values(this.#name, day) as [string, number][]),
+    )
+    const unstored = [...this.#unstored].flatMap((write) => (write.day === day ? write.totals : []))
+    for (const [source, cost] of unstored) known.set(source, Math.max(cost, known.get(source) ?? 0))
+    return known
+  }
+
+  #store(day: string, totals: [string, number][]): void {
+    const raise = "INSERT INTO team_spend VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET cost = max(cost, excluded.cost)"
+    const write = { day, totals }
+    this.#unstored.add(write)
+    this.#state.write(
+      (db) => totals.map(([source, cost]) => db.query(raise).run(this.#name, day, source, cost)),
+      () => this.#unstored.delete(write),
+    )
+  }
+
   #day(): string {
     return utcDay(Date.now() + this.#skewMs)
+  }
+}
+
+export interface TeamReport {
+  /** The address, with no password. */
+  server: string
+  prefix: string
+  machine: string
+  /** Why the server cannot be used. The figures are then empty. */
+  problem?: string
+  /** The UTC day, and what the team has spent on it in US dollars. */
+  day: string
+  spent: number
+  leases: Lease[]
+  marks: Mark[]
+}
+
+/** What the command shows of a team. It adds nothing to the server. */
+export async function readTeam(team: TeamConfig): Promise<TeamReport> {
+  const server = new Server(team)
+  const day = utcDay(Date.now())
+  const [slots, spend] = await Promise.all([exchangeLeases(server, team, "report"), exchange(server, team, day)])
+  server.close()
+  return {
+    server: addressOf(team),
+    prefix: team.prefix,
+    machine: machineOf(team),
+    problem: server.problem,
+    day,
+    spent: spend ? totalOf(spend.spenders) : 0,
+    leases: slots?.others ?? [],
+    marks: slots?.marks ?? [],
   }
 }

@@ -4,10 +4,16 @@ import { copyFileSync, existsSync, mkdirSync, readFileSync, rmSync, utimesSync }
 import { dirname, join } from "node:path"
 import { tripwire } from "../../../lib/budget/tripwire.ts"
 import { PLUGINS, split } from "../../../lib/options.ts"
+import {
+  recentLoads,
+  recordBusy,
+  recordLoad,
+  recordProcess,
+  recordSession,
+  recordSight,
+} from "../../../lib/store/diagnostics.ts"
 import { allLearned, learn } from "../../../lib/store/fits.ts"
 import { sqliteLeases } from "../../../lib/store/leases-sqlite.ts"
-import { recentLoads, recordLoad } from "../../../lib/store/loads.ts"
-import { recordBusy, recordProcess, recordSession, recordSight } from "../../../lib/store/reports.ts"
 import { State } from "../../../lib/store/state.ts"
 import { repo, writeFile } from "../../support/home.ts"
 import { requestOf, sessionOf, stageHost, usageOf } from "../../support/stage.ts"

@@ -1,7 +1,7 @@
 import { describe, expect, jest, test } from "bun:test"
 import { sum } from "../../../lib/base/records.ts"
 import { busyNotes } from "../../../lib/cli/doctor.ts"
-import { busyCounts } from "../../../lib/store/reports.ts"
+import { busyCounts } from "../../../lib/store/diagnostics.ts"
 import { seeded } from "../../support/media.ts"
 import { requestOf, sessionOf, usageOf } from "../../support/stage.ts"
 import { newMachine, pass, terminal, useFakeClock, watched } from "./support.ts"

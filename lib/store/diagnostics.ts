@@ -1,6 +1,10 @@
 // What running hosts leave in the state file for `guardrails doctor` and `guardrails status`.
+
 import { keep } from "../base/process.ts"
+import { withoutSecrets } from "../base/secrets.ts"
+import type { ConfigOrigin } from "../config/layers.ts"
 import { isAlive, showLife, showsLife } from "./liveness.ts"
+import { DAY_MS } from "./schema.ts"
 import type { State } from "./state.ts"
 
 /** When this copy of the code was read from disk. */
@@ -48,45 +52,45 @@ const allProcesses = (state: State) =>
 export const runningProcesses = (state: State): RunningProcess[] =>
   allProcesses(state).flatMap(({ owner, ...running }) => (lives(state, owner) ? running : []))
 
-/** Writes only what has changed. */
 export function recordSession(state: State, id: string, change: { title?: string; running?: boolean }): void {
-  const before = activityRow(state, id)
-  const title = change.title?.slice(0, 200) ?? before.title
-  const owner = change.running === undefined ? before.owner : change.running ? ownerIn(state) : null
-  if (title === before.title && owner === before.owner) return
-  const row = [id, title, owner, Date.now()]
-  state.write((db) => db.run("INSERT OR REPLACE INTO activity VALUES (?, ?, ?, ?)", row))
+  function set(column: "title" | "owner", value: string | null): void {
+    const upsert = `INSERT INTO activity (session, ${column}, updated) VALUES (?1, ?2, ?3)
+      ON CONFLICT DO UPDATE SET ${column} = ?2, updated = ?3`
+    state.write((db) => db.query(upsert).run(id, value, Date.now()))
+  }
+  const title = change.title?.slice(0, 200)
+  // The hosts repeat the title with every change to a session.
+  if (title !== undefined && title !== activityRow(state, id)?.title) set("title", title)
+  if (change.running !== undefined) set("owner", change.running ? ownerIn(state) : null)
 }
 
 export function forgetActivity(state: State, id: string): void {
   state.write((db) => db.run("DELETE FROM activity WHERE session = ?", [id]))
 }
 
-function activityRow(state: State, id: string): { title: string | null; owner: string | null } {
+function activityRow(state: State, id: string) {
   const select = "SELECT title, owner FROM activity WHERE session = ?"
-  const row = state.read((db) => db.query<{ title: string | null; owner: string | null }, [string]>(select).get(id))
-  return row ?? { title: null, owner: null }
+  return state.read((db) => db.query<{ title: string | null; owner: string | null }, [string]>(select).get(id))
 }
 
 export function activityOf(state: State, id: string): { title: string | null; running: boolean } {
-  const { title, owner } = activityRow(state, id)
+  const { title = null, owner = null } = activityRow(state, id) ?? {}
   return { title, running: lives(state, owner) }
 }
 
-/** Writes only what this process has not yet said, so it can be called for every request. */
+/** For every request. It writes at a change and once a day, so that a service which runs for weeks stays recent. */
 export function recordSight(state: State, provider: string, sight: Sight): void {
-  const row = [provider, sight, Date.now()]
-  state.write((db) => db.run("INSERT OR REPLACE INTO sights VALUES (?, ?, ?)", row))
+  const written = keep(`sights written to ${state.path}`, () => new Map<string, { sight: Sight; at: number }>())
+  const [last, at] = [written.get(provider), Date.now()]
+  if (last?.sight === sight && at - last.at < DAY_MS) return
+  written.set(provider, { sight, at })
+  state.write((db) => db.run("INSERT OR REPLACE INTO sights VALUES (?, ?, ?)", [provider, sight, at]))
 }
 
-export const recentSights = (state: State, since: number) =>
-  state.read((db) =>
-    db
-      .query<{ provider: string; sight: Sight; at: number }, [number]>(
-        "SELECT * FROM sights WHERE at >= ? ORDER BY at DESC",
-      )
-      .all(since),
-  )
+export function recentSights(state: State, since: number) {
+  const select = "SELECT * FROM sights WHERE at >= ? ORDER BY at DESC"
+  return state.read((db) => db.query<{ provider: string; sight: Sight; at: number }, [number]>(select).all(since))
+}
 
 /** Each refusal is a key, `busy ID PROVIDER`, whose id has a fixed length. */
 export const recordBusy = (state: State, provider: string): void =>
@@ -97,4 +101,31 @@ export function busyCounts(state: State, since: number) {
   const select = `SELECT substr(key, 43) AS provider, count(*) AS refusals FROM told
     WHERE key GLOB 'busy *' AND at >= ? GROUP BY provider`
   return state.read((db) => db.query<{ provider: string; refusals: number }, [number]>(select).all(since))
+}
+
+export interface LoadRecord {
+  plugin: string
+  /** OpenCode's version. */
+  host: string
+  checkout: string
+  place: ConfigOrigin
+  fault?: string
+  at: number
+}
+
+export function recordLoad(state: State, { plugin, host, checkout, place, fault, at }: LoadRecord): void {
+  const row = [plugin, host, place.directory, checkout, withoutSecrets(place), fault ?? null, at]
+  state.write((db) => db.run("INSERT OR REPLACE INTO loads VALUES (?, ?, ?, ?, ?, ?, ?)", row))
+}
+
+export function recordFault(state: State, plugin: string, host: string, directory: string, fault: string): void {
+  const values = [fault, plugin, host, directory]
+  state.write((db) => db.run("UPDATE loads SET fault = ? WHERE plugin = ? AND host = ? AND directory = ?", values))
+}
+
+/** The latest first. */
+export function recentLoads(state: State): LoadRecord[] {
+  const select = "SELECT * FROM loads ORDER BY at DESC"
+  const rows = state.read((db) => db.query<Omit<LoadRecord, "place"> & { place: string }, []>(select).all())
+  return rows.map((row) => ({ ...row, place: JSON.parse(row.place) }))
 }
