@@ -3,21 +3,21 @@
 import { isRecord, ownValue } from "./base/records.ts"
 import { closest } from "./base/text.ts"
 import { spec as tripwire } from "./budget/config.ts"
-import { shown } from "./config/fields.ts"
+import { shown, type TeamConfig } from "./config/fields.ts"
 import type { ConfigOrigin, ConfigSpec } from "./config/layers.ts"
 import { hostConfigs, type Options, type Workplace, whoseOptions } from "./config/opencode.ts"
 import { spec as guard } from "./context/config.ts"
 import type { PluginName } from "./core/contract.ts"
 import { spec as concurrency } from "./slots/config.ts"
 
-export const SPECS: Record<PluginName, ConfigSpec<{ enabled: boolean }>> = {
+export const SPECS: Record<PluginName, ConfigSpec<{ enabled: boolean; team?: TeamConfig }>> = {
   "context-guard": guard,
   tripwire,
   "provider-concurrency": concurrency,
 }
 
 export const PLUGINS = Object.keys(SPECS) as PluginName[]
-/** In order of claim, which makes a flat `enabled` the guard's. */
+/** A key outside any section goes to the first of these that has it, so a flat `enabled` is context-guard's. */
 const TAKE_FLAT_KEYS: PluginName[] = ["context-guard", "tripwire"]
 
 export const keysOf = (plugin: PluginName): string[] =>

@@ -1,16 +1,5 @@
-// This checkout as a git clone, and the files that connect it to a config directory around it.
-import {
-  existsSync,
-  lstatSync,
-  mkdirSync,
-  readdirSync,
-  readFileSync,
-  realpathSync,
-  rmdirSync,
-  rmSync,
-  statSync,
-  writeFileSync,
-} from "node:fs"
+// Installs, updates and removes this checkout as a git clone. A file that the user changed is never written or removed.
+import * as fs from "node:fs"
 import { basename, dirname, isAbsolute, join, relative, sep } from "node:path"
 import {
   checkout,
@@ -20,26 +9,31 @@ import {
   stateDirectory,
   toolOutputDirectory,
 } from "../base/paths.ts"
+import { VERSION } from "../base/process.ts"
 import { RESTART } from "../base/text.ts"
 import type { Report } from "./report.ts"
-import { listUi, UI_CONFIG, unlistUi } from "./ui-entry.ts"
+import { setUiListed, UI_CONFIG } from "./ui-entry.ts"
 
-export const CONCURRENCY_FILE = "opencode.concurrency.json"
+const CONCURRENCY_FILE = "opencode.concurrency.json"
 
 /** Follows the symbolic links in as much of the path as exists. */
 const real = (path: string): string =>
-  existsSync(path) ? realpathSync(path) : dirname(path) === path ? path : join(real(dirname(path)), basename(path))
+  fs.existsSync(path)
+    ? fs.realpathSync(path)
+    : dirname(path) === path
+      ? path
+      : join(real(dirname(path)), basename(path))
 
-const isAround = (directory: string): boolean => [directory, join(directory, NESTED_CHECKOUT)].includes(checkout)
+const isCloneOf = (directory: string): boolean => [directory, join(directory, NESTED_CHECKOUT)].includes(checkout)
 
 /** OPENCODE_CONFIG_DIR counts, unless the clone is in the usual directory. */
-export const configDirectory: string = [real(globalConfigDirectory())].find(isAround) ?? real(hostConfigDirectory())
-export const isNested: boolean = checkout === join(configDirectory, NESTED_CHECKOUT)
+const configDirectory: string = [real(globalConfigDirectory())].find(isCloneOf) ?? real(hostConfigDirectory())
+const isNested: boolean = checkout === join(configDirectory, NESTED_CHECKOUT)
 
 /** Returns the output's lines. */
-export function git(...args: string[]): string[] {
+function git(...args: string[]): string[] {
   // Without this, git would act on a repository further up, such as the user's dotfiles.
-  if (!existsSync(join(checkout, ".git"))) {
+  if (!fs.existsSync(join(checkout, ".git"))) {
     throw new Error(`${checkout} is not a git clone. A package is updated and removed through OpenCode.`)
   }
   const { success, stdout, stderr } = Bun.spawnSync(["git", "-c", "core.quotePath=false", ...args], { cwd: checkout })
@@ -48,62 +42,57 @@ export function git(...args: string[]): string[] {
 }
 
 /** Keeps `install` and `uninstall` away from any other checkout, such as one that somebody develops in. */
-export function requireConfigClone(): void {
-  if (isAround(configDirectory)) return
+function requireConfigClone(): void {
+  if (isCloneOf(configDirectory)) return
   const nested = join(configDirectory, NESTED_CHECKOUT)
   throw new Error(`This is for a clone at ${configDirectory} or ${nested}, and this copy is at ${checkout}.`)
 }
 
-export const hasOwnCommits = (): boolean =>
+const hasOwnCommits = (): boolean =>
   git("rev-list", "-1", "--exclude=refs/tags/*", "--all", "--not", "--remotes").length > 0
 
 /** Goes by content, as `git diff` misses an edit that it was told to ignore. CRLF line ends are no edit. */
-export function shippedFiles(): { intact: string[]; edited: string[] } {
+function shippedFiles(): { intact: string[]; edited: string[] } {
   const ids = new Map(git("ls-tree", "-r", "HEAD").map((line) => [line.replace(/.*\t/, ""), line.split(/\s/)[2]]))
-  const present = [...ids.keys()].filter((file) => lstatSync(join(checkout, file), { throwIfNoEntry: false })?.isFile())
+  const present = [...ids.keys()].filter((file) =>
+    fs.lstatSync(join(checkout, file), { throwIfNoEntry: false })?.isFile(),
+  )
   const onDisk = git("-c", "core.autocrlf=input", "hash-object", "--", ...present)
   const intact = present.filter((file, index) => onDisk[index] === ids.get(file))
   return { intact, edited: [...ids.keys()].filter((file) => !intact.includes(file)) }
 }
 
-export interface OwnFile {
+/** A file that `install` writes outside a nested clone. */
+interface OwnFile {
   path: string
   text: string
 }
 
-/** The one-line file through which OpenCode finds a file in a nested clone's plugins/. */
-export function shimFor(file: string): OwnFile {
-  const path = join(configDirectory, file)
-  // An import starts from where the file really is, and plugins/ may be a symbolic link.
-  const route = relative(real(dirname(path)), join(checkout, file)).replaceAll(sep, "/")
-  const specifier = route.startsWith("../") || isAbsolute(route) ? route : `./${route}`
-  return { path, text: `export { default } from ${JSON.stringify(specifier)}\n` }
-}
-
-export const shims = (): OwnFile[] => git("ls-files", "plugins").map(shimFor)
-
-export function writeNew({ path, text }: OwnFile): void {
-  mkdirSync(dirname(path), { recursive: true })
-  writeFileSync(path, text, { flag: "wx" })
-}
+/** The one-line files through which OpenCode finds those in a nested clone's plugins/. */
+const shims = (): OwnFile[] =>
+  git("ls-files", "plugins").map((file) => {
+    const path = join(configDirectory, file)
+    // An import starts from where the file really is, and plugins/ may be a symbolic link.
+    const route = relative(real(dirname(path)), join(checkout, file)).replaceAll(sep, "/")
+    const specifier = route.startsWith("../") || isAbsolute(route) ? route : `./${route}`
+    return { path, text: `export { default } from ${JSON.stringify(specifier)}\n` }
+  })
 
 /** The shipped concurrency file, as it is copied out of a nested clone. */
-export const concurrencyCopy = (): OwnFile => ({
-  path: join(configDirectory, CONCURRENCY_FILE),
-  text: `${git("show", `HEAD:${CONCURRENCY_FILE}`).join("\n")}\n`.replace(
-    "./schemas/",
-    `./${NESTED_CHECKOUT}/schemas/`,
-  ),
-})
+function concurrencyCopy(): OwnFile {
+  const shipped = `${git("show", `HEAD:${CONCURRENCY_FILE}`).join("\n")}\n`
+  const text = shipped.replace("./schemas/", `./${NESTED_CHECKOUT}/schemas/`)
+  return { path: join(configDirectory, CONCURRENCY_FILE), text }
+}
 
-export const isAsWritten = ({ path, text }: OwnFile): boolean =>
-  Boolean(statSync(path, { throwIfNoEntry: false })?.isFile()) && readFileSync(path, "utf8") === text
-
-// Connects a clone to its config directory, and overwrites nothing.
+const isAsWritten = ({ path, text }: OwnFile): boolean =>
+  Boolean(fs.statSync(path, { throwIfNoEntry: false })?.isFile()) && fs.readFileSync(path, "utf8") === text
 
 /** A symbolic link that leads nowhere is the user's too. */
-const isTaken = (path: string): boolean => existsSync(dirname(path)) && !!lstatSync(path, { throwIfNoEntry: false })
+const isTaken = (path: string): boolean =>
+  fs.existsSync(dirname(path)) && !!fs.lstatSync(path, { throwIfNoEntry: false })
 
+/** Connects a clone to its config directory. */
 export async function install(): Promise<Report> {
   requireConfigClone()
   const wanted = isNested ? shims() : []
@@ -112,8 +101,8 @@ export async function install(): Promise<Report> {
   if (inTheWay.length) return refuse(inTheWay, missing.length === wanted.length)
 
   const files = [...missing, ...(isNested ? [concurrencyCopy()] : [])].filter(({ path }) => !isTaken(path))
-  for (const file of files) writeNew(file)
-  const { written: listed, problems } = listUi(configDirectory)
+  for (const { path, text } of files) await Bun.write(path, text)
+  const { written: listed, problems } = setUiListed(join(configDirectory, UI_CONFIG), true)
   const written = [...files.map(({ path }) => path), ...listed]
   // Importing this fetches valibot, and throws if it cannot: without it no guard runs.
   const { separateEntries } = await import("./plugins.ts")
@@ -125,7 +114,7 @@ export async function install(): Promise<Report> {
 function refuse(inTheWay: string[], firstTry: boolean): Report {
   // A clone left behind would fail the next `git clone`. One that holds anything of the user's has to stay.
   const cloneRemoved = firstTry && !git("status", "--porcelain", "--ignored").length && !hasOwnCommits()
-  if (cloneRemoved) rmSync(checkout, { recursive: true })
+  if (cloneRemoved) fs.rmSync(checkout, { recursive: true })
   const lines = [
     "Nothing was installed. Move these out of plugins/:",
     ...inTheWay.map((path) => `  ${path}`),
@@ -134,16 +123,15 @@ function refuse(inTheWay: string[], firstTry: boolean): Report {
   return { data: { inTheWay, cloneRemoved }, lines, failed: true }
 }
 
-// Moves the clone forward. The user's files are never moved or written, so a failure at any point cannot lose them.
-
 /** Shipped files that the user, or OpenCode, is expected to change. */
 const EDITABLE = [CONCURRENCY_FILE, UI_CONFIG, "package.json", ".gitignore"]
 
+/** Only fast-forwards, and moves no file of the user's, so a failure at any point cannot lose one. */
 export function update(): Report {
   const [from] = git("rev-parse", "--short", "HEAD")
   git("fetch", "--quiet")
   const copyIsUnedited = isNested && isAsWritten(concurrencyCopy())
-  const isTurnedOff = (file: string): boolean => file.startsWith("plugins/") && !existsSync(join(checkout, file))
+  const isTurnedOff = (file: string): boolean => file.startsWith("plugins/") && !fs.existsSync(join(checkout, file))
   const kept = shippedFiles().edited.filter((file) => EDITABLE.includes(file) || isTurnedOff(file))
 
   // A merge leaves a file alone when the index already holds its new version.
@@ -155,15 +143,14 @@ export function update(): Report {
   } finally {
     stage("HEAD")
   }
-  if (copyIsUnedited) writeFileSync(concurrencyCopy().path, concurrencyCopy().text)
+  if (copyIsUnedited) fs.writeFileSync(concurrencyCopy().path, concurrencyCopy().text)
 
   const [to] = git("rev-parse", "--short", "HEAD")
   const outcome = from === to ? `Already up to date, at ${to}.` : `Updated from ${from} to ${to}. ${RESTART}`
   return { data: { from, to, kept }, lines: [...kept.map((file) => `Kept your change to ${file}`), outcome] }
 }
 
-// Removes what was shipped or written by `install`, as long as nobody has changed it since.
-
+/** Removes what was shipped or written by `install`, as long as nobody has changed it since. */
 export function uninstall(): Report {
   requireConfigClone()
   // The .gitignore on disk may be the user's edit of an older one, which does not name the files shipped since.
@@ -180,18 +167,18 @@ export function uninstall(): Report {
   const fetched = edited.includes("package.json") ? [] : ["node_modules/valibot"]
   const inside = [...intact, ...fetched, "tests/node_modules", ".git"].map((file) => join(checkout, file))
   const outside = isNested ? [...shims(), concurrencyCopy()] : []
-  const removed = [...outside.filter(isAsWritten).map(({ path }) => path), ...inside].filter(existsSync)
+  const removed = [...outside.filter(isAsWritten).map(({ path }) => path), ...inside].filter(fs.existsSync)
   for (const path of removed) {
-    rmSync(path, { recursive: true })
+    fs.rmSync(path, { recursive: true })
     removeIfEmpty(dirname(path))
   }
-  const unlisted = unlistUi(configDirectory)
+  const unlisted = setUiListed(join(configDirectory, UI_CONFIG), false).problems
 
   const candidates = isNested
     ? [...outside.map(({ path }) => path), checkout]
     : edited.map((file) => join(checkout, file))
-  const kept = candidates.filter(existsSync)
-  const copies = [join(toolOutputDirectory(), "guardrails")].filter(existsSync)
+  const kept = candidates.filter(fs.existsSync)
+  const copies = [join(toolOutputDirectory(), "guardrails")].filter(fs.existsSync)
   const lines = [
     ...unlisted,
     ...kept.map((path) => `Kept ${path}, which is not as it was shipped`),
@@ -202,7 +189,14 @@ export function uninstall(): Report {
 }
 
 function removeIfEmpty(folder: string): void {
-  if (folder === configDirectory || !lstatSync(folder).isDirectory() || readdirSync(folder).length) return
-  rmdirSync(folder)
+  if (folder === configDirectory || !fs.lstatSync(folder).isDirectory() || fs.readdirSync(folder).length) return
+  fs.rmdirSync(folder)
   removeIfEmpty(dirname(folder))
+}
+
+/** A clone is updated between releases, so its commit is named too. */
+export function version(): Report {
+  const [commit = null] = fs.existsSync(join(checkout, ".git")) ? git("rev-parse", "--short", "HEAD") : []
+  const line = `opencode-guardrails ${VERSION}${commit ? ` (${commit})` : ""}`
+  return { data: { version: VERSION, commit }, lines: [line] }
 }

@@ -43,42 +43,30 @@ export async function doctor(all: boolean): Promise<Report> {
   )
   const notes = distinct(
     ["--no-env-file", "--config"].every((flag) => process.execArgv.join().includes(flag)) ? [] : UNSAFE_START,
-    oldCodeNotes(processes, loads),
+    oldCodeNotes(processes),
     busyNotes(busyCounts(state, Date.now() - WEEK_MS), limited),
     ...[...plugins, wire, servers].map(({ notes }) => notes),
   )
   const settings = plugins.flatMap((plugin) => settingRows(plugin, all))
   const checks = [
     ...(all ? [`State file: ${file.path} is ${file.health}`] : []),
-    ...wire.rows.map((row) => `Wire: ${row}`),
-    ...servers.rows.map((row) => `Server: ${row}`),
+    ...wire.rows,
+    ...servers.rows,
     ...teams.map(({ server, problem }) => `Redis: ${server} ${problem ? "cannot be used" : "answers"}`),
   ]
-  const parts: [string, string[]][] = [
-    ["Problems", problems],
-    ["Notes", notes],
-    [`Settings in ${directory}${all ? "" : " that differ from the defaults"}`, settings],
-    ["Learned limits", learned.map(learnedRow)],
-    ["Plugins", plugins.map((plugin) => pluginRow(plugin, all))],
-    ["Checks", checks],
-  ]
-  const shown = parts
-    .filter(([, rows]) => rows.length)
-    .map(([heading, rows]): [string, string[]] => [heading, all ? rows : shortened(rows)])
+  const parts = Object.entries({
+    Problems: problems,
+    Notes: notes,
+    [`Settings in ${directory}${all ? "" : " that differ from the defaults"}`]: settings,
+    "Learned limits": learned.map(learnedRow),
+    Plugins: plugins.map((plugin) => pluginRow(plugin, all)),
+    Checks: checks,
+  }).filter(([, rows]) => rows.length)
+  const lines = sections(parts.map(([heading, rows]) => [heading, all ? rows : shortened(rows)]))
+  const checked = { wire: wire.data, servers: servers.data, teams }
   return {
-    data: {
-      directory,
-      plugins,
-      state: file,
-      learned,
-      problems,
-      notes,
-      processes,
-      wire: wire.data,
-      servers: servers.data,
-      teams,
-    },
-    lines: [...(problems.length ? [] : ["No problems found.", ""]), ...sections(shown)],
+    data: { directory, plugins, state: file, learned, problems, notes, processes, ...checked },
+    lines: problems.length ? lines : ["No problems found.", "", ...lines],
     failed: problems.length > 0,
   }
 }
@@ -113,16 +101,12 @@ const learnedRow = ({ model, name, value, expires }: Learned): string =>
   `${model}  ${name} ${grouped(value)}, named by the provider, until ${timeOf(expires)}`
 
 function pluginRow({ name, state, lastLoad: load }: Inspected, all: boolean): string {
-  const history = load
-    ? `, loaded ${timeOf(load.at)} in OpenCode ${load.host}${all ? ` from ${load.checkout}` : ""}`
-    : ""
-  return `${name.padEnd(20)}  ${state}${history}`
+  const origin = all ? ` from ${load?.checkout}` : ""
+  return `${name.padEnd(20)}  ${state}${load ? `, loaded ${timeOf(load.at)} in OpenCode ${load.host}${origin}` : ""}`
 }
 
-// What `doctor` checks beyond the plugins themselves: the wire, local model servers and busy providers.
-
 /** `rows` say what was found, and `notes` what the user may want to act on. */
-export interface Check {
+interface Check {
   data: object
   rows: string[]
   notes: string[]
@@ -130,30 +114,24 @@ export interface Check {
 
 const ASK_TIMEOUT_MS = 1500
 /** With this many refusals, a provider is worth a limit. */
-const OFTEN = 10
+const MANY_REFUSALS = 10
 const NEED_CONTENT =
   "errors inside streams, the stall and repeated-sentence checks, the spend of titles and cut streams"
 const NEED_WIRE = `answering a refusal in the same turn on 1.x, ${NEED_CONTENT}, and exact request pacing`
 
 /** `sights` are the latest first. */
-export function checkWire(sights: { provider: string; sight: Sight }[]): Check {
+function checkWire(sights: { provider: string; sight: Sight }[]): Check {
   const having = (wanted: Sight) => sights.filter(({ sight }) => sight === wanted).map(({ provider }) => provider)
   const [seen, missed, unreadable] = [having("seen"), having("missed"), having("unreadable")]
   const on = isWireOn() && sights[0]?.sight !== "off"
   const data = { on, seen, missed, unreadable }
-  if (!on)
-    return { data, rows: ["off"], notes: [`OPENCODE_GUARDRAILS_WIRE=0 turns the wire off. Missing: ${NEED_WIRE}.`] }
-  const notes = [
-    missed.length ? `The wire cannot see requests to ${missed.join(", ")}. Missing there: ${NEED_WIRE}.` : [],
-    unreadable.length
-      ? `The wire cannot read the format of ${unreadable.join(", ")}. Missing there: ${NEED_CONTENT}.`
-      : [],
-  ]
-  return {
-    data,
-    rows: [seen.length ? `on, and sees ${seen.join(", ")}` : "on, and has read no request yet"],
-    notes: notes.flat(),
-  }
+  const offNote = `OPENCODE_GUARDRAILS_WIRE=0 turns the wire off. Missing: ${NEED_WIRE}.`
+  if (!on) return { data, rows: ["Wire: off"], notes: [offNote] }
+  const notes: string[] = []
+  if (missed.length) notes.push(`The wire cannot see requests to ${missed.join(", ")}. Missing there: ${NEED_WIRE}.`)
+  if (unreadable.length)
+    notes.push(`The wire cannot read the format of ${unreadable.join(", ")}. Missing there: ${NEED_CONTENT}.`)
+  return { data, rows: [`Wire: on, and ${seen.length ? `sees ${seen.join(", ")}` : "has read no request yet"}`], notes }
 }
 
 /** `limited` are the keys of `requestLimits`. */
@@ -162,18 +140,18 @@ const isLimited = (provider: string, limited: string[]): boolean =>
 
 export const busyNotes = (counts: { provider: string; refusals: number }[], limited: string[]): string[] =>
   counts
-    .filter(({ provider, refusals }) => refusals >= OFTEN && !isLimited(provider, limited))
+    .filter(({ provider, refusals }) => refusals >= MANY_REFUSALS && !isLimited(provider, limited))
     .map(
       ({ provider, refusals }) =>
         `${provider} was too busy for ${grouped(refusals)} requests in the last week. To pace them, put its limits ` +
         `in opencode.concurrency.json, such as "requestLimits": {"${provider}": {"inFlight": 2}}`,
     )
 
-export async function checkServers(origin: ConfigOrigin, limited: string[]): Promise<Check> {
+async function checkServers(origin: ConfigOrigin, limited: string[]): Promise<Check> {
   const servers = await Promise.all(localProviders(origin).map(inspectServer))
   const rows = servers.map(({ provider, address, answers, models }) => {
     const served = models.map(({ name, server, window }) => `, ${server} serves ${name} with ${grouped(window)} tokens`)
-    return `${provider} at ${address} ${answers ? "answers" : "does not answer"}${served.join("")}`
+    return `Server: ${provider} at ${address} ${answers ? "answers" : "does not answer"}${served.join("")}`
   })
   const narrow = servers
     .flatMap(({ models }) => models)
@@ -189,28 +167,26 @@ export async function checkServers(origin: ConfigOrigin, limited: string[]): Pro
 }
 
 interface Provider {
-  provider: string
   baseURL: string
   models: Record<string, unknown>
 }
 
 /** Each version has its own spelling, and 2.x reads both. */
-function localProviders(origin: ConfigOrigin): Provider[] {
+const PROVIDER_KEYS = ["provider", "providers"]
+
+function localProviders(origin: ConfigOrigin): [string, Provider][] {
   const found = new Map<string, Provider>()
-  const tables = hostConfigs(origin).flatMap(({ value }) => [
-    valueAt(value, ["provider"]),
-    valueAt(value, ["providers"]),
-  ])
+  const tables = hostConfigs(origin).flatMap(({ value }) => PROVIDER_KEYS.map((key) => valueAt(value, [key])))
   for (const [provider, entry] of tables.filter(isRecord).flatMap((table) => Object.entries(table))) {
     const below = found.get(provider)
     const baseURL = valueAt(entry, ["options", "baseURL"]) ?? valueAt(entry, ["settings", "baseURL"]) ?? below?.baseURL
     const models = { ...below?.models, ...(valueAt(entry, ["models"]) as object) }
-    found.set(provider, { provider, baseURL: String(baseURL ?? ""), models })
+    found.set(provider, { baseURL: String(baseURL ?? ""), models })
   }
-  return [...found.values()].filter(({ baseURL }) => isLocal(baseURL))
+  return [...found].filter(([, { baseURL }]) => isLocal(baseURL))
 }
 
-async function inspectServer({ provider, baseURL, models }: Provider) {
+async function inspectServer([provider, { baseURL, models }]: [string, Provider]) {
   const request = fetch(baseURL, { redirect: "manual", signal: AbortSignal.timeout(ASK_TIMEOUT_MS) })
   const answers = await request.then(Boolean, () => false)
   const asked = Object.entries(answers ? models : {}).map(async ([key, model]) => {

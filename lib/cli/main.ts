@@ -1,11 +1,8 @@
 // Reads the arguments, runs one command and prints its report.
-import { existsSync } from "node:fs"
-import { join } from "node:path"
 import { parseArgs } from "node:util"
-import { checkout } from "../base/paths.ts"
 import { ownValue } from "../base/records.ts"
 import { closest, messageOf, printable } from "../base/text.ts"
-import { git } from "./clone.ts"
+import { install, uninstall, update, version } from "./clone.ts"
 import type { Report } from "./report.ts"
 
 const EXIT = { fine: 0, wrong: 1, usage: 2 }
@@ -33,15 +30,15 @@ const OPTIONS = {
   help: { type: "boolean", short: "h" },
 } as const
 
-// These are imported late, since valibot may have to be fetched and only some of them need it.
-const COMMANDS: Record<string, (args: string[], all: boolean) => Promise<Report>> = {
+// Those that need valibot are imported late, since it may have to be fetched.
+const COMMANDS: Record<string, (args: string[], all: boolean) => Report | Promise<Report>> = {
   doctor: async (_, all) => (await import("./doctor.ts")).doctor(all),
   status: async () => (await import("./state.ts")).status(),
   grant: async ([session = "", ...words]) => (await import("./state.ts")).grant(session, words),
   forget: async ([model]) => (await import("./state.ts")).forget(model),
-  install: async () => (await import("./clone.ts")).install(),
-  update: async () => (await import("./clone.ts")).update(),
-  uninstall: async () => (await import("./clone.ts")).uninstall(),
+  install,
+  update,
+  uninstall,
 }
 
 const MOST_ARGUMENTS: Record<string, number> = { grant: 3, forget: 1 }
@@ -50,7 +47,7 @@ const MOST_ARGUMENTS: Record<string, number> = { grant: 3, forget: 1 }
 export async function main(args: string[]): Promise<number> {
   const json = args.includes("--json")
   const show = (data: object, text: string) => printable(json ? JSON.stringify(data, null, 2) : text)
-  let run: (() => Promise<Report>) | undefined
+  let run: ReturnType<typeof commandIn> | undefined
   try {
     run = commandIn(args)
     const { data, lines, failed } = await run()
@@ -63,9 +60,10 @@ export async function main(args: string[]): Promise<number> {
   }
 }
 
-function commandIn(args: string[]): () => Promise<Report> {
+/** Throws on wrong usage. */
+function commandIn(args: string[]): () => Report | Promise<Report> {
   const { values, positionals } = parseArgs({ args, options: OPTIONS, allowPositionals: true })
-  if (values.help) return async () => ({ data: { help: HELP }, lines: [HELP] })
+  if (values.help) return () => ({ data: { help: HELP }, lines: [HELP] })
   if (values.version) return version
   const [name, ...rest] = positionals
   if (!name) throw new Error("A command is needed.")
@@ -77,11 +75,4 @@ function commandIn(args: string[]): () => Promise<Report> {
   if (values.all && name !== "doctor") throw new Error("Only doctor takes --all.")
   if (name === "grant" && rest.length < 2) throw new Error("grant needs a session, and what to grant it.")
   return () => command(rest, Boolean(values.all))
-}
-
-/** A clone is updated between releases, so its commit is named too. */
-export async function version(): Promise<Report> {
-  const { version } = await Bun.file(join(checkout, "package.json")).json()
-  const [commit = null] = existsSync(join(checkout, ".git")) ? git("rev-parse", "--short", "HEAD") : []
-  return { data: { version, commit }, lines: [`opencode-guardrails ${version}${commit ? ` (${commit})` : ""}`] }
 }

@@ -1,4 +1,4 @@
-// Tells a working plugin from an absent one, and finds its settings.
+// Finds where each plugin reads its config, as OpenCode is not there to ask, and tells a working plugin from an absent one.
 
 import { existsSync, readdirSync, statSync } from "node:fs"
 import { join } from "node:path"
@@ -14,15 +14,13 @@ import { isRecord } from "../base/records.ts"
 import { withoutSecrets } from "../base/secrets.ts"
 import { RESTART } from "../base/text.ts"
 import { v } from "../base/valibot.ts"
-import { spec as tripwire } from "../budget/config.ts"
-import type { TeamConfig } from "../config/fields.ts"
-import { type ConfigOrigin, type ConfigSpec, loadConfig } from "../config/layers.ts"
+import { type ConfigOrigin, loadConfig } from "../config/layers.ts"
 import { hostConfigs, optionsOfUser, pluginEntries, type Workplace } from "../config/opencode.ts"
 import type { PluginName } from "../core/contract.ts"
 import { keysOf, PLUGINS, SPECS, split } from "../options.ts"
-import { spec as concurrency } from "../slots/config.ts"
 import type { LoadRecord, RunningProcess } from "../store/diagnostics.ts"
-import type { TeamReport } from "../store/redis/spend.ts"
+import { readTeam, type TeamReport } from "../store/redis/spend.ts"
+import { UI_FILE } from "./ui-entry.ts"
 
 const NOT_LOADED = "The plugins have not loaded yet. They do at OpenCode's next prompt, except in Desktop 1.x."
 const NOT_INSTALLED =
@@ -30,22 +28,22 @@ const NOT_INSTALLED =
 
 export type Inspected = ReturnType<typeof inspectPlugin>
 
-/** `known` is false when the loads could not be read. */
-export function inspectPlugin(name: PluginName, directory: string, loads: LoadRecord[], known: boolean) {
+/** `hasState` is false when the state file, which records the loads, could not be read. */
+export function inspectPlugin(name: PluginName, directory: string, loads: LoadRecord[], hasState: boolean) {
   const load = loads.find(({ plugin }) => plugin === name)
   const origin = originFor(name, directory, loads)
   const { config, sources, problems, advice } = loadConfig(SPECS[name], origin)
   const off = wasRemoved(name, origin.configDirectory, load) ? "removed" : config.enabled ? undefined : "disabled"
-  const isNew = known && !loads.length
+  const isNew = hasState && !loads.length
   const failure = off ? undefined : (removalOf(name, origin) ?? (loads.length ? failureOf(name, load) : undefined))
   const working = failure ? "failed" : isNew ? "not loaded yet" : "ok"
-  const absence = isNew && !isInstalled(origin) ? NOT_INSTALLED : undefined
+  const notFound = isNew && !isInstalled(origin) ? NOT_INSTALLED : undefined
   const unset = Object.fromEntries(keysOf(name).map((key) => [key, undefined]))
   const shown = JSON.parse(withoutSecrets(config))
   const defaults = new Map(leaves(v.parse(SPECS[name].schema, {})))
   return {
     name,
-    state: off ?? (known ? working : "unknown"),
+    state: off ?? (hasState ? working : "unknown"),
     lastLoad: load ? { at: load.at, host: load.host, directory: load.place.directory, checkout: load.checkout } : null,
     settings: leaves({ ...unset, ...shown }).map(([key, value]) => ({
       key,
@@ -54,8 +52,8 @@ export function inspectPlugin(name: PluginName, directory: string, loads: LoadRe
       differs: sources.has(key) && !Bun.deepEquals(value, defaults.get(key)),
     })),
     problems:
-      off === "removed" ? [] : [failure ?? absence ?? [], problems, missingProgram(shown.onStop, origin)].flat(),
-    notes: off === "removed" ? [] : [...(isNew && !absence ? [NOT_LOADED] : []), ...advice, ...outOfReach(origin)],
+      off === "removed" ? [] : [failure ?? notFound ?? [], problems, missingProgram(shown.onStop, origin)].flat(),
+    notes: off === "removed" ? [] : [...(isNew && !notFound ? [NOT_LOADED] : []), ...advice, ...cloneNotes(origin)],
   }
 }
 
@@ -109,27 +107,26 @@ function failureOf(name: PluginName, load?: LoadRecord): string | undefined {
   return existsSync(load.checkout) ? undefined : `${name} last loaded from ${load.checkout}, which is gone.`
 }
 
-function outOfReach({ configDirectory, major }: ConfigOrigin): string[] {
-  const isPassedOver =
-    process.env.OPENCODE_CONFIG_DIR && holdsClone(configDirectory) && !holdsClone(hostConfigDirectory())
-  if (major === 1 || !isPassedOver) return []
-  return [`While OPENCODE_CONFIG_DIR is set, OpenCode 2.x does not load the clone in ${configDirectory}.`]
+/** Says which parts of a clone OpenCode will not find. */
+function cloneNotes({ configDirectory, major }: ConfigOrigin): string[] {
+  if (!holdsClone(configDirectory)) return []
+  if (major !== 1 && process.env.OPENCODE_CONFIG_DIR && !holdsClone(hostConfigDirectory()))
+    return [`While OPENCODE_CONFIG_DIR is set, OpenCode 2.x does not load the clone in ${configDirectory}.`]
+  const hasUi = (folder: string): boolean => existsSync(join(configDirectory, folder, UI_FILE))
+  return hasUi(NESTED_CHECKOUT) && !hasUi(".") ? ['The terminal UI is not connected. Run "guardrails install".'] : []
 }
 
+/** Each value in a tree, under its dotted key. */
 const leaves = (tree: object, prefix: string = ""): [key: string, value: unknown][] =>
   Object.entries(tree).flatMap(([key, value]) =>
     isRecord(value) && Object.keys(value).length ? leaves(value, `${prefix}${key}.`) : [[prefix + key, value]],
   )
 
 /** Says so if an OpenCode has loaded code that was updated since. */
-export function oldCodeNotes(processes: RunningProcess[], [last]: LoadRecord[]): string[] {
+export function oldCodeNotes(processes: RunningProcess[]): string[] {
   const old = processes.filter(({ checkout, loaded }) => changedSince(checkout, loaded))
   const names = [...new Set(old.map(({ host, pid }) => `${host}, process ${pid}`))].join("; ")
-  if (names) return [`OpenCode (${names}) is running the old version of the plugins. ${RESTART}`]
-  // The first release recorded neither the major version nor its process. The time of its load says nothing, as 2.x
-  // loads the old code again when an update changes a file in plugins/.
-  if (!last || last.place.major) return []
-  return [`If OpenCode has been running since before the update, it runs the old version of the plugins. ${RESTART}`]
+  return names ? [`OpenCode (${names}) is running the old version of the plugins. ${RESTART}`] : []
 }
 
 function changedSince(checkout: string, time: number): boolean {
@@ -141,9 +138,10 @@ function changedSince(checkout: string, time: number): boolean {
     .some(({ mtimeMs, birthtimeMs }) => Math.max(mtimeMs, birthtimeMs) > time)
 }
 
-// Where a plugin would read its config. Only OpenCode knows which options it gave, so those come from recorded loads.
-
-/** A directory where OpenCode has not run gets the user's own options from the plugin's last load. */
+/**
+ * Only OpenCode knows which options it gave, so they come from the recorded loads. A directory where OpenCode has not run
+ * gets the user's own options from the plugin's last load.
+ */
 export function originFor(plugin: PluginName, directory: string, loads: LoadRecord[]): ConfigOrigin {
   const own = loads.filter((load) => load.plugin === plugin).map(({ place }) => place)
   const here = own.find((origin) => origin.directory === directory)
@@ -154,29 +152,22 @@ export function originFor(plugin: PluginName, directory: string, loads: LoadReco
   const origin = { configDirectory, major, directory, worktree }
   if (last) return { ...origin, options: last.projectOptions ? last.userOptions : last.options }
   // Before its first load, the package's options are read from opencode.json. A clone is given none.
-  const isClone = existsSync(join(configDirectory, "plugins", `${plugin}.ts`))
-  return isClone ? origin : { ...origin, ...split(optionsOfUser(hostConfigs(origin)), plugin) }
+  return hasPluginFile(configDirectory, plugin) ? origin : withOptionsOnDisk(origin, plugin)
 }
 
-// Asks the server of each team that the user's config names.
-
-const TEAM_SPECS: [PluginName, ConfigSpec<{ enabled: boolean; team: TeamConfig }>][] = [
-  ["provider-concurrency", concurrency],
-  ["tripwire", tripwire],
-]
-
-export function readTeams(directory: string, loads: LoadRecord[]): Promise<TeamReport[]> {
-  const teams = TEAM_SPECS.map(([plugin, spec]) => {
-    const origin = originFor(plugin, directory, loads)
-    return loadConfig(spec, origin.options ? withPasswords(origin, plugin) : origin).user.team
-  })
-  const distinct = new Map(teams.map((team) => [`${team.redisUrl} ${team.prefix}`, team]))
-  const named = [...distinct.values()].filter(({ redisUrl }) => redisUrl)
-  return Promise.all(named.map(async (team) => (await import("../store/redis/spend.ts")).readTeam(team)))
-}
-
-/** Options are recorded without their passwords, so these are read from the user's opencode.json. */
-const withPasswords = (origin: ConfigOrigin, plugin: PluginName): ConfigOrigin => ({
+const withOptionsOnDisk = (origin: ConfigOrigin, plugin: PluginName): ConfigOrigin => ({
   ...origin,
   ...split(optionsOfUser(hostConfigs(origin)), plugin),
 })
+
+/** Asks the server of each team that the user's config names. */
+export function readTeams(directory: string, loads: LoadRecord[]): Promise<TeamReport[]> {
+  const teams = (["provider-concurrency", "tripwire"] as const).flatMap((plugin) => {
+    const origin = originFor(plugin, directory, loads)
+    // Options are recorded without their passwords.
+    const { team } = loadConfig(SPECS[plugin], origin.options ? withOptionsOnDisk(origin, plugin) : origin).user
+    return team?.redisUrl ? team : []
+  })
+  const distinct = new Map(teams.map((team) => [`${team.redisUrl} ${team.prefix}`, team]))
+  return Promise.all([...distinct.values()].map(readTeam))
+}

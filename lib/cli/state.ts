@@ -1,4 +1,4 @@
-// What the guards have counted and done lately.
+// The commands that read and change the state file: status, grant and forget.
 
 import { plural } from "../base/text.ts"
 import { grantTo } from "../budget/command.ts"
@@ -54,14 +54,10 @@ async function readStatus(cwd: string) {
 /** `slots` are those of subagents. */
 function slotsOf(leases: Lease[], marks: Mark[]) {
   const counting = (kind: Lease["counts"]) =>
-    inOrder(leases.filter(({ counts }) => counts === kind)).map(({ provider, model, held, pid, since, machine }) => ({
-      provider,
-      model,
-      held,
-      pid,
-      since,
-      machine,
-    }))
+    inOrder(leases.filter(({ counts }) => counts === kind)).map((lease) => {
+      const { provider, model, held, pid, since, machine } = lease
+      return { provider, model, held, pid, since, machine }
+    })
   const pauses = marks
     .filter(({ kind }) => kind === "pause")
     .map(({ provider, model, ttlMs }) => ({ provider, model, until: Date.now() + ttlMs }))

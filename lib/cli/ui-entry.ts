@@ -1,107 +1,68 @@
-// 1.x loads the terminal UI's part only if a config file lists it.
+// 1.x loads the terminal UI's part only if a config file lists it. This edits that list, and keeps every other character.
 import { existsSync, lstatSync, readFileSync, rmSync, writeFileSync } from "node:fs"
-import { join } from "node:path"
+import { isRecord } from "../base/records.ts"
 import { messageOf } from "../base/text.ts"
+import { parseConfig } from "../config/file.ts"
 
 /** 1.x merges this with tui.json, which is left to the user: 1.x writes to that one, and 2.x imports its plugins. */
 export const UI_CONFIG = "tui.jsonc"
-const UI_FILE = "plugins/guardrails-ui/tui.ts"
+export const UI_FILE = "plugins/guardrails-ui/tui.ts"
+
 const ENTRY = `./${UI_FILE}`
+const AS_ITEM = JSON.stringify(ENTRY)
+const AS_KEY = `"plugin": [${AS_ITEM}],`
+const AS_FILE = `{ "plugin": [${AS_ITEM}] }\n`
 
 /** A file that cannot be changed costs the UI on 1.x, and is no reason to fail. */
-function edit(
-  directory: string,
-  change: (text: string) => string,
-  advice: string,
-): { written: string[]; problems: string[] } {
-  const path = join(directory, UI_CONFIG)
+export function setUiListed(path: string, listed: boolean): { written: string[]; problems: string[] } {
   try {
     const before = existsSync(path) ? readFileSync(path, "utf8") : ""
-    const after = change(before)
+    const after = listed ? withEntry(before) : withoutEntry(before)
     if (after === before) return { written: [], problems: [] }
     if (after || lstatSync(path).isSymbolicLink()) writeFileSync(path, after)
     else rmSync(path)
     return { written: [path], problems: [] }
   } catch (error) {
-    return { written: [], problems: [`${path} was not changed (${messageOf(error)}). ${advice}`] }
+    const advice = listed ? `For the footer on OpenCode 1.x, add ${AS_ITEM} to` : `Take ${AS_ITEM} out of`
+    return { written: [], problems: [`${path} was not changed (${messageOf(error)}). ${advice} its "plugin" list.`] }
   }
 }
 
-export const listUi = (directory: string) =>
-  edit(
-    directory,
-    (text) => withEntry(text, ENTRY),
-    `For the footer on OpenCode 1.x, add "${ENTRY}" to its "plugin" list.`,
-  )
-
-/** Returns what went wrong. */
-export const unlistUi = (directory: string): string[] =>
-  edit(directory, (text) => withoutEntry(text, ENTRY), `Take "${ENTRY}" out of its "plugin" list.`).problems
-
-// Adds an entry to the "plugin" list of a JSONC text, or takes it out, and leaves every other character as it is.
-
-const TOKEN = /\/\/.*|\/\*[\s\S]*?\*\/|"(?:[^"\\]|\\.)*"|[[\]{},]/g
-
-interface Token {
-  text: string
-  start: number
-  end: number
-  depth: number
+/** The entry is indented as the item that it precedes. OpenCode allows the trailing comma that this may leave. */
+export function withEntry(text: string): string {
+  const { value, problem } = parseConfig(text)
+  if (problem) throw new Error(`it ${problem}`)
+  if (value === undefined) return (text && `${text}\n`) + AS_FILE
+  if (listIn(text).flat().includes(ENTRY)) return text
+  const edits = [...text.matchAll(/[[{](\s*)/g)].map(({ 0: opening, 1: space, index }) => {
+    const item = opening.startsWith("[") ? `${AS_ITEM},` : AS_KEY
+    return text.slice(0, index + 1) + space + item + text.slice(index + 1)
+  })
+  return editThatLists([ENTRY, ...listIn(text)], text, edits)
 }
 
-function tokensOf(text: string): Token[] {
-  let depth = 0
-  return [...text.matchAll(TOKEN)]
-    .filter(([token]) => !token.startsWith("/"))
-    .map(({ 0: token, index }) => {
-      if (token === "{" || token === "[") depth++
-      if (token === "}" || token === "]") depth--
-      return { text: token, start: index, end: index + token.length, depth }
-    })
+export function withoutEntry(text: string): string {
+  if (text.endsWith(AS_FILE)) return text.slice(0, -AS_FILE.length).replace(/\n$/, "")
+  if (!listIn(text).includes(ENTRY)) return text
+  // The second form is the item and its comma, with any comment between the two kept.
+  const forms = [RegExp.escape(AS_KEY), String.raw`${RegExp.escape(AS_ITEM)}(?:((?:\s|/\*.*?\*/|//.*\n)*),)?`]
+  const edits = [...forms.map((form) => `\\s*${form}`), ...forms]
+    .flatMap((form) => [...text.matchAll(new RegExp(form, "g"))])
+    .map(({ 0: found, 1: kept = "", index }) => text.slice(0, index) + kept + text.slice(index + found.length))
+  const others = listIn(text).filter((entry) => entry !== ENTRY)
+  return editThatLists(others, text, edits)
 }
 
-const wholeFile = (entry: string): string => `{ "plugin": [${JSON.stringify(entry)}] }\n`
-const wholeKey = (entry: string): string => `"plugin": [${JSON.stringify(entry)}],`
-
-/** Throws if the text cannot take the entry. OpenCode allows the trailing comma that this may leave. */
-export function withEntry(text: string, entry: string): string {
-  const tokens = tokensOf(text)
-  const [first] = tokens
-  if (tokens.some((token) => token.text === JSON.stringify(entry))) return text
-  const list = tokens.findLast(
-    ({ text, depth }, index) => text === "[" && depth === 2 && tokens[index - 1]?.text === '"plugin"',
-  )
-  const edited = list
-    ? insertAfter(text, list, `${JSON.stringify(entry)},`)
-    : first
-      ? insertAfter(text, first, wholeKey(entry))
-      : (text && `${text}\n`) + wholeFile(entry)
-  const { plugin } = Bun.JSONC.parse(edited) as { plugin?: unknown }
-  if (!Array.isArray(plugin) || !plugin.includes(entry)) throw new Error('"plugin" is not a list')
-  return edited
+function meaningOf(text: string): Record<string, unknown> {
+  const { value } = parseConfig(text)
+  return isRecord(value) ? { plugin: [], ...value } : {}
 }
 
-/** The new item is indented as the one that it precedes. */
-function insertAfter(text: string, { end }: Token, item: string): string {
-  const rest = text.slice(end)
-  return text.slice(0, end) + rest.slice(0, rest.length - rest.trimStart().length) + item + rest
-}
+const listIn = (text: string): unknown[] => [meaningOf(text).plugin].filter(Array.isArray).flat()
 
-export function withoutEntry(text: string, entry: string): string {
-  if (text.endsWith(wholeFile(entry))) return text.slice(0, -wholeFile(entry).length).replace(/\n$/, "")
-  const tokens = tokensOf(text)
-  const index = tokens.findIndex((token) => token.text === JSON.stringify(entry) && token.depth === 2)
-  const [key, token, next] = [tokens[index - 2], tokens[index], tokens[index + 1]]
-  if (!token) return text
-  if (key && text.startsWith(wholeKey(entry), key.start))
-    return cut(text, key.start, key.start + wholeKey(entry).length)
-  const withoutComma = next?.text === "," ? text.slice(0, next.start) + text.slice(next.end) : text
-  return cut(withoutComma, token.start, token.end)
-}
-
-/** The space before the item goes too, unless it ends a comment that would then swallow the rest of the line. */
-function cut(text: string, start: number, end: number): string {
-  const before = text.slice(0, start)
-  const endsInComment = before.trimEnd().match(TOKEN)?.at(-1)?.startsWith("//")
-  return (endsInComment ? before : before.trimEnd()) + text.slice(end)
+/** A match may lie in a comment, a string or another list. The parser tells which edit changes the right list alone. */
+function editThatLists(plugin: unknown[], text: string, edits: string[]): string {
+  const edit = edits.find((edit) => Bun.deepEquals(meaningOf(edit), { ...meaningOf(text), plugin }))
+  if (edit === undefined) throw new Error('"plugin" is not a plain list')
+  return edit
 }

@@ -1,3 +1,4 @@
+// The kinds of value that a config holds, and the check of one layer against them.
 // Each schema's message completes "expected …", and its description is what editors show.
 import type { GenericSchema } from "valibot"
 import { isRecord, ownValue } from "../base/records.ts"
@@ -35,13 +36,7 @@ export const option = <T>(schema: GenericSchema<unknown, T>, fallback: Partial<N
 export const unset = <T>(schema: GenericSchema<T>, description: string): GenericSchema<T | undefined> =>
   v.optional(v.pipe(schema, v.description(description)))
 
-// Where a team's server is. tripwire and provider-concurrency each have this key, and the variables set it for both.
-
-export interface TeamConfig {
-  redisUrl?: string
-  prefix: string
-  machine?: string
-}
+export type TeamConfig = { redisUrl?: string; prefix: string; machine?: string }
 
 const REDIS_URL = "a redis:// or rediss:// URL, with any special character of its password percent-encoded"
 
@@ -51,6 +46,7 @@ const redisUrl = v.pipe(
   v.regex(/^rediss?:\/\/([^/?#\s]*@)?[^/?#\s@]+(\/\d*)?$/, REDIS_URL),
 )
 
+/** tripwire and provider-concurrency each have this key, and the variables set it for both. */
 export const teamOption = option<TeamConfig>(
   v.object({
     redisUrl: unset(redisUrl, "The team's Redis or Valkey server."),
@@ -61,19 +57,17 @@ export const teamOption = option<TeamConfig>(
   "A server that shares limits between machines. A project cannot set it.",
 )
 
-const VARIABLES = {
+const TEAM_VARIABLES = {
   OPENCODE_GUARDRAILS_REDIS_URL: "redisUrl",
   OPENCODE_GUARDRAILS_REDIS_PREFIX: "prefix",
   OPENCODE_GUARDRAILS_MACHINE: "machine",
 }
 
 export const teamVariables = (env: Record<string, string | undefined>) =>
-  Object.entries(VARIABLES).flatMap(([source, key]) => {
+  Object.entries(TEAM_VARIABLES).flatMap(([source, key]) => {
     const value = env[source]?.trim()
     return value ? { source, path: ["team", key], value } : []
   })
-
-// Checks one layer of config key by key, so that a bad key costs only itself.
 
 /** One key of a layer, and the value that the schema takes. */
 export interface Setting {
@@ -85,7 +79,7 @@ export interface Setting {
 export interface Rejection {
   path: string[]
   reason: string
-  /** It is a key given twice, or a project's try at what it may not set. */
+  /** Set if the key is given twice, or if a project may not set it. */
   kind?: "repeated" | "forbidden"
 }
 
@@ -97,6 +91,7 @@ interface SchemaNode extends GenericSchema {
   value?: SchemaNode
 }
 
+/** A value as an error quotes it. */
 export const shown = (value: unknown): string => {
   const text = typeof value === "number" ? String(value) : withoutPasswords(JSON.stringify(value))
   return text.length > 60 ? `${text.slice(0, 60)}…` : text
@@ -109,6 +104,7 @@ function unknownKey(key: string, value: unknown, known: string[]): string {
   return `unknown key${mayBeSecret ? "" : ` (set to ${shown(value)})`}; ${hint}`
 }
 
+/** Goes key by key, so that a bad key costs only itself. */
 export function checkLayer(schema: SchemaNode, value: unknown, path: string[] = []): (Setting | Rejection)[] {
   if (value === undefined) return []
   if (schema.type === "optional" && schema.wrapped) return checkLayer(schema.wrapped, value, path)

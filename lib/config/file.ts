@@ -1,3 +1,4 @@
+// Reads a JSONC file, and says where it is wrong. Nothing here needs valibot.
 import { lstatSync, readFileSync, statSync } from "node:fs"
 import { withoutPasswords } from "../base/secrets.ts"
 import { messageOf } from "../base/text.ts"

@@ -8,13 +8,13 @@ import { closest } from "../base/text.ts"
 import { v } from "../base/valibot.ts"
 import { checkLayer, type Rejection, type Setting, toObject } from "./fields.ts"
 import { isPresent, readConfigFile } from "./file.ts"
-import { configFolders, type Environment, type Workplace } from "./opencode.ts"
+import { configFolders, type Environment, type Ownership, type Place, type Workplace } from "./opencode.ts"
 
 export interface ConfigSpec<T> {
   schema: GenericSchema<unknown, T>
   /** The file's name in the config directory. It is found as `.json` or `.jsonc`. */
   file: string
-  /** Present if a mistake refuses prompts. A bad value under one of these top keys is then only a notice. */
+  /** Set if a mistake in this config refuses prompts. It lists the top keys whose bad values are only a notice. */
   harmless?: string[]
   /** Dotted keys that a project can never set, nor any key below them. */
   userOnly?: string[]
@@ -32,13 +32,9 @@ export interface ConfigSpec<T> {
 }
 
 /** Where one plugin's config comes from. It is stored with each load, for `guardrails doctor`. */
-export interface ConfigOrigin extends Workplace {
+export interface ConfigOrigin extends Workplace, Ownership<unknown> {
   configDirectory: string
   options?: unknown
-  /** The options stand in the project's opencode.json, and are trusted no more than its other files. */
-  projectOptions?: boolean
-  /** The user's own options, which OpenCode dropped for the project's. */
-  userOptions?: unknown
   /** What is already known to be wrong with the options. */
   problems?: string[]
   /** Those of them that could hide one of this plugin's limits. */
@@ -57,7 +53,7 @@ export interface Loaded<T> {
   problems: string[]
   /** The problems that could hide a limit. */
   mistakes: string[]
-  /** Because of those, this is the last good config of a running process. */
+  /** The files have mistakes, so this is the last good config of the running process. */
   isLastGood?: boolean
   /** What is worth telling the user, though it is no error. */
   advice: string[]
@@ -99,19 +95,18 @@ export function loadConfig<T extends { enabled: boolean }>(
       "reason" in result ? { source, ofProject: false, results: [result] } : layerOf(source, toObject([result])),
     ),
   ]
-  const user = merge(
-    spec,
-    unchecked.filter(({ ofProject }) => !ofProject),
-  )
+  const userLayers = unchecked.filter(({ ofProject }) => !ofProject)
+  const user = merge(spec, userLayers)
   const layers = unchecked.map((layer) => (layer.ofProject ? restrict(layer, spec, origin, user) : layer))
   const config = layers.some(({ ofProject, results }) => ofProject && results.length) ? merge(spec, layers) : user
   const sources = new Map(
     layers.flatMap((layer) => settingsOf(layer).map(({ path }) => [path.join("."), layer.source] as const)),
   )
 
-  // A plugin that is off has no limit to hide. But a higher layer may mean to turn it on, and a project may lack the right.
+  // A mistake cannot hide a limit of a plugin that is off. It still counts if it could be an attempt to turn the plugin
+  // on, or if a project turned the plugin off and the mistake could hide a cap of the user's that forbids that.
   const off = config.enabled ? undefined : layers.findLast(({ source }) => source === sources.get("enabled"))
-  const isMoot = (layer: Layer, { path }: Rejection): boolean => {
+  const isWhileOff = (layer: Layer, { path }: Rejection): boolean => {
     if (!off || variables.some(({ source }) => source === off.source)) return Boolean(off)
     return path[0] !== "enabled" && layer.ofProject === off.ofProject && layers.indexOf(layer) <= layers.indexOf(off)
   }
@@ -119,7 +114,7 @@ export function loadConfig<T extends { enabled: boolean }>(
     rejectionsOf(layer).map((rejection) => {
       const { path, reason, kind } = rejection
       const couldHide = kind ? kind === "repeated" : !spec.harmless?.includes(path[0] ?? "")
-      const isMistake = couldHide && !isMoot(layer, rejection)
+      const isMistake = couldHide && !isWhileOff(layer, rejection)
       const isIgnored = !(isMistake && spec.harmless) && kind !== "repeated"
       const what = path.length ? `: ${isIgnored ? "ignoring " : ""}"${path.join(".")}"` : isIgnored ? " is skipped" : ""
       return { isMistake, text: `${layer.source}${what}: ${reason}` }
@@ -171,23 +166,13 @@ function restrict<T>(layer: Layer, spec: ConfigSpec<T>, origin: ConfigOrigin, us
   return { ...layer, results }
 }
 
-// Which file a plugin reads in each folder, and which it passes over.
-
-export interface Found {
-  /** The lowest layer first. */
-  used: { path: string; ofProject: boolean }[]
-  /** Names each file that seems meant for the plugin, but has the wrong name or place. */
-  strays: string[]
-  /** Names a file that one of OpenCode's variables hides. */
-  advice: string[]
-}
-
-export function findFiles<T>(spec: ConfigSpec<T>, origin: ConfigOrigin, env: Environment): Found {
+/** Which file a plugin reads in each folder, the lowest layer first, and what to say of those that it passes over. */
+function findFiles<T>(spec: ConfigSpec<T>, origin: ConfigOrigin, env: Environment) {
   const names = [spec.file, spec.file.endsWith("c") ? spec.file.slice(0, -1) : `${spec.file}c`]
   const pathsIn = (folder: string): string[] => names.map((name) => join(folder, name))
   const saysSomething = (path: string): boolean => !repeatsDefaults(spec.schema, path)
   const folders = configFolders(origin.configDirectory, origin, env, Boolean(spec.project))
-  const found: Found = { used: [], strays: [], advice: [] }
+  const found = { used: [] as Place[], strays: [] as string[], advice: [] as string[] }
 
   for (const { path: folder, ofProject } of folders) {
     const present = pathsIn(folder).filter(isPresent)
@@ -217,6 +202,7 @@ export function findFiles<T>(spec: ConfigSpec<T>, origin: ConfigOrigin, env: Env
   return found
 }
 
+/** The JSON files in a folder whose names look like a misspelling of one of `names`. */
 function namedLike(names: string[], folder: string): string[] {
   const JSON_ENDING = /(\.json[c5]?)+(\.txt)?$/i
   const stemOf = (name: string): string => name.replace(JSON_ENDING, "").replace(/provider|config|[\W_]/gi, "")

@@ -1,4 +1,5 @@
-// The folders that hold config, as each version of OpenCode reads its variables.
+// What plugins are not told of OpenCode's config, read from the same folders, files and variables as each version reads.
+// Nothing here needs valibot, so it also works when that could not be installed.
 import { readFileSync } from "node:fs"
 import { homedir } from "node:os"
 import { dirname, join, resolve } from "node:path"
@@ -17,15 +18,16 @@ export interface Workplace {
   directory: string
 }
 
-export interface Folder {
+/** A folder or file that holds config. */
+export interface Place {
   path: string
   ofProject: boolean
 }
 
 /** The folders that may hold a plugin's file, the lowest layer first. `own` is the install's config directory. */
-export function configFolders(own: string, workplace: Workplace, env: Environment, inProject: boolean): Folder[] {
+export function configFolders(own: string, workplace: Workplace, env: Environment, inProject: boolean): Place[] {
   const { major, worktree, directory } = workplace
-  const ofUser = (path: string): Folder => ({ path, ofProject: false })
+  const ofUser = (path: string): Place => ({ path, ofProject: false })
   const roots = inProject && readsProjectConfig(workplace, env) ? [worktree, directory] : []
   const project = roots.map((root) => ({ path: join(root, ".opencode"), ofProject: true }))
   if (!env.OPENCODE_CONFIG_DIR) return distinct([ofUser(own), ...project])
@@ -37,28 +39,33 @@ export function configFolders(own: string, workplace: Workplace, env: Environmen
   return distinct([chosen, ...(own === global ? [] : [ofUser(own)]), ...project])
 }
 
-const distinct = (folders: Folder[]): Folder[] =>
+const distinct = (folders: Place[]): Place[] =>
   folders.filter(({ path }, index) => folders.findIndex((other) => other.path === path) === index)
 
-export function readsProjectConfig({ major }: Workplace, env: Environment): boolean {
+function readsProjectConfig({ major }: Workplace, env: Environment): boolean {
   const disabled = (major === 2 && env.OPENCODE_CONFIG_PROJECT_DISABLE) || env.OPENCODE_DISABLE_PROJECT_CONFIG
   return !/^(1|true)$/i.test(disabled ?? "")
 }
 
 /** A variable may name a folder inside the project, whose files are then still the project's. A home is no project. */
-export const belongsToProject = (folder: string, { worktree }: Workplace): boolean =>
+const belongsToProject = (folder: string, { worktree }: Workplace): boolean =>
   folder !== globalConfigDirectory() && isInside(worktree, folder) && !isInside(worktree, homedir())
 
 export const isWireOn = (): boolean => !/^(0|false|off|no)$/i.test(process.env.OPENCODE_GUARDRAILS_WIRE?.trim() ?? "")
 
-// What plugins are not told of OpenCode's own config, read from the same files and variables.
-
-type HostConfig = Parsed & { ofProject: boolean; path: string }
+type HostConfig = Parsed & Place
 
 export type Options = Record<string, unknown>
 
+export interface Ownership<T = Options> {
+  /** The options stand in the project's opencode.json, and are trusted no more than its other files. */
+  projectOptions?: boolean
+  /** The user's own options, which OpenCode dropped for the project's. */
+  userOptions?: T
+}
+
 /** Keys of options that no other plugin is likely to have. */
-const TELLING_KEYS = ["budgets", "context-guard", "tripwire", "provider-concurrency"]
+const OWN_KEYS = ["budgets", "context-guard", "tripwire", "provider-concurrency"]
 
 /** The lowest layer first. It leaves out what an organisation supplies. */
 export function hostConfigs(workplace: Workplace, env: Environment = process.env): HostConfig[] {
@@ -82,16 +89,13 @@ export function hostConfigs(workplace: Workplace, env: Environment = process.env
       return folder === global || folder === chosen ? [] : readFolder(folder, outer !== homedir())
     }),
   )
+  const inline = parseConfig(substitute(env.OPENCODE_CONFIG_CONTENT ?? "", workplace.directory, env))
   return [
     ...(isReplaced ? inChosen : inGlobal()),
     ...(file ? [read(file, belongsToProject(dirname(file), workplace))] : []),
     ...inProject,
     ...(isReplaced ? [] : inChosen),
-    {
-      ...parseConfig(substitute(env.OPENCODE_CONFIG_CONTENT ?? "", workplace.directory, env)),
-      ofProject: false,
-      path: "OPENCODE_CONFIG_CONTENT",
-    },
+    { ...inline, ofProject: false, path: "OPENCODE_CONFIG_CONTENT" },
   ]
 }
 
@@ -121,11 +125,7 @@ export const pluginEntries = ({ value }: Parsed): { spec: string; options: Optio
     .map(([spec, options]) => ({ spec: String(spec), options: isRecord(options) ? options : {} }))
 
 /** OpenCode gives a plugin the options of its last entry alone, and does not say whose entry that is. */
-export function whoseOptions(
-  given: Options,
-  workplace: Workplace,
-  env: Environment = process.env,
-): { projectOptions?: boolean; userOptions?: Options } {
+export function whoseOptions(given: Options, workplace: Workplace, env: Environment = process.env): Ownership {
   const configs = hostConfigs(workplace, env)
   if (!configs.some((config) => config.ofProject && (config.problem || pluginEntries(config).length))) return {}
   const userOptions = optionsOfUser(configs, given)
@@ -137,7 +137,7 @@ export function optionsOfUser(configs: HostConfig[], given: Options = {}): Optio
   // A path or URL need not hold the package's name, and then the entry is known by its options.
   const own =
     entries.findLast(({ spec }) => /opencode-guardrails(?!-[a-z])/.test(spec)) ??
-    entries.findLast(({ options }) => TELLING_KEYS.some((key) => key in options)) ??
+    entries.findLast(({ options }) => OWN_KEYS.some((key) => key in options)) ??
     entries.findLast(({ options }) => Bun.deepEquals(options, given))
   return own?.options ?? {}
 }

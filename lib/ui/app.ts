@@ -1,38 +1,77 @@
-// Keeps the open session's snapshot, draws it, and offers a way on at a stop.
-
+// The terminal UI for both hosts. It keeps the open session's snapshot, draws it, and offers a way on at a stop.
 import { messageOf, printable } from "../base/text.ts"
 import type { Snapshot, StopView } from "../core/snapshot.ts"
-import {
-  type Choice,
-  choiceLine,
-  choicesAt,
-  footer,
-  type Line,
-  reportLine,
-  sidebar,
-  stopKeys,
-  stopTitle,
-  type Tone,
-} from "./layout.ts"
+import type { Choice, Line, Tone } from "./layout.ts"
+import * as layout from "./layout.ts"
+
+/** The command that turns the UI off and on. */
+export const TOGGLE = { id: "guardrails.toggle", slash: "guardrails", title: "Hide or show the guardrails UI" }
+
+/** All that the UI needs of its host. A method that reads is reactive: Solid runs its caller again when it changes. */
+export interface Screen {
+  renderer: Record<"on" | "off", (event: "focus", listener: () => void) => unknown>
+  /** The root of the session that is open. */
+  session(): string | undefined
+  isWorking(sessionID: string): boolean
+  isHidden(): boolean
+  hasDialog(): boolean
+  color(tone: Tone): unknown
+  showDialog(render: () => unknown, onClose: () => void): void
+  closeDialog(): void
+  showError(message: string): void
+  /** Rejects if the server has no guards. */
+  snapshot(sessionID: string): Promise<Snapshot>
+  /** Runs `/budget`. */
+  budget(sessionID: string, args: string): Promise<unknown>
+  /** Sends a prompt with the session's own agent and model. */
+  prompt(sessionID: string, text: string): Promise<unknown>
+}
+
+interface Solid {
+  createSignal<T>(value: T): [() => T, (value: T) => void]
+  createMemo<T>(compute: () => T): () => T
+  createEffect(effect: () => void): void
+  createRoot<T>(create: (dispose: () => void) => T): T
+  catchError<T>(run: () => T, onError: (error: unknown) => void): T | undefined
+  onCleanup(cleanUp: () => void): void
+  untrack<T>(run: () => T): T
+}
+
+interface OpenTui {
+  createElement(tag: string): unknown
+  spread(element: unknown, props: object): void
+  useKeyboard(listener: (key: { name: string; ctrl: boolean; preventDefault(): void }) => void): void
+  useTerminalDimensions(): () => { height: number }
+}
+
+// These are the host's own copies. From an installed package, their plain names and JSX do not always resolve.
+const fromHost = (name: string) => import(`opentui:runtime-module:${encodeURIComponent(name)}`)
+const solid: Solid = await fromHost("solid-js")
+const openTui: OpenTui = await fromHost("@opentui/solid")
+
+/** The element is drawn again when something changes that `children` has read. */
+function element(tag: string, props: object, children: () => unknown): unknown {
+  const created = openTui.createElement(tag)
+  openTui.spread(created, { ...props, children })
+  return created
+}
+
+const text = (screen: Screen, line: () => Line, props: object = {}): unknown =>
+  element("text", props, () =>
+    line().map(({ text, tone, bold }) => element("span", { style: { fg: screen.color(tone), bold } }, () => text)),
+  )
 
 const GO_ON = "Go on from where you were stopped."
 
-export interface App {
-  /** Asks the server again. */
-  refresh(): void
-  footer(): unknown
-  sidebar(): unknown
-  dispose(): void
-}
-
 /** A fault that reached the host would replace its whole screen with an error. */
-const contained = <T>(run: () => T, onFault?: () => void): T | undefined =>
+const catchingFaults = <T>(run: () => T, onFault?: () => void): T | undefined =>
   solid.catchError(run, (error) => {
     console.error(error)
     if (onFault) setTimeout(onFault)
   })
 
-export function startApp(screen: Screen): App {
+/** Returns the parts to draw, and `refresh`, which asks the server again. */
+export function startApp(screen: Screen): Record<"refresh" | "dispose" | "footer" | "sidebar", () => unknown> {
   return solid.createRoot((dispose) => {
     const [answer, setAnswer] = solid.createSignal({ order: 0, sessionID: "", snapshot: {} as Snapshot })
     const session = (): string | undefined => (screen.isHidden() ? undefined : screen.session())
@@ -48,7 +87,7 @@ export function startApp(screen: Screen): App {
       if (order > answer().order) setAnswer({ order, sessionID, snapshot })
     }
 
-    contained(() => {
+    catchingFaults(() => {
       const open = solid.createMemo(session)
       const working = solid.createMemo(() => screen.isWorking(open() ?? ""))
       solid.createEffect(() => {
@@ -59,12 +98,19 @@ export function startApp(screen: Screen): App {
       offerAtStops(screen, open, () => (working() ? undefined : snapshot().budget?.stop))
     })
 
+    // Another terminal may have spent or granted meanwhile.
+    screen.renderer.on("focus", refresh)
+    solid.onCleanup(() => screen.renderer.off("focus", refresh))
+
     return {
       refresh,
       dispose,
-      footer: () => contained(() => text(screen, () => footer(snapshot()), { flexShrink: 0, wrapMode: "none" })),
+      footer: () =>
+        catchingFaults(() => text(screen, () => layout.footer(snapshot()), { flexShrink: 0, wrapMode: "none" })),
       sidebar: () =>
-        contained(() => element("box", {}, () => sidebar(snapshot()).map((line) => text(screen, () => line)))),
+        catchingFaults(() =>
+          element("box", {}, () => layout.sidebar(snapshot()).map((line) => text(screen, () => line))),
+        ),
     }
   })
 }
@@ -92,7 +138,7 @@ function offerAtStops(screen: Screen, session: () => string | undefined, stop: (
     isOpen = true
     screen.showDialog(
       // An empty dialog would still take every key.
-      () => solid.untrack(() => contained(() => stopDialog(screen, stop, choose), screen.closeDialog)),
+      () => solid.untrack(() => catchingFaults(() => stopDialog(screen, stop, choose), screen.closeDialog)),
       () => (isOpen = false),
     )
   }
@@ -106,13 +152,12 @@ async function goOn(screen: Screen, sessionID: string, { commands }: Choice): Pr
   await screen.prompt(sessionID, GO_ON)
 }
 
-// The dialog at a stop. The hosts' own lists have no room for a report.
-
 /** The hosts start a dialog a quarter of the way down, and all but the report takes this many rows. */
 const OTHER_ROWS = 9
 
-export function stopDialog(screen: Screen, stop: StopView, choose: (choice: Choice) => void): unknown {
-  const choices = choicesAt(stop)
+/** The hosts' own dialogs with a list have no room for a report. */
+function stopDialog(screen: Screen, stop: StopView, choose: (choice: Choice) => void): unknown {
+  const choices = layout.choicesAt(stop)
   const [selected, select] = solid.createSignal(0)
   const maxHeight = Math.floor(openTui.useTerminalDimensions()().height * 0.75) - OTHER_ROWS
 
@@ -127,79 +172,15 @@ export function stopDialog(screen: Screen, stop: StopView, choose: (choice: Choi
   })
 
   const rows = choices.map((choice, index) =>
-    text(screen, () => choiceLine(choice, index === selected()), { onMouseUp: () => choose(choice) }),
+    text(screen, () => layout.choiceLine(choice, index === selected()), { onMouseUp: () => choose(choice) }),
   )
   const parts = [
     element("box", { flexDirection: "row", justifyContent: "space-between" }, () => [
-      text(screen, () => stopTitle),
-      text(screen, () => stopKeys),
+      text(screen, () => layout.stopTitle),
+      text(screen, () => layout.stopKeys),
     ]),
-    text(screen, () => reportLine(stop), { maxHeight }),
+    text(screen, () => layout.reportLine(stop), { maxHeight }),
     element("box", {}, () => rows),
   ]
   return element("box", { paddingLeft: 2, paddingRight: 2, paddingBottom: 1, gap: 1 }, () => parts)
 }
-
-// All that the UI needs of its host. A method that reads is reactive: Solid runs its caller again when it changes.
-
-/** The command that turns the UI off and on. */
-export const TOGGLE = { id: "guardrails.toggle", slash: "guardrails", title: "Hide or show the guardrails UI" }
-
-export interface Screen {
-  /** The root of the session that is open. */
-  session(): string | undefined
-  isWorking(sessionID: string): boolean
-  isHidden(): boolean
-  hasDialog(): boolean
-  color(tone: Tone): unknown
-  showDialog(render: () => unknown, onClose: () => void): void
-  closeDialog(): void
-  showError(message: string): void
-  /** Rejects if the server has no guards. */
-  snapshot(sessionID: string): Promise<Snapshot>
-  /** Runs `/budget`. */
-  budget(sessionID: string, args: string): Promise<unknown>
-  /** Sends a prompt with the session's own agent and model. */
-  prompt(sessionID: string, text: string): Promise<unknown>
-}
-
-// The host's own Solid and OpenTUI. From an installed package, their plain names and JSX do not always resolve.
-
-interface Solid {
-  createSignal<T>(value: T): [() => T, (value: T) => void]
-  createMemo<T>(compute: () => T): () => T
-  createEffect(effect: () => void): void
-  createRoot<T>(create: (dispose: () => void) => T): T
-  catchError<T>(run: () => T, onError: (error: unknown) => void): T | undefined
-  untrack<T>(run: () => T): T
-}
-
-export interface Key {
-  name: string
-  ctrl: boolean
-  preventDefault(): void
-}
-
-interface OpenTui {
-  createElement(tag: string): unknown
-  spread(element: unknown, props: object): void
-  useKeyboard(listener: (key: Key) => void): void
-  useTerminalDimensions(): () => { height: number }
-}
-
-const fromHost = (name: string) => import(`opentui:runtime-module:${encodeURIComponent(name)}`)
-
-export const solid: Solid = await fromHost("solid-js")
-export const openTui: OpenTui = await fromHost("@opentui/solid")
-
-/** The element is drawn again when something changes that `children` has read. */
-export function element(tag: string, props: object, children: () => unknown): unknown {
-  const created = openTui.createElement(tag)
-  openTui.spread(created, { ...props, children })
-  return created
-}
-
-export const text = (screen: Screen, line: () => Line, props: object = {}): unknown =>
-  element("text", props, () =>
-    line().map(({ text, tone, bold }) => element("span", { style: { fg: screen.color(tone), bold } }, () => text)),
-  )

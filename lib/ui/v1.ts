@@ -19,7 +19,7 @@ const SLOT_ORDER = 150
 export function connect(api: TuiPluginApi): void {
   const { dialog } = api.ui
   const sessions = api.state.session
-  const unanswered = new Map<string, (snapshot: Snapshot) => void>()
+  const pending = new Map<string, (snapshot: Snapshot) => void>()
 
   function rootOf(id: string): string {
     const parent = sessions.get(id)?.parentID
@@ -27,6 +27,7 @@ export function connect(api: TuiPluginApi): void {
   }
 
   const screen: Screen = {
+    renderer: api.renderer,
     session() {
       const route = api.route.current
       return route.name === "session" ? rootOf(route.params?.sessionID as string) : undefined
@@ -45,10 +46,10 @@ export function connect(api: TuiPluginApi): void {
       const id = crypto.randomUUID()
       const body = { id, ...asEvent({ kind: "ask", id, sessionID }) }
       return new Promise<Snapshot>((resolve, reject) => {
-        unanswered.set(id, resolve)
+        pending.set(id, resolve)
         setTimeout(reject, ANSWER_TIMEOUT_MS, new Error("the server did not answer")).unref()
         api.client.tui.publish({ directory: sessions.get(sessionID)?.directory, body }).catch(reject)
-      }).finally(() => unanswered.delete(id))
+      }).finally(() => pending.delete(id))
     },
     // The host reports every command that makes no model call as failed.
     budget: (sessionID, args) => api.client.session.command({ sessionID, command: "budget", arguments: args }),
@@ -74,14 +75,9 @@ export function connect(api: TuiPluginApi): void {
   api.event.on("tui.command.execute", (event) => {
     const message = messageIn<Snapshot>(event)
     if (message?.kind === "changed") app.refresh()
-    if (message?.kind === "answer") unanswered.get(message.id)?.(message.snapshot)
+    if (message?.kind === "answer") pending.get(message.id)?.(message.snapshot)
   })
   api.event.on("server.connected", app.refresh)
   api.event.on("server.instance.disposed", app.refresh)
-  // Another terminal may have spent or granted meanwhile.
-  api.renderer.on("focus", app.refresh)
-  api.lifecycle.onDispose(() => {
-    api.renderer.off("focus", app.refresh)
-    app.dispose()
-  })
+  api.lifecycle.onDispose(() => void app.dispose())
 }

@@ -9,6 +9,7 @@ export function connect(context: Plugin.Context): () => void {
   const [settings, change] = context.storage.store("settings", { initial: { hidden: false } })
 
   const screen: Screen = {
+    renderer: context.renderer,
     session() {
       const route = ui.router.current()
       return route.type === "session" ? data.session.root(route.sessionID) : undefined
@@ -56,10 +57,7 @@ export function connect(context: Plugin.Context): () => void {
   const unlisten = data.listen(({ details: { type } }) => {
     if (type === `rpc.${RPC.id}.changed` || type === "server.connected") app.refresh()
   })
-  // Another terminal may have spent or granted meanwhile.
-  context.renderer.on("focus", app.refresh)
   return () => {
-    context.renderer.off("focus", app.refresh)
     unlisten()
     app.dispose()
   }

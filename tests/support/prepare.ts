@@ -12,7 +12,7 @@ const scratch = mkdtempSync(join(tmpdir(), "guardrails-unit-"))
 process.env.GUARDRAILS_SCRATCH = scratch
 for (const name of ["STATE", "DATA", "CONFIG"]) process.env[`XDG_${name}_HOME`] = join(scratch, name)
 for (const name of Object.keys(process.env)) if (name.startsWith("OPENCODE_")) delete process.env[name]
-afterAll(() => rmSync(scratch, { recursive: true, force: true }))
+afterAll(() => rmSync(scratch, { recursive: true, force: true }), 60_000)
 
 // A host keeps a core busy, and bunfig.toml cannot lower Bun's 20 tests at once. One more test fills the others' waits.
 let freeTurns = Math.min(availableParallelism(), 4) + 1

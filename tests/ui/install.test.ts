@@ -107,8 +107,8 @@ describe.each(hosts)("OpenCode $version", (host) => {
     using user = await makeUser(extractRelease)
     const own = await user.clone(NESTED, { ...OWN_UI, ".gitignore": "mine\n" })
     await user.update()
-    // 1.x has read its list before any plugin runs, so its first start can only connect the UI for the next.
-    if (host.major === 1) await user.shell("opencode debug config")
+    await user.shell("guardrails doctor | grep 'UI is not connected'")
+    await user.shell("guardrails install")
     await user.tripAndGoOn(90)
     await user.uninstall(own)
   })
@@ -125,7 +125,6 @@ describe.each(hosts)("OpenCode $version", (host) => {
       const on = { ...host, flags: [] }
       await user.update(on)
       expect(await user.run("Work", { on })).toMatchObject({ code: 1, output: expect.stringContaining("hard limit") })
-      await user.shell("guardrails doctor | grep 'the old version'")
       await user.shell("opencode service restart")
       await user.tripAndGoOn(90, [])
       await user.shell("guardrails doctor > report && ! grep 'the old version' report")

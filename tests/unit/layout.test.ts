@@ -5,7 +5,7 @@ import { dirname, join } from "node:path"
 
 const lib = join(import.meta.dir, "..", "..", "lib")
 const FEATURES = ["budget", "context", "slots"]
-const sources = [...new Bun.Glob("*/**/*.ts").scanSync(lib)].map((file) => {
+const sources = [...new Bun.Glob("**/*.ts").scanSync(lib)].map((file) => {
   const text = readFileSync(join(lib, file), "utf8")
   const imports = [...text.matchAll(/(?:from |import\()"(\.[^"]+)"/g)].map(([, path]) => join(dirname(file), path))
   return { file, text, imports }
@@ -30,10 +30,11 @@ test("no feature imports another, the wire or a host", () => {
 
 test.each([
   ["top-level folders", topOf],
-  ["folders at any depth", dirname],
-])("no two %s import each other", (_, folderOf) => {
+  ["folders at any depth", (path) => (path.includes("/") ? dirname(path) : path)],
+  ["files", String],
+])("no two %s import each other", (_, unitOf) => {
   const edges = new Set(
-    sources.flatMap(({ file, imports }) => imports.map((path) => `${folderOf(file)} ${folderOf(path)}`)),
+    sources.flatMap(({ file, imports }) => imports.map((path) => `${unitOf(file)} ${unitOf(path)}`)),
   )
   const mutual = [...edges].filter((edge) => {
     const [from, to] = edge.split(" ")

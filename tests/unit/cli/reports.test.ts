@@ -182,17 +182,23 @@ describe("doctor", () => {
     const file = join(home.config, "lib", "plugins.ts")
     writeFile(file, "")
     const at = Date.now() + 1000
-    const state = started(home, { at, origin: { major: undefined } })
-    expect(home.json(["doctor"]).notes).toEqual([expect.stringMatching(/^If OpenCode .* old version.*service restart/)])
-
     utimesSync(file, new Date(), new Date(at + 1000))
-    started(home, { at })
+    const state = started(home, { at })
     expect(home.json(["doctor"]).notes).toEqual([])
     recordProcess(state, { host: "2.2.5", checkout: home.config })
     expect(home.json(["doctor"])).toMatchObject({
       ok: true,
       notes: [expect.stringContaining(`process ${process.pid})`)],
     })
+  })
+
+  test("asks for install while a nested clone's UI is not connected", () => {
+    using home = commandHome()
+    started(home)
+    writeFile(join(home.config, "guardrails/plugins/guardrails-ui/tui.ts"), "")
+    expect(home.json(["doctor"]).notes).toEqual([expect.stringContaining('Run "guardrails install"')])
+    writeFile(join(home.config, "plugins/guardrails-ui/tui.ts"), "")
+    expect(home.json(["doctor"]).notes).toEqual([])
   })
 
   test("says that 2.x passes over the clone while OPENCODE_CONFIG_DIR is set", () => {
