@@ -9,8 +9,7 @@ import { loadConfig } from "../config/layers.ts"
 import { inOrder } from "../slots/queue.ts"
 import { activityOf, recentLoads } from "../store/diagnostics.ts"
 import { allLearned, forgetLearned, recentCuts } from "../store/fits.ts"
-import type { Lease, Mark } from "../store/leases.ts"
-import { machineLeases } from "../store/leases-sqlite.ts"
+import { type Lease, type Mark, machineLeases } from "../store/leases.ts"
 import { inspectState } from "../store/state.ts"
 import { originFor, readTeams } from "./plugins.ts"
 import { type Report, sections, timeOf } from "./report.ts"
@@ -40,13 +39,13 @@ async function readStatus(cwd: string) {
   const configIn = (directory: string, env?: typeof process.env) =>
     loadConfig(spec, originFor("tripwire", directory, loads), env)
   const { today, sessions } = budgetStatus(state, configIn, cwd, RECENT)
-  const { others, marks } = machineLeases(state)
+  const { leases, marks } = machineLeases(state)
   const teams = await readTeams(cwd, loads)
   return {
     today,
     sessions: sessions.map((session) => ({ ...session, ...activityOf(state, session.id) })),
     cuts: recentCuts(state, RECENT),
-    ...slotsOf(others, marks),
+    ...slotsOf(leases, marks),
     teams: teams.map(({ leases, marks, ...team }) => ({ ...team, ...slotsOf(leases, marks) })),
   }
 }

@@ -1,20 +1,18 @@
-// Connects the limits on subagents (subagents.ts) and on requests (requests.ts) to the host. Both take their slots
-// from one pool (pool.ts), which shares them with other processes through a store and grants them by queue.ts.
+// Start here. subagents.ts and requests.ts decide what needs a slot. Each asks pool.ts, which shares one queue with
+// other processes through a store. queue.ts says who is next, and waits.ts shows the user what is waiting.
 import { keep } from "../base/process.ts"
 import { digest } from "../base/text.ts"
 import type { TeamConfig } from "../config/fields.ts"
 import type { CreateGuard, Guard, Host } from "../core/contract.ts"
 import { checkNames } from "../core/names.ts"
-import type { LeaseStore } from "../store/leases.ts"
-import { sqliteLeases } from "../store/leases-sqlite.ts"
+import { type LeaseStore, sqliteLeases } from "../store/leases.ts"
 import { State } from "../store/state.ts"
-import { type Config, spec } from "./config.ts"
+import { type Config, limitedNames, spec } from "./config.ts"
 import { Pool } from "./pool.ts"
 import { slotViews } from "./queue.ts"
 import { paceRequests } from "./requests.ts"
 import { limitSubagents } from "./subagents.ts"
-import { limitedNames } from "./target.ts"
-import { Waits } from "./waits.ts"
+import { showWaits } from "./waits.ts"
 
 export const providerConcurrency: CreateGuard = (host) => {
   const { config } = host.configure(spec)
@@ -28,17 +26,14 @@ export const providerConcurrency: CreateGuard = (host) => {
   return guardOn(pool, host, config)
 }
 
-/** Only a team loads the Redis code. A guard must be made at once, so the store's verbs wait for the import. */
+/** Only a team loads the Redis code. A guard must be made at once, so the store waits for the import. */
 function onTeamServer(team: TeamConfig, state: State, local: LeaseStore): LeaseStore {
   const store = import("../store/redis/leases.ts").then(({ teamLeases }) => teamLeases(team, state, local))
-  return {
-    publish: async (leases, marks) => (await store).publish(leases, marks),
-    read: async () => (await store).read(),
-  }
+  return { update: async (decide) => (await store).update(decide) }
 }
 
 export function guardOn(pool: Pool, host: Host, config: Config): Guard {
-  const waits = host.keep("waits", () => new Waits())
+  const waits = showWaits(host, config)
   const subagents = limitSubagents(host, config, pool, waits)
   const requests = paceRequests(host, config, pool, waits)
   const checkLimitNames = checkNames(host, spec.file, limitedNames(config))
@@ -67,6 +62,6 @@ export function guardOn(pool: Pool, host: Host, config: Config): Guard {
     watch: requests.watch,
     assess: requests.assess,
     failed: requests.failed,
-    snapshot: ({ id }) => ({ slots: slotViews(pool.leases()), waiting: waits.describe(id) }),
+    snapshot: ({ id }) => ({ slots: slotViews(pool.leases), waiting: waits.describe(id) }),
   }
 }

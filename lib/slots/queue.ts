@@ -1,11 +1,15 @@
 // Who gets a slot next, and what the others wait for.
 import { remember, sum } from "../base/records.ts"
 import type { SlotView } from "../core/contract.ts"
-import type { Lease, Limit, Mark } from "../store/leases.ts"
+import type { Lease, Mark, SlotLimit } from "../store/leases.ts"
+
+export const MINUTE_MS = 60_000
+/** A provider counts a request when it arrives, which is taken to be within this time. */
+export const TRANSIT_MS = 2000
 
 /** A configured limit, or a pause of its queue. */
-interface Rule extends Omit<Limit, "measure"> {
-  measure: Limit["measure"] | "pause"
+interface Rule extends Omit<SlotLimit, "measure"> {
+  measure: SlotLimit["measure"] | "pause"
   /** The time that a pause has left. */
   pauseMs?: number
 }
@@ -32,14 +36,10 @@ function rulesOf({ counts, limits }: Lease, pauses: Mark[]): Rule[] {
 
 export const countsMinute = ({ limits }: Lease): boolean => limits.some(({ measure }) => /Minute$/.test(measure))
 
-export const sentMark = (id: string, { provider, model, tokens = 0 }: Lease, ttlMs: number): Mark => ({
-  id,
-  kind: "sent",
-  provider,
-  model,
-  amount: tokens,
-  ttlMs,
-})
+/** The record of a request in its provider's minute. */
+export function sentMark({ id, provider, model, tokens = 0 }: Lease, ttlMs = MINUTE_MS + TRANSIT_MS): Mark {
+  return { id: `${id} sent`, kind: "sent", provider, model, amount: tokens, ttlMs }
+}
 
 function leavesRoom({ name, measure, max }: Rule, { tokens = 0 }: Lease, holders: Lease[], marks: Mark[]): boolean {
   if (measure !== "perMinute" && measure !== "tokensPerMinute") return holders.length < max
@@ -51,12 +51,12 @@ function leavesRoom({ name, measure, max }: Rule, { tokens = 0 }: Lease, holders
 
 /**
  * What each waiter waits for. One that is not in the result can start now.
- * A waiter passes an earlier one only if that one waits for another model or provider, so none starves.
+ * A waiter overtakes an earlier one only if that one waits for another model or provider, so none starves.
  */
-export function obstaclesOf(leases: Lease[], published: Mark[]): Map<Lease, Obstacle> {
+export function obstaclesOf(leases: Lease[], stored: Mark[]): Map<Lease, Obstacle> {
   const holders = leases.filter(({ held }) => held)
-  const marks = [...published]
-  const pauses = published.filter(({ kind }) => kind === "pause").sort((a, b) => b.ttlMs - a.ttlMs)
+  const marks = [...stored]
+  const pauses = stored.filter(({ kind }) => kind === "pause").sort((a, b) => b.ttlMs - a.ttlMs)
   /** The obstacle of the latest waiter in each line. */
   const lines = new Map<string, Obstacle>()
   const obstacles = new Map<Lease, Obstacle>()
@@ -81,7 +81,7 @@ export function obstaclesOf(leases: Lease[], published: Mark[]): Map<Lease, Obst
     } else {
       // Later waiters are judged as if this one had started.
       holders.push(lease)
-      if (countsMinute(lease)) marks.push(sentMark("", lease, 0))
+      if (countsMinute(lease)) marks.push(sentMark(lease))
     }
   }
   return obstacles

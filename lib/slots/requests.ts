@@ -1,14 +1,12 @@
 // Paces the requests that the user has limited, and waits between the tries of one that failed.
-import { providerOf } from "../base/text.ts"
+import { providerOf, waitText } from "../base/text.ts"
 import type { Ending, Guard, Host, Request } from "../core/contract.ts"
 import { recordBusy } from "../store/diagnostics.ts"
-import type { Limit } from "../store/leases.ts"
-import type { Config } from "./config.ts"
-import { MINUTE_MS, type Pool, type Slot, TRANSIT_MS } from "./pool.ts"
-import { countsMinute, sentMark } from "./queue.ts"
-import { limitsOf, type Target } from "./target.ts"
+import type { SlotLimit } from "../store/leases.ts"
+import { type Config, limitsOf, type Target } from "./config.ts"
+import type { Pool, Slot } from "./pool.ts"
+import { countsMinute, MINUTE_MS, sentMark, TRANSIT_MS } from "./queue.ts"
 import type { Waits } from "./waits.ts"
-import { asksToWait, triesAgain } from "./wording.ts"
 
 /** A server finishes the answer for a suspended process too, so its slot is not kept for long. */
 const STALE_MS = 10_000
@@ -23,28 +21,18 @@ interface Paced {
   ending?: Ending
 }
 
-const targetOf = ({ model }: Request): Target => ({
-  counts: "requests",
-  provider: providerOf(model.name),
-  model: model.name,
-})
+const targetOf = (model: string): Target => ({ counts: "requests", provider: providerOf(model), model })
 
 export function paceRequests(host: Host, config: Config, pool: Pool, waits: Waits) {
   const open = host.keep("requests", () => new Map<Request, Paced>())
   const waitMs = config.waitMinutes * MINUTE_MS
 
-  // The config may have changed while requests fly or wait.
-  for (const { slot } of open.values()) {
-    slot.lease.limits = limitsOf(config, slot.lease)
-    slot.pool.sync()
-  }
-
+  /** Corrects the request's record in the minute, by when it arrived and what it used. One that never left has none. */
   function release(request: Request, { slot, arrivedBy = Infinity, ending }: Paced): void {
     const { lease, pool } = slot
-    if (lease.held && countsMinute(lease)) {
-      const ttlMs = MINUTE_MS + Math.min(arrivedBy - performance.now(), 0)
-      pool.mark(sentMark(slot.id, { ...lease, tokens: tokensUsed(ending) ?? lease.tokens }, ttlMs))
-    }
+    const wasSent = lease.held && (request as { outcome?: string }).outcome !== "unsent"
+    const ttlMs = wasSent ? MINUTE_MS + Math.min(arrivedBy - performance.now(), 0) : 0
+    if (countsMinute(lease)) pool.write(sentMark({ ...lease, tokens: tokensUsed(ending) ?? lease.tokens }, ttlMs))
     open.delete(request)
     pool.release(slot)
   }
@@ -52,15 +40,15 @@ export function paceRequests(host: Host, config: Config, pool: Pool, waits: Wait
   return {
     async admit(request) {
       const { session, kind, notBefore, signal } = request
-      if (notBefore) await waits.untilTime(host, session, notBefore, signal)
-      const target = targetOf(request)
+      if (notBefore) await waits.untilTime(session, notBefore, signal)
+      const target = targetOf(request.model.name)
       const limits = limitsOf(config, target)
       if (signal.aborted || !limits.length) return undefined
       const slot = pool.enqueue({ ...target, limits, tokens: tokensFor(request, limits), staleMs: STALE_MS })
       const paced = { slot }
       open.set(request, paced)
       signal.addEventListener("abort", () => release(request, paced))
-      await waits.until(host, slot, { session, what: NAMES[kind], quiet: kind === "title" }, signal)
+      await waits.until(slot, { session, what: NAMES[kind], quiet: kind === "title" }, signal)
       return undefined
     },
 
@@ -82,29 +70,27 @@ export function paceRequests(host: Host, config: Config, pool: Pool, waits: Wait
 
     failed(request, { kind, status, words, delayMs = 0 }, next) {
       const { session, model } = request
-      const target = targetOf(request)
+      const target = targetOf(request.model.name)
       const { provider } = target
       const askedMs = kind === "busy" || kind === "quota" ? delayMs : 0
       // A model's limit comes after its provider's, so the last is the narrowest.
       const name = limitsOf(config, target).at(-1)?.name
       const ttlMs = Math.min(askedMs, waitMs)
       if (name && ttlMs > 0) {
-        pool.mark({
-          id: crypto.randomUUID(),
-          kind: "pause",
-          provider,
-          model: name === provider ? null : name,
-          amount: 0,
-          ttlMs,
-        })
+        const paused = { provider, model: name === provider ? null : name }
+        pool.write({ ...paused, id: crypto.randomUUID(), kind: "pause", amount: 0, ttlMs })
       }
       // A lost connection has no status, and no limit would cure it.
       if (kind === "busy" && status) recordBusy(host.state, provider)
-      if (next.action === "wait") waits.announceTry(host, session, triesAgain(model.name, next.ms, words))
-      if (next.action === "host" && askedMs >= LONG_DELAY_MS) {
+      if (next.action === "wait") {
+        waits.announceTry(
+          session,
+          `${model.name} failed: "${words}" Waiting ${waitText(next.ms)}, before the next try.`,
+        )
+      } else if (next.action === "host" && askedMs >= LONG_DELAY_MS) {
+        const text = `${model.name} asks to wait ${waitText(askedMs)}, before the next try. It said: "${words}"`
         // The host's retries often meet the same delay again, which is no news.
-        const subject = `${model.name} ${Math.round(askedMs / MINUTE_MS)} min`
-        waits.tellOnce(host, session, subject, asksToWait(model.name, askedMs, words))
+        waits.tellOnce(session, `${model.name} ${Math.round(askedMs / MINUTE_MS)} min`, text)
       }
       return undefined
     },
@@ -112,7 +98,7 @@ export function paceRequests(host: Host, config: Config, pool: Pool, waits: Wait
 }
 
 /** Providers want room for all the output that a request asks for. Where that could never be, only its input counts. */
-function tokensFor(request: Request, limits: Limit[]): number | undefined {
+function tokensFor(request: Request, limits: SlotLimit[]): number | undefined {
   const most = Math.min(...limits.filter(({ measure }) => measure === "tokensPerMinute").map(({ max }) => max))
   if (most === Infinity) return undefined
   const { inputTokens, outputTokens } = request.size()

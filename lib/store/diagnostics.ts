@@ -22,7 +22,7 @@ export interface RunningProcess {
 export type Sight = "seen" | "off" | "missed" | "unreadable"
 
 /** This process's name in the tables, whose lock file the kernel releases however the process ends. */
-function ownerIn({ path }: State): string {
+export function ownerIn({ path }: State): string {
   const life = keep(`life ${path}`, (): { owner: string; end?: () => void } => {
     process.once("exit", () => life.end?.())
     return { owner: crypto.randomUUID() }

@@ -1,25 +1,35 @@
-// What processes tell each other so as to share a provider. A store keeps records and decides nothing.
-// To acquire, a process publishes a lease as held, and keeps it only if the view that comes back leaves room. Of two
-// rivals the later always sees the earlier, so no limit is passed. To release or renew, it publishes again.
+// What processes tell each other so as to share a provider, and how one machine keeps it. A store decides nothing.
+import type { Database } from "bun:sqlite"
+import { remember } from "../base/records.ts"
+import { ownerIn } from "./diagnostics.ts"
+import { isAlive } from "./liveness.ts"
+import type { State } from "./state.ts"
 
-export interface Limit {
+export interface SlotLimit {
   /** A provider, or `provider/model`. */
   name: string
   measure: "subagents" | "inFlight" | "perMinute" | "tokensPerMinute"
   max: number
 }
 
-/** A subagent or a request that holds a slot, or waits for one. */
-export interface Lease {
-  counts: "subagents" | "requests"
+interface Stored {
+  /** An entry replaces an earlier one with the same id. */
+  id: string
   provider: string
-  /** `provider/model`, if known. */
+  /** `provider/model`. Null if it is unknown, or if a pause is for the provider's limit. */
   model: string | null
+  /** The time that it has left, by the store's clock. To write it with none removes it. */
+  ttlMs: number
+}
+
+/** A subagent or a request that holds a slot, or waits for one. It also ends with its process. */
+export interface Lease extends Stored {
+  counts: "subagents" | "requests"
   /** The limits of its own process, by which it is judged. */
-  limits: Limit[]
+  limits: SlotLimit[]
   /** What a request is expected to use. */
   tokens?: number
-  /** Its position in the queue. A subagent's children share its ticket, so work that has begun finishes first. */
+  /** Its position in the queue, from 1. A subagent's children share its ticket, so work that has begun finishes first. */
   ticket: number
   held: boolean
   pid: number
@@ -27,40 +37,95 @@ export interface Lease {
   machine?: string
   /** When it joined the queue, by its own machine's clock. */
   since: number
-  /** It lapses this long after it was last published, or when its process dies. Null is only then. */
-  ttlMs: number | null
 }
 
-/** A fact about a provider that outlives its process, until it expires by the store's clock. */
-export interface Mark {
-  /** A mark replaces an earlier one with the same id. */
-  id: string
-  /** `sent`: a request of `amount` tokens. `pause`: nothing may be sent under a limit. */
-  kind: "sent" | "pause"
-  provider: string
-  /** A pause with no model holds the provider's limit. */
-  model: string | null
-  amount: number
-  /** The time that it has left. To publish it with none removes it. */
-  ttlMs: number
-}
+/** A fact that outlives its process. `sent`: a request of `amount` tokens. `pause`: nothing may be sent under a limit. */
+export type Mark = Stored & { kind: "sent" | "pause"; amount: number }
+export type Entry = Lease | Mark
 
-export interface LeaseView {
-  /** The live leases of every other process. */
-  others: Lease[]
-  /** How many leases of this process were still live, before any that it publishes now replaced them. */
-  kept: number
-  /** Every live mark, those just published included. */
+/** The live entries of every process. */
+export interface Board {
+  leases: Lease[]
   marks: Mark[]
-  /** The leases that this call took back from processes that had died or fallen silent, if the store can tell. */
+  /** The leases of processes that have died or fallen silent, if the store can tell. The next write removes them. */
   lapsed?: Lease[]
-  /** The store has just lost its records, and holders may not have published theirs again. Nothing is granted. */
+  /** The store has just started, and holders may not have written their leases again. Nothing is granted. */
   recovering?: boolean
 }
 
-/** One process's access. Each verb is atomic and one round trip. Neither rejects, and calls never overlap. */
+/** The entries to write, and whether they give anybody a slot. */
+export type Change = { entries: Entry[]; grants?: boolean }
+
 export interface LeaseStore {
-  /** Replaces all the leases of this process, and adds the marks. */
-  publish(leases: Lease[], marks: Mark[]): Promise<LeaseView>
-  read(): Promise<LeaseView>
+  /** Writes the change that `decide` makes of the board, with no other grant in between. `decide` may run again. */
+  update<T extends Change>(decide: (board: Board) => T): Promise<T>
+}
+
+export function withEntries({ leases, marks }: Board, entries: Entry[]): Board {
+  const latest = new Map([...leases, ...marks, ...entries].map((entry) => [entry.id, entry]))
+  const live = [...latest.values()].filter(({ ttlMs }) => ttlMs > 0)
+  return { leases: live.filter((entry) => "held" in entry), marks: live.filter((entry) => "kind" in entry) }
+}
+
+/** A row that was written further ahead than this is from before the clock was set back, and would last too long. */
+const CLOCK_SLACK_MS = 1000
+
+type Row = { id: string; owner: string; entry: string; written: number }
+
+export function sqliteLeases(state: State): LeaseStore {
+  /** What a stuck lock keeps out of the file. It counts in this process meanwhile. */
+  const unwritten = new Map<string, Row>()
+
+  async function update<T extends Change>(decide: (board: Board) => T): Promise<T> {
+    const owner = ownerIn(state)
+    const rowsOf = ({ entries }: Change): Row[] =>
+      entries.map((entry) => ({ id: entry.id, owner, entry: JSON.stringify(entry), written: Date.now() }))
+    const look = () => decide(boardOf(state, [...state.read(readRows), ...unwritten.values()], owner).board)
+    // Most polls change nothing, and so need no lock.
+    const seen = look()
+    if (!seen.entries.length) return seen
+
+    const written = await state.writeShared((db) => {
+      const { board, dead } = boardOf(state, readRows(db), owner)
+      const change = decide(board)
+      for (const id of dead) db.query("DELETE FROM slots WHERE id = ?").run(id)
+      writeRows(db, rowsOf(change))
+      return change
+    })
+    if (written) return written
+    const change = look()
+    if (!unwritten.size)
+      state.later(
+        (db) => writeRows(db, [...unwritten.values()]),
+        () => unwritten.clear(),
+      )
+    for (const row of rowsOf(change)) unwritten.set(row.id, row)
+    return change
+  }
+  return { update }
+}
+
+/** For a report. */
+export const machineLeases = (state: State): Board => boardOf(state, state.read(readRows)).board
+
+const readRows = (db: Database): Row[] => db.query<Row, []>("SELECT * FROM slots").all()
+
+function writeRows(db: Database, rows: Row[]): void {
+  const insert = db.query("INSERT OR REPLACE INTO slots VALUES (?, ?, ?, ?)")
+  for (const { id, owner, entry, written } of rows) insert.run(id, owner, entry, written)
+}
+
+/** Also gives the ids of the rows that no longer count. */
+function boardOf({ path }: State, rows: Row[], self?: string): { board: Board; dead: string[] } {
+  const [now, alive, lapsed] = [Date.now(), new Map<string, boolean>(), [] as Lease[]]
+  const lives = (owner: string) => owner === self || !path || remember(alive, owner, () => isAlive(path, owner))
+  const entries = rows.map(({ owner, entry: json, written }): Entry => {
+    const entry: Entry = JSON.parse(json)
+    const isVoid = written > now + CLOCK_SLACK_MS || ("held" in entry && !lives(owner))
+    const ttlMs = isVoid ? 0 : entry.ttlMs - Math.max(now - written, 0)
+    if ("held" in entry && entry.ttlMs > 0 && ttlMs <= 0 && owner !== self) lapsed.push(entry)
+    return { ...entry, ttlMs }
+  })
+  const dead = entries.filter(({ ttlMs }) => ttlMs <= 0).map(({ id }) => id)
+  return { board: { ...withEntries({ leases: [], marks: [] }, entries), lapsed }, dead }
 }

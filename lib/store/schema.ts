@@ -22,11 +22,8 @@ export const SCHEMA = `
   CREATE TABLE learned (model TEXT, name TEXT, value INTEGER NOT NULL, basis TEXT NOT NULL, expires INTEGER NOT NULL,
     PRIMARY KEY (model, name)) WITHOUT ROWID;
 
-  CREATE TABLE leases (id INTEGER PRIMARY KEY AUTOINCREMENT, ticket INTEGER, owner TEXT NOT NULL,
-    pid INTEGER NOT NULL, provider TEXT NOT NULL, model TEXT, providerLimit INTEGER, modelLimit INTEGER,
-    held INTEGER NOT NULL, since INTEGER NOT NULL, expires INTEGER);
-  CREATE TABLE pacing (id TEXT PRIMARY KEY, owner TEXT, value TEXT NOT NULL, written INTEGER NOT NULL,
-    expires INTEGER NOT NULL) WITHOUT ROWID;
+  CREATE TABLE slots (id TEXT PRIMARY KEY, owner TEXT NOT NULL, entry TEXT NOT NULL, written INTEGER NOT NULL)
+    WITHOUT ROWID;
 
   CREATE TABLE told (key TEXT PRIMARY KEY, at INTEGER NOT NULL) WITHOUT ROWID;
   CREATE TABLE loads (plugin TEXT, host TEXT, directory TEXT, checkout TEXT NOT NULL, place TEXT NOT NULL, fault TEXT,

@@ -3,7 +3,7 @@
 import { appendFileSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { Pool } from "../../lib/slots/pool.ts"
-import { sqliteLeases } from "../../lib/store/leases-sqlite.ts"
+import { sqliteLeases } from "../../lib/store/leases.ts"
 import { teamLeases } from "../../lib/store/redis/leases.ts"
 import { State } from "../../lib/store/state.ts"
 import { startValkey } from "../servers/support.ts"

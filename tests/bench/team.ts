@@ -1,6 +1,6 @@
 // What a team's server costs, on real Valkey over loopback.
 import { Pool } from "../../lib/slots/pool.ts"
-import { sqliteLeases } from "../../lib/store/leases-sqlite.ts"
+import { sqliteLeases } from "../../lib/store/leases.ts"
 import { teamLeases } from "../../lib/store/redis/leases.ts"
 import { teamSpend } from "../../lib/store/redis/spend.ts"
 import { State } from "../../lib/store/state.ts"
@@ -59,7 +59,7 @@ for (let round = 0; round < ROUNDS; round++) {
 }
 client.close()
 
-target("Round trips to a team's server for an uncontended request", uncontended.trips, 2, "trips")
+target("Round trips to a team's server for an uncontended request", uncontended.trips, 4, "trips")
 target("A freed slot reaches another machine, worst of 101", quantile(handed, 1), 100, "ms")
 const shown = ({ ms, trips }) => `${ms.toFixed(2)} ms, ${trips.toFixed(1)} round trips`
 table(

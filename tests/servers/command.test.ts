@@ -2,8 +2,10 @@
 import { expect, setDefaultTimeout, test } from "bun:test"
 import { join } from "node:path"
 import { PLUGINS, split } from "../../lib/options.ts"
+
 import { recordLoad } from "../../lib/store/diagnostics.ts"
-import { sqliteLeases } from "../../lib/store/leases-sqlite.ts"
+import { sqliteLeases } from "../../lib/store/leases.ts"
+
 import { teamLeases } from "../../lib/store/redis/leases.ts"
 import { teamSpend } from "../../lib/store/redis/spend.ts"
 import { State } from "../../lib/store/state.ts"
@@ -35,7 +37,9 @@ test("status shows another machine's slots and spend, and nothing shows the pass
   spend.add(2.5)
   await spend.refresh()
   const lease = { counts: "requests", provider: "gpu", model: null, limits: [], ticket: 1, held: true, pid: 7 }
-  await teamLeases(team, other, sqliteLeases(other)).publish([{ ...lease, since: Date.now(), ttlMs: null }], [])
+  await teamLeases(team, other, sqliteLeases(other)).update(() => ({
+    entries: [{ ...lease, id: "lease", since: Date.now(), ttlMs: 10_000 }],
+  }))
 
   using home = commandHome()
   const options = { team: { redisUrl } }

@@ -1,13 +1,13 @@
 // The team's store against real Valkey. Each State stands for a process, and each state file for a machine.
 import { afterAll, beforeAll, describe, expect, setDefaultTimeout, test } from "bun:test"
 import { join } from "node:path"
-import { sqliteLeases } from "../../lib/store/leases-sqlite.ts"
+import { sqliteLeases } from "../../lib/store/leases.ts"
 import { teamLeases } from "../../lib/store/redis/leases.ts"
 import { readTeam, teamSpend } from "../../lib/store/redis/spend.ts"
 import { State } from "../../lib/store/state.ts"
 import { teamStress } from "../bench/stress.ts"
 import { until } from "../support/home.ts"
-import { leaseContract, leaseOf, markOf } from "../support/lease-contract.ts"
+import { leaseContract, leaseOf, markOf, read, write } from "../support/lease-contract.ts"
 import { scratch } from "../support/stage.ts"
 import { startValkey } from "./support.ts"
 
@@ -44,11 +44,11 @@ describe("the contract", () => {
 test("a prefix keeps teams apart, a lease names its machine, and every key expires", async () => {
   const team = teamOn(shared, { machine: "desk" })
   const [ours, theirs] = [processOn(team), processOn(teamOn(shared))]
-  await ours.leases.publish([leaseOf()], [markOf()])
+  await write(ours.leases, leaseOf(), markOf())
   ours.spend.add(1.25)
   await ours.spend.refresh()
   expect(await readTeam(team)).toMatchObject({ spent: 1.25, leases: [{ machine: "desk" }], marks: [{ kind: "pause" }] })
-  expect([await theirs.leases.read(), await theirs.spend.refresh()]).toMatchObject([{ others: [], marks: [] }, 0])
+  expect([await read(theirs.leases), await theirs.spend.refresh()]).toMatchObject([{ leases: [], marks: [] }, 0])
   const keys = await command(shared, "KEYS", `${team.prefix}:*`)
   expect(keys).toHaveLength(2)
   for (const key of keys) expect(await command(shared, "TTL", key)).toBeGreaterThan(0)
@@ -56,10 +56,10 @@ test("a prefix keeps teams apart, a lease names its machine, and every key expir
 
 test("a process on this machine counts once, whether or not it is in the team", async () => {
   const [team, path] = [teamOn(shared), newMachine()]
-  await processOn(team, path).leases.publish([leaseOf({ pid: 1 })], [markOf({ kind: "sent" })])
-  await sqliteLeases(new State(path)).publish([leaseOf({ pid: 2 })], [])
-  const { others, marks } = await processOn(team, path).leases.read()
-  expect([others.map(({ pid }) => pid), marks.length]).toEqual([[1, 2], 1])
+  await write(processOn(team, path).leases, leaseOf({ pid: 1 }), markOf({ kind: "sent" }))
+  await write(sqliteLeases(new State(path)), leaseOf({ pid: 2 }))
+  const { leases, marks } = await read(processOn(team, path).leases)
+  expect([leases.map(({ pid }) => pid).sort(), marks.length]).toEqual([[1, 2], 1])
 })
 
 test("in an outage the machine stands in and says so once, and then it rejoins and its spend counts once", async () => {
@@ -67,14 +67,14 @@ test("in an outage the machine stands in and says so once, and then it rejoins a
   const [team, path] = [teamOn(valkey), newMachine()]
   const [here, sibling, far] = [processOn(team, path), processOn(team, path), processOn(team)]
   const lease = leaseOf()
-  await here.leases.publish([lease], [])
+  await write(here.leases, lease)
   far.spend.add(2)
   await far.spend.refresh()
   here.spend.add(0.1)
   expect(await here.spend.refresh()).toBeCloseTo(2.1)
 
   await valkey.stop()
-  expect((await sibling.leases.read()).others).toMatchObject([{ held: true }])
+  expect((await read(sibling.leases)).leases).toMatchObject([{ held: true }])
   here.spend.add(0.2)
   sibling.spend.add(4)
   expect(await here.spend.refresh()).toBeCloseTo(6.3)
@@ -85,11 +85,11 @@ test("in an outage the machine stands in and says so once, and then it rejoins a
 
   // The server comes back empty, and the far machine sends it nothing.
   await valkey.start()
-  expect((await processOn(team).leases.read()).recovering).toBe(true)
+  expect((await read(processOn(team).leases)).recovering).toBe(true)
   await until(async () => (await readTeam(team)).spent > 6.29 && !here.state.problems.length)
-  await here.leases.publish([lease], [])
-  await until(async () => !(await far.leases.read()).recovering)
-  expect((await far.leases.read()).others).toMatchObject([{ held: true }])
+  await write(here.leases, lease)
+  await until(async () => !(await read(far.leases)).recovering)
+  expect((await read(far.leases)).leases).toMatchObject([{ held: true }])
   for (const { spend } of [here, sibling, far]) expect(await spend.refresh()).toBeCloseTo(6.3)
   expect((await readTeam(team)).spent).toBeCloseTo(6.3)
 })
@@ -128,10 +128,10 @@ test("a server that stops answering holds up one call, and a write that it takes
 test("a connection that the server closed while idle is made again with no notice", async () => {
   await using valkey = await startValkey()
   const { state, leases } = processOn(teamOn(valkey))
-  await leases.publish([leaseOf()], [])
+  await write(leases, leaseOf())
   await command(valkey, "CLIENT", "KILL", "TYPE", "normal")
   await Bun.sleep(100)
-  expect([(await leases.read()).kept, state.problems]).toEqual([1, []])
+  expect([(await read(leases)).leases.length, state.problems]).toEqual([1, []])
 })
 
 test("a password is used and never shown, and a wrong one is named as the cause", async () => {

@@ -1,86 +1,70 @@
 // Leases and marks on a team's server. Each also goes to this machine's store, which stands in during an outage.
 import type { TeamConfig } from "../../config/fields.ts"
-import type { Lease, LeaseStore, LeaseView, Mark } from "../leases.ts"
+import { type Board, type Change, type Entry, type LeaseStore, withEntries } from "../leases.ts"
 import type { State } from "../state.ts"
 import { machineOf, type Server, serverFor } from "./server.ts"
 
 /** Nothing but silence shows that a process on another machine has died. */
 const LONGEST_LEASE_MS = 10_000
-/** After a restart of the server, holders have this long to find it and publish their leases again. */
+/** After a restart of the server, holders have this long to find it and write their leases again. */
 const RECOVERY_MS = 4000
 
-// Leases and marks share one hash. A field is "owner number" or "mark id", and its value is "expiry JSON".
-// ARGV is the owner, 1 to replace its leases, and then a field, a lifetime and a record for each one to write.
-const EXCHANGE = `
-local time = redis.call("TIME")
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local own, replace, kept, longest = ARGV[1] .. " ", ARGV[2] == "1", 0, 0
+// One hash holds "expiry JSON" under each entry's id, and under "version" an id that changes with every grant.
+const NOW = `local time = redis.call("TIME")
+local now = time[1] * 1000 + math.floor(time[2] / 1000)`
+
+const READ = `${NOW}
 local found, live = redis.call("HGETALL", KEYS[1]), {}
 for i = 1, #found, 2 do
-  local field, expiry, record = found[i], string.match(found[i + 1], "^(%d+) (.*)")
-  local left, isOwn = expiry - now, string.sub(field, 1, #own) == own
-  if left <= 0 or (isOwn and replace) then redis.call("HDEL", KEYS[1], field) end
-  if left > 0 and isOwn then kept = kept + 1 elseif left > 0 then live[field] = { left, record } end
+  local expiry, json = string.match(found[i + 1], "^(%d+) (.*)")
+  if expiry and expiry - now > 0 then table.insert(live, string.format('{"ttlMs":%.0f,', expiry - now) .. json:sub(2))
+  elseif expiry then redis.call("HDEL", KEYS[1], found[i]) end
+end
+return '{"version":"' .. (redis.call("HGET", KEYS[1], "version") or "") .. '","entries":[' .. table.concat(live, ",") .. "]}"`
+
+// ARGV is the version that was read, the next one if this write grants, and an id, a lifetime and JSON for each entry.
+// Only a grant can take the room that another grant saw, so releases and renewals never have to be tried again.
+const WRITE = `${NOW}
+if ARGV[2] ~= "" then
+  if (redis.call("HGET", KEYS[1], "version") or "") ~= ARGV[1] then return "false" end
+  redis.call("HSET", KEYS[1], "version", ARGV[2])
 end
 for i = 3, #ARGV, 3 do
-  local field, left, record = ARGV[i], tonumber(ARGV[i + 1]), ARGV[i + 2]
-  redis.call("HSET", KEYS[1], field, string.format("%.0f ", now + left) .. record)
-  if string.sub(field, 1, #own) ~= own then live[field] = left > 0 and { left, record } or nil end
-  longest = math.max(longest, left)
+  redis.call("HSET", KEYS[1], ARGV[i], string.format("%.0f ", now + ARGV[i + 1]) .. ARGV[i + 2])
+  if redis.call("PTTL", KEYS[1]) < tonumber(ARGV[i + 1]) then redis.call("PEXPIRE", KEYS[1], ARGV[i + 1]) end
 end
-if longest > 0 and redis.call("PTTL", KEYS[1]) < longest then
-  redis.call("PEXPIRE", KEYS[1], string.format("%.0f", longest))
-end
-local others, marks = {}, {}
-for field, entry in pairs(live) do
-  if string.sub(field, 1, 5) ~= "mark " then table.insert(others, entry[2])
-  else table.insert(marks, string.format('{"ttlMs":%.0f,', entry[1]) .. string.sub(entry[2], 2)) end
-end
-return '{"kept":' .. kept .. ',"others":[' .. table.concat(others, ",") .. '],"marks":[' .. table.concat(marks, ",") .. "]}"`
+return "true"`
 
-const entry = (field: string, ttlMs: number, record: object): string[] => [
-  field,
-  String(Math.max(0, Math.ceil(ttlMs))),
-  JSON.stringify(record),
-]
+const keysOf = ({ prefix }: TeamConfig): string[] => [`${prefix}:leases`]
 
-/** Publishes `leases` and `marks`, or without `leases` only reads. Returns nothing during an outage. */
-export function exchange(server: Server, team: TeamConfig, owner: string, leases?: Lease[], marks: Mark[] = []) {
-  const entries = [
-    ...(leases ?? []).flatMap((lease, index) => {
-      const ttlMs = Math.min(lease.ttlMs ?? Infinity, LONGEST_LEASE_MS)
-      return entry(`${owner} ${index}`, ttlMs, { ...lease, machine: machineOf(team) })
-    }),
-    ...marks.flatMap(({ ttlMs, ...mark }) => entry(`mark ${mark.id}`, ttlMs, mark)),
-  ]
-  return server.run<LeaseView>(EXCHANGE, [`${team.prefix}:slots`], [owner, leases ? "1" : "0", ...entries])
-}
-
-/** `shared`, and those of `local` that it lacks. */
-function union<T>(shared: T[], local: T[], keyOf: (item: T) => string): T[] {
-  const known = new Set(shared.map(keyOf))
-  return [...shared, ...local.filter((item) => !known.has(keyOf(item)))]
-}
+/** Resolves to nothing during an outage. */
+export const readLeases = (server: Server, team: TeamConfig) =>
+  server.run<{ version: string; entries: Entry[] }>(READ, keysOf(team), [])
 
 export function teamLeases(team: TeamConfig, state: State, local: LeaseStore): LeaseStore {
   const server = serverFor(team, state)
-  const owner = crypto.randomUUID()
+  const shortened = (entry: Entry): Entry =>
+    "held" in entry ? { ...entry, ttlMs: Math.min(entry.ttlMs, LONGEST_LEASE_MS) } : entry
 
-  /** The server does not know of this machine's processes that are not in the team, or that cannot reach it. */
-  function merged(shared: LeaseView | undefined, here: LeaseView): LeaseView {
-    if (!shared) return here
-    return {
-      ...here,
-      others: union(shared.others, here.others, ({ pid, since, held }) => `${pid} ${since} ${held}`),
-      marks: union(shared.marks, here.marks, ({ id }) => id),
-      kept: shared.kept,
-      recovering: performance.now() - server.startedAt < RECOVERY_MS,
+  function write(version: string, { entries, grants }: Change): Promise<boolean | undefined> {
+    const args = entries.map(shortened).flatMap(({ ttlMs, ...entry }) => {
+      const json = JSON.stringify("held" in entry ? { ...entry, machine: machineOf(team) } : entry)
+      return [entry.id, String(Math.max(0, Math.ceil(ttlMs))), json]
+    })
+    return server.run(WRITE, keysOf(team), [version, grants ? crypto.randomUUID() : "", ...args])
+  }
+
+  async function update<T extends Change>(decide: (board: Board) => T): Promise<T> {
+    const forLocal = (change: T): T => ({ ...change, entries: change.entries.map(shortened) })
+    while (true) {
+      const shared = await readLeases(server, team)
+      if (!shared) return local.update((board) => forLocal(decide(board)))
+      // The server does not know of this machine's processes that are not in the team, or that cannot reach it.
+      const board = withEntries(await local.update((here) => ({ ...here, entries: [] })), shared.entries)
+      const change = decide({ ...board, recovering: performance.now() - server.startedAt < RECOVERY_MS })
+      if (!change.entries.length) return change
+      if (await write(shared.version, change)) return local.update(() => forLocal(change))
     }
   }
-
-  return {
-    publish: async (leases, marks) =>
-      merged(await exchange(server, team, owner, leases, marks), await local.publish(leases, marks)),
-    read: async () => merged(await exchange(server, team, owner), await local.read()),
-  }
+  return { update }
 }

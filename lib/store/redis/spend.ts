@@ -4,9 +4,9 @@
 import { keep } from "../../base/process.ts"
 import { sum } from "../../base/records.ts"
 import type { TeamConfig } from "../../config/fields.ts"
-import type { Lease, Mark } from "../leases.ts"
+import { type Lease, type Mark, withEntries } from "../leases.ts"
 import type { State } from "../state.ts"
-import { exchange as exchangeLeases } from "./leases.ts"
+import { readLeases } from "./leases.ts"
 import { addressOf, machineOf, Server, serverFor } from "./server.ts"
 
 const KEEP_SECONDS = 2 * 86_400
@@ -145,7 +145,7 @@ export interface TeamReport {
 export async function readTeam(team: TeamConfig): Promise<TeamReport> {
   const server = new Server(team)
   const day = utcDay(Date.now())
-  const [slots, spend] = await Promise.all([exchangeLeases(server, team, "report"), exchange(server, team, day)])
+  const [slots, spend] = await Promise.all([readLeases(server, team), exchange(server, team, day)])
   server.close()
   return {
     server: addressOf(team),
@@ -154,7 +154,6 @@ export async function readTeam(team: TeamConfig): Promise<TeamReport> {
     problem: server.problem,
     day,
     spent: spend ? totalOf(spend.spenders) : 0,
-    leases: slots?.others ?? [],
-    marks: slots?.marks ?? [],
+    ...withEntries({ leases: [], marks: [] }, slots?.entries ?? []),
   }
 }

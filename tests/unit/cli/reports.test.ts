@@ -13,7 +13,9 @@ import {
   recordSight,
 } from "../../../lib/store/diagnostics.ts"
 import { allLearned, learn } from "../../../lib/store/fits.ts"
-import { sqliteLeases } from "../../../lib/store/leases-sqlite.ts"
+
+import { sqliteLeases } from "../../../lib/store/leases.ts"
+
 import { State } from "../../../lib/store/state.ts"
 import { repo, writeFile } from "../../support/home.ts"
 import { requestOf, sessionOf, stageHost, usageOf } from "../../support/stage.ts"
@@ -341,18 +343,17 @@ describe("status", () => {
       limits: [],
       pid: 7,
       since: 0,
-      ttlMs: null,
+      id: String(ticket),
+      ttlMs: 60_000,
     })
     const store = sqliteLeases(state)
     const pause = { ...target, id: "pause", kind: "pause", amount: 0, ttlMs: 60_000 }
-    await store.publish(
-      [lease("subagents", false, 2), lease("subagents", true, 1), lease("requests", true, 3)],
-      [pause],
-    )
-    state.write((db) => db.run("INSERT INTO leases (owner, pid, provider, held, since) VALUES ('dead', 1, 'x', 1, 0)"))
+    const entries = [lease("subagents", false, 2), lease("subagents", true, 1), lease("requests", true, 3), pause]
+    await store.update(() => ({ entries }))
+    const dead = [JSON.stringify(lease("subagents", true, 4)), Date.now()]
+    state.write((db) => db.run("INSERT INTO slots VALUES ('4', 'dead', ?, ?)", dead))
     const { slots } = home.json(["status"])
     const { stdout } = home.guardrails(["status"])
-    await store.publish([], [])
     expect(slots).toEqual([true, false].map((held) => ({ ...target, held, pid: 7, since: 0 })))
     expect(stdout).toMatch(
       /paused +ollama\/qwen3 .*\n +held +ollama\/qwen3.*\n +queued +ollama\/qwen3.*\n +held .* a request/,

@@ -1,6 +1,6 @@
 import { expect, test } from "bun:test"
 import { providerConcurrency } from "../../../lib/slots/guard.ts"
-import { machineLeases } from "../../../lib/store/leases-sqlite.ts"
+import { machineLeases } from "../../../lib/store/leases.ts"
 import { State } from "../../../lib/store/state.ts"
 import { requestOf, sessionOf, stageHost } from "../../support/stage.ts"
 import { newMachine } from "./support.ts"
@@ -12,7 +12,7 @@ test.each([
   const host = stageHost({ scope, requestLimits: { local: { inFlight: 1 } } }, { state: new State(newMachine()) })
   const over = new AbortController()
   await providerConcurrency(host).admit(requestOf(sessionOf("session"), { signal: over.signal }))
-  const { others } = machineLeases(host.state)
+  const { leases } = machineLeases(host.state)
   over.abort()
-  expect(others).toHaveLength(seen)
+  expect(leases).toHaveLength(seen)
 })

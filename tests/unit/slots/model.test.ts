@@ -6,7 +6,7 @@ import { loadConfig } from "../../../lib/config/layers.ts"
 import { spec } from "../../../lib/slots/config.ts"
 import { guardOn } from "../../../lib/slots/guard.ts"
 import { Pool } from "../../../lib/slots/pool.ts"
-import { machineLeases, sqliteLeases } from "../../../lib/store/leases-sqlite.ts"
+import { machineLeases, sqliteLeases } from "../../../lib/store/leases.ts"
 import { State } from "../../../lib/store/state.ts"
 import { seeded } from "../../support/media.ts"
 import { callOf, outcomeOf, requestOf, scratch, sessionOf, stageHost } from "../../support/stage.ts"
@@ -113,7 +113,14 @@ async function simulate(options, roots, seed, state) {
       session,
       "task",
       {},
-      { delegation: { agent: "worker", background, model: async () => child.model } },
+      {
+        delegation: {
+          agent: "worker",
+          background,
+          mayWait: major === 1 && !background,
+          model: async () => child.model,
+        },
+      },
     )
     const end = (outcome) => self.open.delete(call) && guard.toolEnded(call, outcomeOf(outcome))
     self.open.add(call)
@@ -136,7 +143,7 @@ async function simulate(options, roots, seed, state) {
   const pool = new Pool(sqliteLeases(state))
   for (const steps of roots)
     track(
-      run(guardOn(pool, stageHost(options, { major }), config), sessionOf(`s${++count}`), {
+      run(guardOn(pool, stageHost(options), config), sessionOf(`s${++count}`), {
         model: "local/big",
         steps,
       }),
@@ -146,7 +153,7 @@ async function simulate(options, roots, seed, state) {
     if (!ready.length) break
     ready.splice(random(ready.length), 1)[0]()
   }
-  return { excess, waiting: unfinished.size, leases: machineLeases(state).others }
+  return { excess, waiting: unfinished.size, leases: machineLeases(state).leases }
 }
 
 test("never over the limit, no slot lost, and no waiter left for ever", async () => {

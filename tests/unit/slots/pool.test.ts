@@ -1,10 +1,11 @@
-import { afterEach, expect, setSystemTime, test } from "bun:test"
-import { readdirSync } from "node:fs"
-import { dirname, join } from "node:path"
+import { Database } from "bun:sqlite"
+import { afterEach, expect, jest, setSystemTime, test } from "bun:test"
+import { join } from "node:path"
 import { Pool } from "../../../lib/slots/pool.ts"
-import { machineLeases, sqliteLeases } from "../../../lib/store/leases-sqlite.ts"
+import { machineLeases, sqliteLeases } from "../../../lib/store/leases.ts"
 import { showLife } from "../../../lib/store/liveness.ts"
 import { State } from "../../../lib/store/state.ts"
+import { leaseOf } from "../../support/lease-contract.ts"
 import { scratch } from "../../support/stage.ts"
 import { pass, useFakeClock, watched } from "./support.ts"
 
@@ -38,26 +39,18 @@ function twoPools() {
   const path = join(scratch(), "state.db")
   const state = new State(path)
   const store = sqliteLeases(state)
-  const trips = []
   let awake = Promise.resolve()
-  const gated =
-    (verb) =>
-    async (...args) => {
-      await awake
-      trips.push(verb)
-      return store[verb](...args)
-    }
   function suspend() {
     const { promise, resolve } = Promise.withResolvers()
     awake = promise
     return resolve
   }
-  const one = new Pool({ publish: gated("publish"), read: gated("read") })
-  return { state, path, trips, suspend, one, two: new Pool(sqliteLeases(new State(path))) }
+  const one = new Pool({ update: (decide) => awake.then(() => store.update(decide)) })
+  return { state, path, suspend, one, two: new Pool(sqliteLeases(new State(path))) }
 }
 
 test.each(["subagents", "inFlight"])("%s go first come, first served across pools", async (measure) => {
-  const { one, two, path } = twoPools()
+  const { one, two, state } = twoPools()
   const line = []
   for (const pool of [one, two, one, two]) line.push(await enqueue(pool, { measure }))
   const elsewhere = await enqueue(two, { measure, provider: "remote" })
@@ -72,7 +65,7 @@ test.each(["subagents", "inFlight"])("%s go first come, first served across pool
     slot.pool.release(slot)
     await slot.pool.sync()
   }
-  expect(readdirSync(dirname(path)).filter((name) => name.endsWith(".lock"))).toEqual([])
+  expect(machineLeases(state).leases).toEqual([])
 })
 
 test("of two requests that claim the last slot at once, one gets it", async () => {
@@ -90,55 +83,63 @@ test("a request that loses the last slot to a rival takes no part of the minute"
 })
 
 test("while a store recovers it grants no slot", async () => {
-  const view = { others: [], marks: [], kept: Infinity, recovering: true }
-  const pool = new Pool({ publish: async () => ({ ...view }), read: async () => ({ ...view }) })
+  const view = { recovering: true }
+  const store = sqliteLeases(new State())
+  const pool = new Pool({ update: (decide) => store.update((board) => decide({ ...board, ...view })) })
   const limited = await enqueue(pool)
   expect(await heldWithin(limited, 2000)).toBe(false)
   view.recovering = false
   expect(await heldWithin(limited, 200)).toBe(true)
 })
 
-test("an uncontended request takes one round trip each way", async () => {
-  const trips = []
-  const store = sqliteLeases(new State())
-  const counted =
-    (verb) =>
-    (...args) =>
-      trips.push(verb) && store[verb](...args)
-  const pool = new Pool({ publish: counted("publish"), read: counted("read") })
-  pool.release(await enqueue(pool, { measure: "inFlight" }))
-  await pool.sync()
-  expect(trips).toEqual(["publish", "publish"])
+test("an uncontended request takes one transaction each way", async () => {
+  const { one, state } = twoPools()
+  const writes = jest.spyOn(state, "writeShared")
+  const slot = await enqueue(one, { measure: "perMinute" })
+  await one.wait(slot, forever)
+  one.release(slot)
+  await one.sync()
+  expect(writes).toHaveBeenCalledTimes(2)
+})
+
+test("under a stuck lock the limits hold in this process, and are written once it is free", async () => {
+  const { one, state, path } = twoPools()
+  const locker = new Database(path)
+  locker.run("BEGIN IMMEDIATE")
+  const first = watched(enqueue(one, { measure: "perMinute" }))
+  await pass(2500)
+  expect(first.value.lease.held).toBe(true)
+  one.release(first.value)
+  expect((await enqueue(one, { measure: "perMinute" })).obstacle.measure).toBe("perMinute")
+  locker.close()
+  await pass(1100)
+  expect(machineLeases(state)).toMatchObject({ leases: [{ held: false }], marks: [{ kind: "sent" }] })
 })
 
 test("a pause and the last minute's requests bind another process, also after the first has gone", async () => {
   const { one, two } = twoPools()
   one.release(await enqueue(one, { measure: "perMinute" }))
-  one.mark({ id: "p", kind: "pause", provider: "remote", model: null, amount: 0, ttlMs: 20_000 })
+  one.write({ id: "p", kind: "pause", provider: "remote", model: null, amount: 0, ttlMs: 20_000 })
   await one.sync()
   const paced = await enqueue(two, { measure: "perMinute" })
   const paused = await enqueue(two, { measure: "inFlight", provider: "remote" })
   expect([paced, paused].map(({ obstacle }) => obstacle.measure)).toEqual(["perMinute", "pause"])
 })
 
-test("a dead holder's slot comes back, though a live process has its id", async () => {
-  const { state, one } = twoPools()
-  state.write((db) =>
-    db.run("INSERT INTO leases VALUES (1, 1, 'gone', ?, 'local', NULL, 1, NULL, 1, 0, NULL)", [process.pid]),
-  )
-  expect((await enqueue(one)).lease.held).toBe(true)
-})
-
-test("a lease that the first release wrote is waited for, and ours are written in its format", async () => {
+test("a holder's slot comes back when it dies, though a live process has its id", async () => {
   const { state, path, one } = twoPools()
-  const die = showLife(path, "old")
-  state.write((db) => db.run("INSERT INTO leases VALUES (7, NULL, 'old', 1, 'local', NULL, 1, NULL, 1, 0, NULL)"))
+  const reports = []
+  one.report = (text) => reports.push(text)
+  const die = showLife(path, "other")
+  const lease = leaseOf()
+  state.write((db) =>
+    db.run("INSERT INTO slots VALUES (?, 'other', ?, ?)", [lease.id, JSON.stringify(lease), Date.now()]),
+  )
   const slot = await enqueue(one)
-  expect(state.read((db) => db.query("SELECT * FROM leases WHERE owner != 'old'").all())).toMatchObject([
-    { ticket: 8, pid: process.pid, provider: "local", providerLimit: 1, modelLimit: null, held: 0 },
-  ])
+  expect(await heldWithin(slot, 500)).toBe(false)
   die()
-  expect(await heldWithin(slot, 2500)).toBe(true)
+  expect(await heldWithin(slot, 200)).toBe(true)
+  expect(reports).toEqual([expect.stringContaining("stale lease")])
 })
 
 test("a holder that gives signs of life keeps its slot past staleLeaseMs", async () => {
@@ -152,14 +153,14 @@ test("a silent holder loses its slot, and queues again before its next request",
   const reports = []
   one.report = two.report = (text) => reports.push(text)
   const silent = await enqueue(one)
-  state.write((db) => db.run("UPDATE leases SET expires = 1"))
+  state.write((db) => db.run("UPDATE slots SET written = 1"))
   const taker = await enqueue(two)
   expect(taker.lease.held).toBe(true)
   await pass(1100)
   expect(await heldWithin(silent, 100)).toBe(false)
   two.release(taker)
   expect(await heldWithin(silent, 2500)).toBe(true)
-  expect(reports).toEqual([expect.stringContaining("stale lease"), expect.stringContaining("was missing")])
+  expect(reports).toEqual([expect.stringContaining("was missing")])
 })
 
 test("a suspended process at the head of the queue is passed within seconds, and is next when it wakes", async () => {
@@ -189,7 +190,7 @@ test.each([3_600_000, -3_600_000])("after the clock jumps by %p ms a holder keep
 
 test("a clock that is set back does not stretch a pause", async () => {
   const { state, one } = twoPools()
-  one.mark({ id: "p", kind: "pause", provider: "local", model: null, amount: 0, ttlMs: 5000 })
+  one.write({ id: "p", kind: "pause", provider: "local", model: null, amount: 0, ttlMs: 5000 })
   await one.sync()
   expect(machineLeases(state).marks).toHaveLength(1)
   setSystemTime(Date.now() - 3_600_000)
@@ -198,7 +199,7 @@ test("a clock that is set back does not stretch a pause", async () => {
 
 test("a fault in the store ends a wait", async () => {
   const fail = () => Promise.reject(new Error("broken"))
-  const pool = new Pool({ publish: fail, read: fail })
+  const pool = new Pool({ update: fail })
   const ended = watched(pool.wait(await enqueue(pool), forever).catch(({ message }) => message))
   await pass(100)
   expect(ended.value).toBe("broken")

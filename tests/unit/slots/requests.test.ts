@@ -29,6 +29,7 @@ function ask(at, fields = {}) {
       over.abort()
     },
     cancel: () => over.abort(),
+    deny: () => Object.assign(request, { outcome: "unsent" }) && over.abort(),
   }
   flight.admitted = at.guard.admit(request).then((denial) => {
     expect(denial).toBeUndefined()
@@ -77,6 +78,16 @@ describe("limits", () => {
     first.answer()
     await pass(100)
     expect([isSent(cancelled), isSent(third)]).toEqual([false, true])
+  })
+
+  test.each([{ perMinute: 1 }, { tokensPerMinute: 150 }])("only a request that left uses up %j", async (limits) => {
+    const [denied, cancelled, last] = askMany(3, terminal(limited(limits)))
+    await pass()
+    denied.deny()
+    await pass()
+    cancelled.cancel()
+    await pass(100)
+    expect([cancelled, last].map(isSent)).toEqual([true, false])
   })
 
   test.each([

@@ -8,14 +8,17 @@ const root = sessionOf("root")
 
 describe.each([1, 2])("on %p.x", (major) => {
   function start(options) {
-    const at = terminal({ mode: "queue", providerLimits: { local: 1 }, ...options })
-    at.host.major = major
-    return at
+    return terminal({ mode: "queue", providerLimits: { local: 1 }, ...options })
   }
 
   /** Calls for a subagent and puts its first request to the guard. `verdict` settles with the denial, if any. */
   function delegate(at, parent, id, background = false) {
-    const delegation = { agent: "worker", background, model: async () => "local/big" }
+    const delegation = {
+      agent: "worker",
+      background,
+      mayWait: major === 1 && !background,
+      model: async () => "local/big",
+    }
     const call = callOf(parent, "task", {}, { delegation })
     const session = sessionOf(id, parent)
     async function step() {
@@ -99,7 +102,7 @@ describe.each([1, 2])("on %p.x", (major) => {
 
   test("a task that waits for the user's permission keeps its slot only on 1.x", async () => {
     const at = start()
-    const delegation = { agent: "worker", model: async () => "local/big" }
+    const delegation = { agent: "worker", mayWait: major === 1, model: async () => "local/big" }
     await at.guard.toolStarting(callOf(root, "task", {}, { delegation }))
     const other = delegate(at, sessionOf("elsewhere"), "other")
     await pass(100)

@@ -4,7 +4,7 @@ import { join } from "node:path"
 import { spec } from "../../../lib/slots/config.ts"
 import { guardOn } from "../../../lib/slots/guard.ts"
 import { Pool } from "../../../lib/slots/pool.ts"
-import { sqliteLeases } from "../../../lib/store/leases-sqlite.ts"
+import { sqliteLeases } from "../../../lib/store/leases.ts"
 import { State } from "../../../lib/store/state.ts"
 import { requestOf, scratch, sessionOf, stageHost } from "../../support/stage.ts"
 

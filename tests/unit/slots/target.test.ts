@@ -1,8 +1,7 @@
 import { expect, test } from "bun:test"
 import { loadConfig } from "../../../lib/config/layers.ts"
 import { checkNames } from "../../../lib/core/names.ts"
-import { spec } from "../../../lib/slots/config.ts"
-import { limitedNames, limitsOf, subagentTarget } from "../../../lib/slots/target.ts"
+import { limitedNames, limitsOf, spec, subagentTarget } from "../../../lib/slots/config.ts"
 import { stageHost } from "../../support/stage.ts"
 
 const configOf = (options) => loadConfig(spec, stageHost(options)).config

@@ -1,6 +1,6 @@
 import { expect, test } from "bun:test"
 import { join } from "node:path"
-import { sqliteLeases } from "../../../lib/store/leases-sqlite.ts"
+import { sqliteLeases } from "../../../lib/store/leases.ts"
 import { State } from "../../../lib/store/state.ts"
 import { stress } from "../../bench/stress.ts"
 import { leaseContract } from "../../support/lease-contract.ts"
