@@ -3,7 +3,7 @@
 import { keep } from "../base/process.ts"
 import { digest } from "../base/text.ts"
 import type { TeamConfig } from "../config/fields.ts"
-import type { CreateGuard, Guard, Host } from "../core/contract.ts"
+import type { CreateGuard, Guard, Host, Session } from "../core/contract.ts"
 import { checkNames } from "../core/names.ts"
 import { type LeaseStore, sqliteLeases } from "../store/leases.ts"
 import { State } from "../store/state.ts"
@@ -37,31 +37,23 @@ export function guardOn(pool: Pool, host: Host, config: Config): Guard {
   const subagents = limitSubagents(host, config, pool, waits)
   const requests = paceRequests(host, config, pool, waits)
   const checkLimitNames = checkNames(host, spec.file, limitedNames(config))
-
-  // Work that began before the plugin was turned off is still followed to its end.
-  const following: Guard = {
-    childStarted: subagents.childStarted,
-    toolEnded: subagents.toolEnded,
-    sessionEnded(session, aborted) {
-      subagents.sessionEnded(session, aborted)
-      waits.forget(session.id)
-    },
+  const { childStarted, toolEnded } = subagents
+  function sessionEnded(session: Session, aborted?: boolean): void {
+    subagents.sessionEnded(session, aborted)
+    waits.forget(session.id)
   }
-  if (!config.enabled) return following
+  // Work that began before the plugin was turned off is still followed to its end.
+  if (!config.enabled) return { childStarted, toolEnded, sessionEnded }
 
   return {
-    ...following,
-    prompted: subagents.prompted,
-    toolStarting: subagents.toolStarting,
-    waitingForUser: subagents.waitingForUser,
+    ...subagents,
+    ...requests,
+    sessionEnded,
     async admit(request) {
       if (!request.session.ancestors.length) await checkLimitNames(request.session)
       // A request never waits for a subagent's slot while it holds its own, so the two cannot deadlock.
       return (await subagents.admit(request)) ?? requests.admit(request)
     },
-    watch: requests.watch,
-    assess: requests.assess,
-    failed: requests.failed,
     snapshot: ({ id }) => ({ slots: slotViews(pool.leases), waiting: waits.describe(id) }),
   }
 }

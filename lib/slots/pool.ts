@@ -30,7 +30,7 @@ export class Pool {
   readonly #store: LeaseStore
   readonly #slots = new Set<Slot>()
   /** The marks and removals that the next update writes. */
-  readonly #outbox = new Map<string, Entry>()
+  readonly #outbox: Entry[] = []
   /** Resolves after the next update, to its error if it had one. */
   #updated = Promise.withResolvers<unknown>()
   #running: Promise<unknown> = Promise.resolve()
@@ -81,7 +81,7 @@ export class Pool {
   }
 
   write(entry: Entry): void {
-    this.#outbox.set(entry.id, entry)
+    this.#outbox.push(entry)
     this.sync()
   }
 
@@ -103,15 +103,12 @@ export class Pool {
   }
 
   async #update(): Promise<void> {
-    const [slots, outbox] = [[...this.#slots], [...this.#outbox.values()]]
-    this.#outbox.clear()
+    const [slots, outbox] = [[...this.#slots], this.#outbox.splice(0)]
     const plan = await this.#store.update((board) => this.#plan(board, slots, outbox))
     if (plan.entries.length) this.#renewAt = performance.now() + RENEW_MS - POLL_MS
     if (plan.missing.length) this.#recoveringUntil = performance.now() + RECOVERY_MS
-    for (const { lease } of plan.missing)
-      this.report?.(`A lease on ${lease.provider} was missing, and is queued again.`)
-    for (const { provider, pid } of plan.lapsed)
-      this.report?.(`Took back a stale lease on ${provider} from process ${pid}.`)
+    if (plan.missing.length) this.report?.("A lease was missing, and is queued again.")
+    for (const { provider, pid } of plan.lapsed) this.report?.(`Process ${pid} had a stale lease on ${provider}.`)
     for (const { slot, lease } of plan.own) {
       slot.stored = lease.held && plan.missing.includes(slot) ? "lost" : (slot.stored ?? "yes")
       slot.obstacle = plan.obstacles.get(lease)

@@ -1,6 +1,6 @@
 // Paces the requests that the user has limited, and waits between the tries of one that failed.
 import { providerOf, waitText } from "../base/text.ts"
-import type { Ending, Guard, Host, Request } from "../core/contract.ts"
+import type { Guard, Host, Request } from "../core/contract.ts"
 import { recordBusy } from "../store/diagnostics.ts"
 import type { SlotLimit } from "../store/leases.ts"
 import { type Config, limitsOf, type Target } from "./config.ts"
@@ -14,27 +14,22 @@ const STALE_MS = 10_000
 const LONG_DELAY_MS = 10_000
 const NAMES = { step: "A request", compaction: "A summary", title: "A title" }
 
-interface Paced {
-  slot: Slot
-  /** The latest time at which the provider can have counted it, once that is known. */
-  arrivedBy?: number
-  ending?: Ending
-}
+/** `arrivedBy` is the latest time at which the provider can have counted the request. */
+type Paced = { slot: Slot; arrivedBy: number }
 
 const targetOf = (model: string): Target => ({ counts: "requests", provider: providerOf(model), model })
 
 export function paceRequests(host: Host, config: Config, pool: Pool, waits: Waits) {
-  const open = host.keep("requests", () => new Map<Request, Paced>())
+  const open = host.keep("requests", () => new WeakMap<Request, Paced>())
   const waitMs = config.waitMinutes * MINUTE_MS
 
   /** Corrects the request's record in the minute, by when it arrived and what it used. One that never left has none. */
-  function release(request: Request, { slot, arrivedBy = Infinity, ending }: Paced): void {
-    const { lease, pool } = slot
+  function release(request: Request, { slot, arrivedBy }: Paced): void {
+    const { lease } = slot
     const wasSent = lease.held && (request as { outcome?: string }).outcome !== "unsent"
     const ttlMs = wasSent ? MINUTE_MS + Math.min(arrivedBy - performance.now(), 0) : 0
-    if (countsMinute(lease)) pool.write(sentMark({ ...lease, tokens: tokensUsed(ending) ?? lease.tokens }, ttlMs))
-    open.delete(request)
-    pool.release(slot)
+    if (countsMinute(lease)) slot.pool.write(sentMark(lease, ttlMs))
+    slot.pool.release(slot)
   }
 
   return {
@@ -45,7 +40,7 @@ export function paceRequests(host: Host, config: Config, pool: Pool, waits: Wait
       const limits = limitsOf(config, target)
       if (signal.aborted || !limits.length) return undefined
       const slot = pool.enqueue({ ...target, limits, tokens: tokensFor(request, limits), staleMs: STALE_MS })
-      const paced = { slot }
+      const paced = { slot, arrivedBy: Infinity }
       open.set(request, paced)
       signal.addEventListener("abort", () => release(request, paced))
       await waits.until(slot, { session, what: NAMES[kind], quiet: kind === "title" }, signal)
@@ -60,8 +55,9 @@ export function paceRequests(host: Host, config: Config, pool: Pool, waits: Wait
         responded() {
           paced.arrivedBy = Math.min(arrivesBy, performance.now())
         },
-        ended(ending) {
-          paced.ending = ending
+        ended({ usage, status = 0 }) {
+          if (usage) paced.slot.lease.tokens = usage.input + usage.output + usage.cacheRead + usage.cacheWrite
+          else if (status >= 400) paced.slot.lease.tokens = 0
         },
       }
     },
@@ -103,10 +99,4 @@ function tokensFor(request: Request, limits: SlotLimit[]): number | undefined {
   if (most === Infinity) return undefined
   const { inputTokens, outputTokens } = request.size()
   return inputTokens + (inputTokens + outputTokens > most ? 0 : outputTokens)
-}
-
-function tokensUsed(ending?: Ending): number | undefined {
-  const { usage, status = 0 } = ending ?? {}
-  if (usage) return usage.input + usage.output + usage.cacheRead + usage.cacheWrite
-  return status >= 400 ? 0 : undefined
 }

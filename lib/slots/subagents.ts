@@ -12,8 +12,6 @@ import { loadOf, queued, type Waits } from "./waits.ts"
 const STOPPING_MS = 2000
 /** How long the news of a cancelled task may take to wake its parent. */
 const WAKING_MS = 10_000
-/** A longer delay would overflow a timer and fire at once. */
-const LONGEST_TIMER_MS = 2 ** 31 - 1
 const CANCELLED = "The task was cancelled while it waited for a slot."
 const STAYS_STOPPED = "The session was stopped, so the tasks that it had queued were cancelled."
 const ADVICE = "Wait for a running subagent to finish and delegate again, one at a time, or do the work yourself."
@@ -26,11 +24,8 @@ interface Task {
   call?: Call
   /** Its own session, once known. */
   child?: string
-  target?: Target
-  /** Its latest slot, which is kept for its ticket once released. Unset if it has no limit. */
+  /** Its latest slot, which is kept for its ticket and target once released. Unset if it has no limit. */
   slot?: Slot
-  /** The open calls that wait for it. */
-  callers: Set<string>
   /** What it waits for: its own open calls, and children that no call announced. */
   awaits: Set<string>
   /** The subagent that waits for this one, if no call announced it. */
@@ -41,7 +36,7 @@ interface Task {
   begun?: boolean
 }
 
-const newTask = (): Task => ({ phase: "asked", callers: new Set(), awaits: new Set() })
+const newTask = (): Task => ({ phase: "asked", awaits: new Set() })
 const keyOf = (call: Call): string => `${call.session.id} ${call.id}`
 const release = ({ slot }: Task): void => slot?.pool.release(slot)
 /** The same task may find a slot later. */
@@ -64,17 +59,17 @@ export function limitSubagents(host: Host, config: Config, pool: Pool, waits: Wa
   const byChild = host.keep("tasks by child", () => new Map<string, Task>())
   /** Sessions whose queued tasks were just cancelled by an abort. */
   const stopped = host.keep("stopped", () => new Set<string>())
+  const isCalled = (task: Task): boolean => byCall.values().some((called) => called === task)
   let lookups: Promise<unknown> = Promise.resolve()
 
   /** Queues the task for `target`, unless it is there already. It takes the ticket of those `above` that it works for. */
   function enqueue(task: Task, target: Target | undefined, above: string[] = []): void {
     const limits = target ? limitsOf(config, target) : []
-    const same = task.target?.provider === target?.provider && task.target?.model === target?.model
-    if (same && task.slot?.released === false) task.slot.lease.limits = limits
+    const lease = task.slot?.released === false ? task.slot.lease : undefined
+    if (lease && lease.provider === target?.provider && lease.model === target.model) lease.limits = limits
     else if (task.phase !== "closed") {
       const ticket = [task, ...above.map((id) => byChild.get(id))].find((one) => one?.slot)?.slot?.lease.ticket
       release(task)
-      task.target = target
       task.slot = target && limits[0] && pool.enqueue({ ...target, limits, ticket, staleMs: config.staleLeaseMs })
     }
   }
@@ -93,13 +88,11 @@ export function limitSubagents(host: Host, config: Config, pool: Pool, waits: Wa
   async function waitForSlot(task: Task, { session, signal }: Call | Request, what: string, ms: number | null) {
     const { slot } = task
     if (!slot) return task.phase === "closed" ? noSlot(CANCELLED) : undefined
-    const timeout = new AbortController()
-    const timer = ms === null ? undefined : setTimeout(() => timeout.abort(), Math.min(ms, LONGEST_TIMER_MS))
-    await waits.until(slot, { session, what, quiet: true }, AbortSignal.any([signal, timeout.signal]))
-    clearTimeout(timer)
+    const timeout = ms === null ? undefined : AbortSignal.timeout(ms)
+    await waits.until(slot, { session, what, quiet: true }, timeout ? AbortSignal.any([signal, timeout]) : signal)
     // An abort can free the slot ahead and cancel this task in the same moment.
     if (slot.lease.held && !signal.aborted) return undefined
-    if (!timeout.signal.aborted) return forbidden(slot.lease.limits) ?? noSlot(CANCELLED)
+    if (!timeout?.aborted) return forbidden(slot.lease.limits) ?? noSlot(CANCELLED)
     return notStarted(`${slot.obstacle?.name ?? slot.lease.provider} was still full after ${ms} ms`)
   }
 
@@ -108,11 +101,10 @@ export function limitSubagents(host: Host, config: Config, pool: Pool, waits: Wa
     const task = byCall.get(keyOf(call))
     if (!task) return
     byCall.delete(keyOf(call))
-    task.callers.delete(keyOf(call))
     takeBack(byChild.get(call.session.id), keyOf(call))
-    if (task.callers.size || (background && task.child && task.phase !== "ended")) return
+    if (isCalled(task) || (background && task.child && task.phase !== "ended")) return
     if (task.phase !== "working" || !task.slot?.lease.held) close(task)
-    else setTimeout(() => task.callers.size || close(task), STOPPING_MS).unref()
+    else setTimeout(() => isCalled(task) || close(task), STOPPING_MS).unref()
   }
 
   /** While a call still waits for the child, its end frees nothing: the parent may be about to take the slot back. */
@@ -121,15 +113,15 @@ export function limitSubagents(host: Host, config: Config, pool: Pool, waits: Wa
     if (!task) return
     task.phase = "ended"
     takeBack(task.opener, child)
-    if (!task.callers.size) close(task)
+    if (!isCalled(task)) close(task)
     else if (!task.slot?.lease.held) release(task)
     else setTimeout(() => task.phase === "ended" && release(task), STOPPING_MS).unref()
   }
 
   /** A subagent queues as soon as it has nothing more to wait for, so that it gets its slot back before a rival. */
   function takeBack(lender: Task | undefined, awaited: string): void {
-    if (lender?.awaits.delete(awaited) && !lender.awaits.size && lender.phase !== "ended")
-      enqueue(lender, lender.target)
+    if (!lender?.awaits.delete(awaited) || lender.awaits.size || lender.phase === "ended") return
+    enqueue(lender, lender.slot?.lease)
   }
 
   function close(task: Task): void {
@@ -144,7 +136,6 @@ export function limitSubagents(host: Host, config: Config, pool: Pool, waits: Wa
       const { session, delegation } = call
       if (!delegation) return undefined
       const task = byChild.get(delegation.resumes ?? "") ?? newTask()
-      task.callers.add(keyOf(call))
       byCall.set(keyOf(call), task)
       // A subagent that is resumed while still at work keeps the slot that it has.
       const isNew = !task.child
@@ -178,7 +169,6 @@ export function limitSubagents(host: Host, config: Config, pool: Pool, waits: Wa
       // The child already has a task if its first request came before the host said which call started it.
       const kept = byChild.get(child) ?? task
       kept.child = child
-      kept.callers.add(keyOf(call))
       byChild.set(child, kept)
       byCall.set(keyOf(call), kept)
       if (kept === task) return
@@ -202,7 +192,7 @@ export function limitSubagents(host: Host, config: Config, pool: Pool, waits: Wa
       }
       // The request shows which model really gets the load. A summary by another model keeps the slot that it has.
       const real = subagentTarget(config, agent, task.call?.delegation?.requested && model.name, model.name)
-      const target = kind === "step" || !known ? real : task.target
+      const target = kind === "step" || !known ? real : task.slot?.lease
       const what = `A task for "${agent}"`
       task.phase = "working"
       task.request = signal
@@ -237,8 +227,8 @@ export function limitSubagents(host: Host, config: Config, pool: Pool, waits: Wa
 
     sessionEnded({ id }, aborted) {
       // The host lets background tasks outlive an abort, but one that has not started should not start now.
-      for (const [child, { call, begun, slot, callers }] of aborted ? byChild : []) {
-        if (call?.session.id !== id || begun || callers.size || slot?.lease.held !== false) continue
+      for (const [child, task] of aborted ? byChild : []) {
+        if (task.call?.session.id !== id || task.begun || isCalled(task) || task.slot?.lease.held !== false) continue
         endChild(child)
         // The host wakes a parent with the news of each, though the user has just stopped it.
         stopped.add(id)

@@ -75,6 +75,7 @@ type Row = { id: string; owner: string; entry: string; written: number }
 export function sqliteLeases(state: State): LeaseStore {
   /** What a stuck lock keeps out of the file. It counts in this process meanwhile. */
   const unwritten = new Map<string, Row>()
+  const writeUnwritten = (db: Database) => writeRows(db, [...unwritten.values()])
 
   async function update<T extends Change>(decide: (board: Board) => T): Promise<T> {
     const owner = ownerIn(state)
@@ -94,11 +95,7 @@ export function sqliteLeases(state: State): LeaseStore {
     })
     if (written) return written
     const change = look()
-    if (!unwritten.size)
-      state.later(
-        (db) => writeRows(db, [...unwritten.values()]),
-        () => unwritten.clear(),
-      )
+    if (!unwritten.size) state.later(writeUnwritten, () => unwritten.clear())
     for (const row of rowsOf(change)) unwritten.set(row.id, row)
     return change
   }

@@ -47,7 +47,7 @@ export function teamLeases(team: TeamConfig, state: State, local: LeaseStore): L
     "held" in entry ? { ...entry, ttlMs: Math.min(entry.ttlMs, LONGEST_LEASE_MS) } : entry
 
   function write(version: string, { entries, grants }: Change): Promise<boolean | undefined> {
-    const args = entries.map(shortened).flatMap(({ ttlMs, ...entry }) => {
+    const args = entries.flatMap(({ ttlMs, ...entry }) => {
       const json = JSON.stringify("held" in entry ? { ...entry, machine: machineOf(team) } : entry)
       return [entry.id, String(Math.max(0, Math.ceil(ttlMs))), json]
     })
@@ -55,15 +55,19 @@ export function teamLeases(team: TeamConfig, state: State, local: LeaseStore): L
   }
 
   async function update<T extends Change>(decide: (board: Board) => T): Promise<T> {
-    const forLocal = (change: T): T => ({ ...change, entries: change.entries.map(shortened) })
+    function decideShortened(board: Board): T {
+      const change = decide(board)
+      return { ...change, entries: change.entries.map(shortened) }
+    }
     while (true) {
       const shared = await readLeases(server, team)
-      if (!shared) return local.update((board) => forLocal(decide(board)))
+      if (!shared) return local.update(decideShortened)
       // The server does not know of this machine's processes that are not in the team, or that cannot reach it.
-      const board = withEntries(await local.update((here) => ({ ...here, entries: [] })), shared.entries)
-      const change = decide({ ...board, recovering: performance.now() - server.startedAt < RECOVERY_MS })
+      const here = await local.update((board) => ({ ...board, entries: [] }))
+      const recovering = performance.now() - server.startedAt < RECOVERY_MS
+      const change = decideShortened({ ...withEntries(here, shared.entries), recovering })
       if (!change.entries.length) return change
-      if (await write(shared.version, change)) return local.update(() => forLocal(change))
+      if (await write(shared.version, change)) return local.update(() => change)
     }
   }
   return { update }
