@@ -1,5 +1,4 @@
 // Says what is wrong, and then what differs from the defaults.
-
 import { existsSync } from "node:fs"
 import { isLocal } from "../base/paths.ts"
 import { isRecord, valueAt } from "../base/records.ts"
@@ -106,11 +105,7 @@ function pluginRow({ name, state, lastLoad: load }: Inspected, all: boolean): st
 }
 
 /** `rows` say what was found, and `notes` what the user may want to act on. */
-interface Check {
-  data: object
-  rows: string[]
-  notes: string[]
-}
+type Check = { data: object; rows: string[]; notes: string[] }
 
 const ASK_TIMEOUT_MS = 1500
 /** With this many refusals, a provider is worth a limit. */
@@ -119,7 +114,7 @@ const NEED_CONTENT =
   "errors inside streams, the stall and repeated-sentence checks, the spend of titles and cut streams"
 const NEED_WIRE = `answering a refusal in the same turn on 1.x, ${NEED_CONTENT}, and exact request pacing`
 
-/** `sights` are the latest first. */
+/** The wire is the plugins' view of the HTTP requests to providers. The records of what it saw come latest first. */
 function checkWire(sights: { provider: string; sight: Sight }[]): Check {
   const having = (wanted: Sight) => sights.filter(({ sight }) => sight === wanted).map(({ provider }) => provider)
   const [seen, missed, unreadable] = [having("seen"), having("missed"), having("unreadable")]

@@ -1,15 +1,7 @@
-// Finds where each plugin reads its config, as OpenCode is not there to ask, and tells a working plugin from an absent one.
-
+// Finds where each plugin reads its config, and tells a working plugin from an absent one.
 import { existsSync, readdirSync, statSync } from "node:fs"
 import { join } from "node:path"
-import {
-  checkout,
-  expandPath,
-  foldersUpFrom,
-  globalConfigDirectory,
-  hostConfigDirectory,
-  NESTED_CHECKOUT,
-} from "../base/paths.ts"
+import * as paths from "../base/paths.ts"
 import { isRecord } from "../base/records.ts"
 import { withoutSecrets } from "../base/secrets.ts"
 import { RESTART } from "../base/text.ts"
@@ -33,9 +25,11 @@ export function inspectPlugin(name: PluginName, directory: string, loads: LoadRe
   const load = loads.find(({ plugin }) => plugin === name)
   const origin = originFor(name, directory, loads)
   const { config, sources, problems, advice } = loadConfig(SPECS[name], origin)
-  const off = wasRemoved(name, origin.configDirectory, load) ? "removed" : config.enabled ? undefined : "disabled"
+  const off = wasFileDeleted(name, origin.configDirectory, load) ? "removed" : config.enabled ? undefined : "disabled"
   const isNew = hasState && !loads.length
-  const failure = off ? undefined : (removalOf(name, origin) ?? (loads.length ? failureOf(name, load) : undefined))
+  const failure = off
+    ? undefined
+    : (removalByProject(name, origin) ?? (loads.length ? failureOf(name, load) : undefined))
   const working = failure ? "failed" : isNew ? "not loaded yet" : "ok"
   const notFound = isNew && !isInstalled(origin) ? NOT_INSTALLED : undefined
   const unset = Object.fromEntries(keysOf(name).map((key) => [key, undefined]))
@@ -59,7 +53,8 @@ export function inspectPlugin(name: PluginName, directory: string, loads: LoadRe
 
 const hasPluginFile = (folder: string, plugin: string): boolean => existsSync(join(folder, "plugins", `${plugin}.ts`))
 const holdsClone = (folder: string): boolean => PLUGINS.some((plugin) => hasPluginFile(folder, plugin))
-const usesClone = (origin: ConfigOrigin): boolean => [origin.configDirectory, hostConfigDirectory()].some(holdsClone)
+const usesClone = (origin: ConfigOrigin): boolean =>
+  [origin.configDirectory, paths.hostConfigDirectory()].some(holdsClone)
 
 const entriesIn = (workplace: Workplace) =>
   hostConfigs(workplace).flatMap((config) => pluginEntries(config).map(({ spec }) => ({ ...config, spec })))
@@ -67,8 +62,8 @@ const entriesIn = (workplace: Workplace) =>
 /** An entry need not name the package, but OpenCode keeps what it fetched in a node_modules. */
 const isInstalled = (origin: ConfigOrigin): boolean =>
   usesClone(origin) ||
-  checkout.includes("node_modules") ||
-  entriesIn(origin).some(({ spec }) => spec.includes("guardrails") || spec.includes(checkout))
+  paths.checkout.includes("node_modules") ||
+  entriesIn(origin).some(({ spec }) => spec.includes("guardrails") || spec.includes(paths.checkout))
 
 /** Names each entry of one of the three separate plugins, whose options never reach ours. */
 export const separateEntries = (workplace: Workplace): string[] =>
@@ -77,12 +72,12 @@ export const separateEntries = (workplace: Workplace): string[] =>
       new RegExp(`^(?!-).*(opencode-${name}(?![\\w-])|/${name}(@|\\.git|$))`).test(spec),
     )
     if (!name) return []
-    const file = join(hostConfigDirectory(), SPECS[name].file)
+    const file = join(paths.hostConfigDirectory(), SPECS[name].file)
     return `${path} lists the separate ${name} plugin, which this one replaces. Move its options to ${file}, and delete the entry.`
   })
 
 /** On 2.x the entry "-id" or "-*" removes a plugin, and a later "id" or "*" brings it back. 1.x has no such entry. */
-function removalOf(name: PluginName, origin: ConfigOrigin): string | undefined {
+function removalByProject(name: PluginName, origin: ConfigOrigin): string | undefined {
   const id = usesClone(origin) ? name : "opencode-guardrails"
   const last = entriesIn(origin).findLast(({ spec }) => [id, "*"].includes(spec.replace(/^-/, "")))
   if (origin.major === 1 || !last?.ofProject || !last.spec.startsWith("-")) return undefined
@@ -90,15 +85,15 @@ function removalOf(name: PluginName, origin: ConfigOrigin): string | undefined {
 }
 
 function missingProgram([program]: string[] = [], { configDirectory: cwd }: ConfigOrigin): string[] {
-  if (!program || Bun.which(program.startsWith("~") ? expandPath(program, cwd) : program, { cwd })) return []
+  if (!program || Bun.which(program.startsWith("~") ? paths.expandPath(program, cwd) : program, { cwd })) return []
   return [`The onStop program "${program}" is not found, or is not executable.`]
 }
 
 /** Deleting a plugin's file turns it off in a clone. The package has no such files, and only it is given options. */
-function wasRemoved(name: PluginName, configDirectory: string, load?: LoadRecord): boolean {
+function wasFileDeleted(name: PluginName, configDirectory: string, load?: LoadRecord): boolean {
   if (hasPluginFile(configDirectory, name)) return false
   if (!load) return holdsClone(configDirectory)
-  return !load.place.options && [configDirectory, join(configDirectory, NESTED_CHECKOUT)].includes(load.checkout)
+  return !load.place.options && [configDirectory, join(configDirectory, paths.NESTED_CHECKOUT)].includes(load.checkout)
 }
 
 function failureOf(name: PluginName, load?: LoadRecord): string | undefined {
@@ -110,10 +105,12 @@ function failureOf(name: PluginName, load?: LoadRecord): string | undefined {
 /** Says which parts of a clone OpenCode will not find. */
 function cloneNotes({ configDirectory, major }: ConfigOrigin): string[] {
   if (!holdsClone(configDirectory)) return []
-  if (major !== 1 && process.env.OPENCODE_CONFIG_DIR && !holdsClone(hostConfigDirectory()))
+  if (major !== 1 && process.env.OPENCODE_CONFIG_DIR && !holdsClone(paths.hostConfigDirectory()))
     return [`While OPENCODE_CONFIG_DIR is set, OpenCode 2.x does not load the clone in ${configDirectory}.`]
   const hasUi = (folder: string): boolean => existsSync(join(configDirectory, folder, UI_FILE))
-  return hasUi(NESTED_CHECKOUT) && !hasUi(".") ? ['The terminal UI is not connected. Run "guardrails install".'] : []
+  return hasUi(paths.NESTED_CHECKOUT) && !hasUi(".")
+    ? ['The terminal UI is not connected. Run "guardrails install".']
+    : []
 }
 
 /** Each value in a tree, under its dotted key. */
@@ -147,8 +144,8 @@ export function originFor(plugin: PluginName, directory: string, loads: LoadReco
   const here = own.find((origin) => origin.directory === directory)
   if (here) return here
   const [last] = own
-  const { configDirectory = globalConfigDirectory(), major } = last ?? loads[0]?.place ?? {}
-  const worktree = foldersUpFrom(directory).find((folder) => existsSync(join(folder, ".git"))) ?? directory
+  const { configDirectory = paths.globalConfigDirectory(), major } = last ?? loads[0]?.place ?? {}
+  const worktree = paths.foldersUpFrom(directory).find((folder) => existsSync(join(folder, ".git"))) ?? directory
   const origin = { configDirectory, major, directory, worktree }
   if (last) return { ...origin, options: last.projectOptions ? last.userOptions : last.options }
   // Before its first load, the package's options are read from opencode.json. A clone is given none.

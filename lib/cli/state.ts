@@ -1,5 +1,4 @@
 // The commands that read and change the state file: status, grant and forget.
-
 import { plural } from "../base/text.ts"
 import { grantTo } from "../budget/command.ts"
 import { spec } from "../budget/config.ts"

@@ -10,6 +10,9 @@ import { checkLayer, type Rejection, type Setting, toObject } from "./fields.ts"
 import { isPresent, readConfigFile } from "./file.ts"
 import { configFolders, type Environment, type Ownership, type Place, type Workplace } from "./opencode.ts"
 
+/** A setting from the environment, with its variable's name. A `reason` rejects the variable. */
+type Variable = { source: string } & (Setting | Rejection)
+
 export interface ConfigSpec<T> {
   schema: GenericSchema<unknown, T>
   /** The file's name in the config directory. It is found as `.json` or `.jsonc`. */
@@ -25,8 +28,7 @@ export interface ConfigSpec<T> {
     /** Why a project may not set `key` to `value`, given the user's own config. */
     forbids?(key: string, value: unknown, user: T): string | undefined
   }
-  /** Settings from the environment, each with its variable's name. A `reason` rejects the variable. */
-  variables?(env: Environment): ({ source: string } & (Setting | Rejection))[]
+  variables?(env: Environment): Variable[]
   /** What is valid but unlikely to be meant. */
   advise?(config: T, sources: Map<string, string>): string[]
 }
@@ -75,29 +77,12 @@ export function loadConfig<T extends { enabled: boolean }>(
   origin: ConfigOrigin,
   env: Environment = process.env,
 ): Loaded<T> {
-  const layerOf = (source: string, content: unknown, ofProject: boolean = false): Layer => ({
-    source,
-    ofProject,
-    results: checkLayer(spec.schema, content),
-  })
   const files = findFiles(spec, origin, env)
   const variables = spec.variables?.(env) ?? []
-  const unchecked = [
-    layerOf(OPTIONS, origin.projectOptions ? origin.userOptions : origin.options),
-    layerOf(`the project's ${OPTIONS}`, origin.projectOptions ? origin.options : undefined, true),
-    ...files.used.map(({ path, ofProject }) => {
-      const { value, problem, repeats = [] } = readConfigFile(path)
-      const layer = layerOf(path, value, ofProject)
-      layer.results.push(...repeats.map((repeat) => ({ ...repeat, kind: "repeated" as const })))
-      return problem ? { ...layer, results: [{ path: [], reason: `it ${problem}` }] } : layer
-    }),
-    ...variables.map(({ source, ...result }) =>
-      "reason" in result ? { source, ofProject: false, results: [result] } : layerOf(source, toObject([result])),
-    ),
-  ]
-  const userLayers = unchecked.filter(({ ofProject }) => !ofProject)
+  const unrestricted = readLayers(spec.schema, origin, files.used, variables)
+  const userLayers = unrestricted.filter(({ ofProject }) => !ofProject)
   const user = merge(spec, userLayers)
-  const layers = unchecked.map((layer) => (layer.ofProject ? restrict(layer, spec, origin, user) : layer))
+  const layers = unrestricted.map((layer) => (layer.ofProject ? restrict(layer, spec, origin, user) : layer))
   const config = layers.some(({ ofProject, results }) => ofProject && results.length) ? merge(spec, layers) : user
   const sources = new Map(
     layers.flatMap((layer) => settingsOf(layer).map(({ path }) => [path.join("."), layer.source] as const)),
@@ -136,6 +121,26 @@ export function loadConfig<T extends { enabled: boolean }>(
   }
 }
 
+/** The lowest layer first. */
+function readLayers(schema: GenericSchema, origin: ConfigOrigin, files: Place[], variables: Variable[]): Layer[] {
+  const layerOf = (source: string, ofProject: boolean, results: Layer["results"]) => ({ source, ofProject, results })
+  const { options, projectOptions, userOptions } = origin
+  return [
+    layerOf(OPTIONS, false, checkLayer(schema, projectOptions ? userOptions : options)),
+    layerOf(`the project's ${OPTIONS}`, true, projectOptions ? checkLayer(schema, options) : []),
+    ...files.map(({ path, ofProject }) => layerOf(path, ofProject, checkFile(schema, path))),
+    ...variables.map(({ source, ...result }) =>
+      layerOf(source, false, "reason" in result ? [result] : checkLayer(schema, toObject([result]))),
+    ),
+  ]
+}
+
+function checkFile(schema: GenericSchema, path: string): Layer["results"] {
+  const { value, problem, repeats = [] } = readConfigFile(path)
+  if (problem) return [{ path: [], reason: `it ${problem}` }]
+  return [...checkLayer(schema, value), ...repeats.map((repeat) => ({ ...repeat, kind: "repeated" as const }))]
+}
+
 const settingsOf = ({ results }: Layer): Setting[] => results.filter((result) => "value" in result)
 const rejectionsOf = ({ results }: Layer): Rejection[] => results.filter((result) => "reason" in result)
 
@@ -170,18 +175,18 @@ function restrict<T>(layer: Layer, spec: ConfigSpec<T>, origin: ConfigOrigin, us
 function findFiles<T>(spec: ConfigSpec<T>, origin: ConfigOrigin, env: Environment) {
   const names = [spec.file, spec.file.endsWith("c") ? spec.file.slice(0, -1) : `${spec.file}c`]
   const pathsIn = (folder: string): string[] => names.map((name) => join(folder, name))
-  const saysSomething = (path: string): boolean => !repeatsDefaults(spec.schema, path)
+  const changesDefaults = (path: string): boolean => !repeatsDefaults(spec.schema, path)
   const folders = configFolders(origin.configDirectory, origin, env, Boolean(spec.project))
   const found = { used: [] as Place[], strays: [] as string[], advice: [] as string[] }
 
   for (const { path: folder, ofProject } of folders) {
     const present = pathsIn(folder).filter(isPresent)
-    const [path, other] = present.length > 1 ? present.filter(saysSomething) : present
+    const [path, other] = present.length > 1 ? present.filter(changesDefaults) : present
     if (path) found.used.push({ path, ofProject })
     if (other) found.strays.push(`${path} is used, and ${other} is ignored. Keep one of the two.`)
   }
   if (found.used.every(({ ofProject }) => ofProject) && folders.every(({ path }) => path !== origin.configDirectory)) {
-    const replaced = pathsIn(origin.configDirectory).filter(existsSync).find(saysSomething)
+    const replaced = pathsIn(origin.configDirectory).filter(existsSync).find(changesDefaults)
     if (replaced) found.advice.push(`${replaced} is ignored, as OPENCODE_CONFIG_DIR replaces its folder on 2.x.`)
   }
 
@@ -197,7 +202,7 @@ function findFiles<T>(spec: ConfigSpec<T>, origin: ConfigOrigin, env: Environmen
     ...nearby.flatMap((folder) => namedLike([spec.file, spec.file.replace(/^opencode./, "")], folder)),
     ...[origin.worktree, origin.directory].flatMap((folder) => namedLike([spec.file], folder)),
   ]
-  const strays = [...new Set(real(alike))].filter((path) => !known.includes(path) && saysSomething(path))
+  const strays = [...new Set(real(alike))].filter((path) => !known.includes(path) && changesDefaults(path))
   for (const path of strays) found.strays.push(`${path} is not read. Its settings belong in ${right}.`)
   return found
 }
@@ -218,8 +223,7 @@ function namedLike(names: string[], folder: string): string[] {
 
 /** A clone ships one such file, which must not hide the user's own under the other spelling. */
 function repeatsDefaults(schema: GenericSchema, path: string): boolean {
-  const { value, problem, repeats } = readConfigFile(path)
-  const results = checkLayer(schema, value)
-  if (problem || repeats?.length || !results.every((result) => "value" in result)) return false
+  const results = checkFile(schema, path)
+  if (!results.every((result) => "value" in result)) return false
   return Bun.deepEquals(v.parse(schema, toObject(results)), v.parse(schema, {}))
 }

@@ -15,7 +15,7 @@ export interface Screen {
   isWorking(sessionID: string): boolean
   isHidden(): boolean
   hasDialog(): boolean
-  color(tone: Tone): unknown
+  colors(): Record<Tone, unknown>
   showDialog(render: () => unknown, onClose: () => void): void
   closeDialog(): void
   showError(message: string): void
@@ -58,13 +58,13 @@ function element(tag: string, props: object, children: () => unknown): unknown {
 
 const text = (screen: Screen, line: () => Line, props: object = {}): unknown =>
   element("text", props, () =>
-    line().map(({ text, tone, bold }) => element("span", { style: { fg: screen.color(tone), bold } }, () => text)),
+    line().map(({ text, tone, bold }) => element("span", { style: { fg: screen.colors()[tone], bold } }, () => text)),
   )
 
 const GO_ON = "Go on from where you were stopped."
 
 /** A fault that reached the host would replace its whole screen with an error. */
-const catchingFaults = <T>(run: () => T, onFault?: () => void): T | undefined =>
+const safely = <T>(run: () => T, onFault?: () => void): T | undefined =>
   solid.catchError(run, (error) => {
     console.error(error)
     if (onFault) setTimeout(onFault)
@@ -87,7 +87,7 @@ export function startApp(screen: Screen): Record<"refresh" | "dispose" | "footer
       if (order > answer().order) setAnswer({ order, sessionID, snapshot })
     }
 
-    catchingFaults(() => {
+    safely(() => {
       const open = solid.createMemo(session)
       const working = solid.createMemo(() => screen.isWorking(open() ?? ""))
       solid.createEffect(() => {
@@ -105,12 +105,9 @@ export function startApp(screen: Screen): Record<"refresh" | "dispose" | "footer
     return {
       refresh,
       dispose,
-      footer: () =>
-        catchingFaults(() => text(screen, () => layout.footer(snapshot()), { flexShrink: 0, wrapMode: "none" })),
+      footer: () => safely(() => text(screen, () => layout.footer(snapshot()), { flexShrink: 0, wrapMode: "none" })),
       sidebar: () =>
-        catchingFaults(() =>
-          element("box", {}, () => layout.sidebar(snapshot()).map((line) => text(screen, () => line))),
-        ),
+        safely(() => element("box", {}, () => layout.sidebar(snapshot()).map((line) => text(screen, () => line)))),
     }
   })
 }
@@ -138,7 +135,7 @@ function offerAtStops(screen: Screen, session: () => string | undefined, stop: (
     isOpen = true
     screen.showDialog(
       // An empty dialog would still take every key.
-      () => solid.untrack(() => catchingFaults(() => stopDialog(screen, stop, choose), screen.closeDialog)),
+      () => solid.untrack(() => safely(() => stopDialog(screen, stop, choose), screen.closeDialog)),
       () => (isOpen = false),
     )
   }
@@ -174,12 +171,11 @@ function stopDialog(screen: Screen, stop: StopView, choose: (choice: Choice) => 
   const rows = choices.map((choice, index) =>
     text(screen, () => layout.choiceLine(choice, index === selected()), { onMouseUp: () => choose(choice) }),
   )
+  const { heading, report } = layout.stopText(stop)
+  const top = heading.map((line) => text(screen, () => line))
   const parts = [
-    element("box", { flexDirection: "row", justifyContent: "space-between" }, () => [
-      text(screen, () => layout.stopTitle),
-      text(screen, () => layout.stopKeys),
-    ]),
-    text(screen, () => layout.reportLine(stop), { maxHeight }),
+    element("box", { flexDirection: "row", justifyContent: "space-between" }, () => top),
+    text(screen, () => report, { maxHeight }),
     element("box", {}, () => rows),
   ]
   return element("box", { paddingLeft: 2, paddingRight: 2, paddingBottom: 1, gap: 1 }, () => parts)

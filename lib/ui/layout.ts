@@ -90,12 +90,11 @@ export function choicesAt({ grants }: StopView): Choice[] {
   ]
 }
 
-export const stopTitle: Line = [heading("■ Stopped by tripwire", "hard")]
-
-export const stopKeys: Line = [span("↑↓ choose · enter confirm · esc close")]
-
-/** The choices stand in for the lines that say what to type. The session itself has the whole report. */
-export const reportLine = ({ summary }: StopView): Line => [span(summary, "text")]
+/** The dialog's choices stand in for the lines that say what to type, so it shows the report without them. */
+export const stopText = ({ summary }: StopView): { heading: Line[]; report: Line } => ({
+  heading: [[heading("■ Stopped by tripwire", "hard")], [span("↑↓ choose · enter confirm · esc close")]],
+  report: [span(summary, "text")],
+})
 
 export const choiceLine = ({ title }: Choice, selected: boolean): Line => [
   selected ? heading(`› ${title}`, "accent") : span(`  ${title}`, "text"),

@@ -5,14 +5,6 @@ import { type Screen, startApp, TOGGLE } from "./app.ts"
 
 const HIDDEN = "guardrails.hidden"
 const ANSWER_TIMEOUT_MS = 10_000
-const COLORS = {
-  ok: "success",
-  warn: "warning",
-  hard: "error",
-  text: "text",
-  muted: "textMuted",
-  accent: "primary",
-} as const
 /** This puts the panel below the host's "Context". */
 const SLOT_ORDER = 150
 
@@ -35,7 +27,10 @@ export function connect(api: TuiPluginApi): void {
     isWorking: (id) => (sessions.status(id)?.type ?? "idle") !== "idle",
     isHidden: () => api.kv.get(HIDDEN, false),
     hasDialog: () => dialog.open,
-    color: (tone) => api.theme.current[COLORS[tone]],
+    colors() {
+      const { success, warning, error, text, textMuted, primary } = api.theme.current
+      return { ok: success, warn: warning, hard: error, text, muted: textMuted, accent: primary }
+    },
     showDialog(render, onClose) {
       dialog.replace(render, onClose)
       dialog.setSize("large")

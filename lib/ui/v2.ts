@@ -17,17 +17,11 @@ export function connect(context: Plugin.Context): () => void {
     isWorking: (id) => data.session.status(id) === "running",
     isHidden: () => settings.hidden,
     hasDialog: () => context.keymap.mode.current() === "modal",
-    color(tone) {
-      const { text, hue } = context.theme
-      const { success, warning, error } = text.feedback
-      return {
-        ok: success.base,
-        warn: warning.base,
-        hard: error.base,
-        text: text.base,
-        muted: text.muted,
-        accent: hue.interactive[200],
-      }[tone]
+    colors() {
+      const { base, muted, feedback } = context.theme.text
+      const { success, warning, error } = feedback
+      const accent = context.theme.hue.interactive[200]
+      return { ok: success.base, warn: warning.base, hard: error.base, text: base, muted, accent }
     },
     showDialog(render, onClose) {
       ui.dialog.show(render, onClose)

@@ -112,8 +112,7 @@ describe.each(hosts)("OpenCode $version", (host) => {
   ])("a UI that throws %s leaves the screen and the guards working", async (_, broken) => {
     using home = makeHome(host, { tripwire: { budgets: { steps: { hard: 2 } } }, reply: working(3) })
     const file = ".config/opencode/lib/ui/layout.ts"
-    // These two are made at load, and would turn the second case into the first.
-    home.write(file, broken(home.read(file).replace(/(stopTitle|stopKeys): Line = .*/g, "$1 = []")))
+    home.write(file, broken(home.read(file)))
     await using terminal = await openTerminal(home)
     await terminal.submit("Work")
     await terminal.sees("hard limit of steps 2/2")

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "bun:test"
-import { choicesAt, footer, reportLine, sidebar } from "../../../lib/ui/layout.ts"
+import { choicesAt, footer, sidebar, stopText } from "../../../lib/ui/layout.ts"
 
 const gauge = (name, used, hard, tier = "ok") => ({ name, used, warn: 0, hard, tier, reading: `${used}/${hard}` })
 const cost = { ...gauge("cost", 1, 12), reading: "$1.00/$12" }
@@ -67,11 +67,13 @@ test.each([
 test("no control character from a name, a path or an error is drawn", () => {
   const text = "a\u001b]0;title\u0007\r\u202eb"
   const slots = [{ name: text, counts: "requests", held: 1, queued: 0 }]
-  const lines = [...sidebar({ slots, waiting: text, cuts: text }), reportLine({ summary: text })].slice(1).map(textOf)
+  const lines = [...sidebar({ slots, waiting: text, cuts: text }), stopText({ summary: text }).report]
+    .slice(1)
+    .map(textOf)
   expect(lines).toEqual(Array(4).fill(expect.stringContaining("a\uFFFD]0;title\uFFFD\uFFFD\uFFFDb")))
 })
 
 test("the dialog shows a stop's summary, whatever its words", () => {
   const summary = "Stopped.\nFrom a shell: is the name of a file"
-  expect(textOf(reportLine({ report: "The whole report", summary }))).toContain("is the name of a file")
+  expect(textOf(stopText({ report: "The whole report", summary }).report)).toContain("is the name of a file")
 })
