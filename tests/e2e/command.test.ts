@@ -42,7 +42,7 @@ describe.concurrent.each(hosts)("OpenCode $version", (host) => {
     const script = home.server.script(hanging, { reply: () => ({ stream: ["Hm", { pause: Infinity }] }) })
     api.prompt(hanging, "go").catch(() => undefined)
     await until(() => script.requests.length)
-    appendFileSync(join(home.config, "lib", "base", "log.ts"), "// An update\n")
+    appendFileSync(join(home.config, "lib", "base", "paths.ts"), "// An update\n")
     expect(await sessionOf(hanging)).toMatchObject({ title: "t", running: true })
     expect((await guardrails("doctor")).stdout).toContain(`process ${api.child.pid}) is running the old version`)
 
