@@ -64,7 +64,7 @@ const deleted = await longestBlock(async () => {
 if (state.read((db) => db.filename) !== path) throw new Error("The file did not come back in time.")
 const pruned = await longestBlock(() => {
   state.pruneDaily(Date.now() + (KEEP_DAYS + 1) * DAY_MS)
-  return until(() => !count("sessions"))
+  return until(() => !count("tallies"))
 })
 
 const file = `${SESSIONS} sessions in ${megabytes.toFixed(0)} MB`
