@@ -73,7 +73,7 @@ export function setAside(path: string): string {
   return aside
 }
 
-/** Copies what still reads. Every running process may do so, and each row and each day's spend still counts once. */
+/** Copies what still reads, and returns the tables that lost rows. Nothing counts twice if other processes do so too. */
 export function salvage(from: Database, to: Database): string[] {
   const lost = new Set<string>()
   function* readable<T>(name: string, read: () => Iterable<T>): Generator<T> {
@@ -87,12 +87,7 @@ export function salvage(from: Database, to: Database): string[] {
     const onConflict = table === "days" ? "ON CONFLICT DO UPDATE SET cost = max(cost, excluded.cost)" : ""
     to.query(`INSERT OR IGNORE INTO "${table}" VALUES (${row.map(() => "?")}) ${onConflict}`).run(...row)
   }
-  const tables = readable("all tables", () => {
-    // With this, SQLite reads a file that was cut short.
-    from.run("PRAGMA writable_schema = ON")
-    return tablesOf(from)
-  })
-  for (const table of tables) {
+  for (const table of readable("all tables", () => tablesOf(from))) {
     const isOld = formatOf(from) < FORMAT
     // A scan ends at a damaged page, so a second one comes from the other end.
     for (const backwards of [false, true]) {

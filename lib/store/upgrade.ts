@@ -45,10 +45,13 @@ export function upgrade(db: Database, path: string): () => void {
   const tables = tablesOf(db)
   for (const table of tables) db.run(`ALTER TABLE "${table}" RENAME TO "old_${table}"`)
   db.run(SCHEMA)
-  for (const table of tables) for (const row of rowsOf(db, `old_${table}`)) addOldRow(db, table, row)
+  for (const table of tables) {
+    if (UNCHANGED.includes(table)) db.run(`DROP TABLE ${table}; ALTER TABLE old_${table} RENAME TO ${table}`)
+    else for (const row of rowsOf(db, `old_${table}`)) addOldRow(db, table, row)
+  }
   const names = readdirSync(dirname(path)).filter((name) => name.endsWith(".unwritten"))
   for (const name of names.sort()) addUnwritten(db, dirname(path), name)
-  for (const table of tables) db.run(`DROP TABLE "old_${table}"`)
+  for (const table of tables) db.run(`DROP TABLE IF EXISTS "old_${table}"`)
   return () => {
     for (const name of names) rmSync(join(dirname(path), name), { force: true })
   }

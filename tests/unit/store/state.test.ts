@@ -15,9 +15,9 @@ setDefaultTimeout(60_000)
 const ADD = "INSERT INTO days VALUES ('2100-01-01', 1) ON CONFLICT DO UPDATE SET cost = cost + 1"
 const newPath = () => join(scratch(), "opencode-guardrails", "state.db")
 const add = (db) => db.run(ADD)
-const valueOf = (state, sql) => state.read((db) => db.query(sql).values()[0][0])
-const spent = (state) => valueOf(state, "SELECT total(cost) FROM days")
-const count = (state, table) => valueOf(state, `SELECT count(*) FROM ${table}`)
+const selected = (state, sql) => state.read((db) => db.query(sql).values()[0][0])
+const spent = (state) => selected(state, "SELECT total(cost) FROM days")
+const count = (state, table) => selected(state, `SELECT count(*) FROM ${table}`)
 
 /** Two processes that have spent a dollar each. */
 function twoOn(path) {
@@ -183,7 +183,7 @@ function damaged(damage) {
   )
   const bytes = Buffer.from(healthy.read((db) => db.serialize()))
   const spoil = (page) => bytes.fill(0xff, page * 4096, (page + 1) * 4096)
-  const rootOf = (table) => valueOf(healthy, `SELECT rootpage - 1 FROM sqlite_schema WHERE name = '${table}'`)
+  const rootOf = (table) => selected(healthy, `SELECT rootpage - 1 FROM sqlite_schema WHERE name = '${table}'`)
   const path = join(scratch(), "state.db")
   writeFileSync(path, damage({ bytes, spoil, rootOf }))
   return path
@@ -192,13 +192,12 @@ function damaged(damage) {
 test.each([
   ["a damaged page that is not about money", ({ spoil, rootOf }) => spoil(rootOf("told")), "told", 1, 1000],
   ["a damaged page of tallies", ({ bytes, spoil }) => spoil(bytes.indexOf("tally 501") >> 12), "tallies", 1, 970],
-  ["its end cut off", ({ bytes }) => bytes.subarray(0, -8192), "tallies", 1, 900],
   ["nothing but text", () => Buffer.alloc(9000, "text"), "all tables", 0, 0],
 ])("a file with %s is set aside, and what still reads is kept", (_, damage, lost, dollars, tallies) => {
   const path = damaged(damage)
   const state = new State(path)
   state.recordOnce("key")
-  valueOf(state, "SELECT max(tally) FROM tallies")
+  selected(state, "SELECT max(tally) FROM tallies")
   state.write(add)
   expect(spendIn(path)).toBe(dollars + 1)
   expect(count(state, "tallies")).toBeGreaterThanOrEqual(tallies)

@@ -64,6 +64,7 @@ describe.each(RELEASES)("a file of %s", (release) => {
     const copy = join(scratch(), "state.db")
     writeFileSync(copy, readFileSync(path).fill(0xff, (page - 1) * 4096, page * 4096))
     const state = new State(copy)
+    state.read((db) => rows(db, "SELECT * FROM loads"))
     expect([spendIn(copy), state.problems]).toEqual([4, [expect.stringContaining("lost from: loads.")]])
     expect(String(state.read((db) => rows(db, "SELECT tally FROM tallies")))).toContain("steps 4/4")
   })
