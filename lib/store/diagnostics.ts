@@ -3,7 +3,7 @@
 import { keep } from "../base/process.ts"
 import { withoutSecrets } from "../base/secrets.ts"
 import type { ConfigOrigin } from "../config/layers.ts"
-import { isAlive, showLife, showsLife } from "./liveness.ts"
+import { isAlive, ownerIn } from "./liveness.ts"
 import { DAY_MS } from "./schema.ts"
 import type { State } from "./state.ts"
 
@@ -20,17 +20,6 @@ export interface RunningProcess {
 
 /** How a provider's latest request stood to the wire. `missed` never passed it, and `unreadable` is another format. */
 export type Sight = "seen" | "off" | "missed" | "unreadable"
-
-/** This process's name in the tables, whose lock file the kernel releases however the process ends. */
-export function ownerIn({ path }: State): string {
-  const life = keep(`life ${path}`, (): { owner: string; end?: () => void } => {
-    process.once("exit", () => life.end?.())
-    return { owner: crypto.randomUUID() }
-  })
-  // The lock file is missing at first, and again if the state directory was deleted.
-  if (path && !showsLife(path, life.owner)) life.end = showLife(path, life.owner)
-  return life.owner
-}
 
 const lives = ({ path }: State, owner: string | null): boolean => Boolean(path && owner && isAlive(path, owner))
 

@@ -1,8 +1,7 @@
 // What processes tell each other so as to share a provider, and how one machine keeps it. A store decides nothing.
 import type { Database } from "bun:sqlite"
 import { remember } from "../base/records.ts"
-import { ownerIn } from "./diagnostics.ts"
-import { isAlive } from "./liveness.ts"
+import { isAlive, ownerIn } from "./liveness.ts"
 import type { State } from "./state.ts"
 
 export interface SlotLimit {

@@ -2,7 +2,9 @@
 // a lock is never reused, and means the same inside a container. SQLite is the portable way to take one.
 import { Database } from "bun:sqlite"
 import { existsSync, rmSync } from "node:fs"
+import { keep } from "../base/process.ts"
 import { failedWith } from "./file.ts"
+import type { State } from "./state.ts"
 
 const lockPath = (statePath: string, owner: string): string => `${statePath}.${encodeURIComponent(owner)}.lock`
 
@@ -36,8 +38,16 @@ export function showLife(statePath: string, owner: string): () => void {
   }
 }
 
-/** False once the lock file has been deleted, when others take its owner for dead. */
-export const showsLife = (statePath: string, owner: string): boolean => existsSync(lockPath(statePath, owner))
+/** This process's name in the tables, whose lock file the kernel releases however the process ends. */
+export function ownerIn({ path }: State): string {
+  const life = keep(`life ${path}`, (): { owner: string; end?: () => void } => {
+    process.once("exit", () => life.end?.())
+    return { owner: crypto.randomUUID() }
+  })
+  // The lock file is missing at first, and again if the state directory was deleted.
+  if (path && !existsSync(lockPath(path, life.owner))) life.end = showLife(path, life.owner)
+  return life.owner
+}
 
 /** Also removes the lock file of an owner that has died. */
 export function isAlive(statePath: string, owner: string): boolean {

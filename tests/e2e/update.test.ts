@@ -1,7 +1,7 @@
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { expectEachExtendsTheLast } from "../support/expect.ts"
 import { hosts } from "../support/hosts.ts"
-import { hasReleases, homeOfRelease, RELEASES } from "../support/released.ts"
+import { hasReleases, homeOfRelease, LONG_PROMPT, RELEASES } from "../support/released.ts"
 import { serve } from "../support/serve.ts"
 
 setDefaultTimeout(180_000)
@@ -13,19 +13,24 @@ describe.skipIf(!hasReleases).each(hosts)("an update on OpenCode $version", (hos
     using home = await homeOfRelease(host, release, { budgets: { steps: { hard: 3 } } })
     const { id } = await home.workUntilStopped()
     const accepted = () => home.server.agent().filter((request) => !request.refused)
-    expect([accepted().length, home.server.refused().length]).toEqual([4, 1])
+    // The first release, on 1.x, counts the refused request as a step.
+    const before = accepted().length
+    expect(before).toBeGreaterThanOrEqual(3)
 
     expect((await home.update()).output).toContain("Updated from")
-    const status = (await home.guardrails("status")).stdout
-    for (const kept of [/\$4\.00/, /steps 4\/4/, /64,?000/]) expect(status).toMatch(kept)
-
     const api = await serve(home)
     await api.prompt(id, "Go on")
-    expect(accepted()).toHaveLength(4)
+    expect(accepted()).toHaveLength(before)
+    expect((await home.guardrails("status")).stdout).toMatch(/steps +4\/4/)
+
     await api.command(id, "budget", "steps +1")
     await api.prompt(id, "Go on")
-    expect([accepted().length, home.server.refused().length]).toEqual([5, 1])
+    expect(accepted()).toHaveLength(before + 1)
     expectEachExtendsTheLast(accepted())
-    expect(JSON.parse((await home.guardrails("status", "--json")).stdout).today).toMatchObject({ cost: 5 })
+    expect((await home.guardrails("status")).stdout).toMatch(new RegExp(`dailyCost +\\$${before + 1}\\.00`))
+
+    // A new session is cut to the limit that the one refusal named.
+    await api.prompt(await api.create(), LONG_PROMPT)
+    expect([accepted().length, home.server.refused().length]).toEqual([before + 4, 1])
   })
 })

@@ -7,6 +7,7 @@ import { scratch } from "./stage.ts"
 import { git } from "./upstream.ts"
 
 export const RELEASES = ["8c8c1f8", "0e24645"]
+export const LONG_PROMPT = `Keep going. ${"Many more words. ".repeat(20_000)}`
 
 /** False in a shallow clone. */
 export const hasReleases = RELEASES.every(
@@ -49,7 +50,7 @@ export async function homeOfRelease(host, commit, tripwire) {
   async function workUntilStopped() {
     const api = await serve(home)
     const id = await api.create()
-    await api.prompt(id, `Keep going. ${"Many more words. ".repeat(20_000)}`)
+    await api.prompt(id, LONG_PROMPT)
     await api.command(id, "budget", "steps +1")
     await api.prompt(id, "Go on")
     return { api, id }
