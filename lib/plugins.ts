@@ -8,7 +8,7 @@ import { definePlugin, type Loaders } from "./host/plugin.ts"
 
 export const loaders: Required<Loaders> = {
   "context-guard": async () => (await import("./context/guard.ts")).contextGuard,
-  tripwire: async () => (await import("./budget/tripwire.ts")).tripwire,
+  tripwire: async () => (await import("./budget/guard.ts")).tripwire,
   "provider-concurrency": async () => (await import("./slots/guard.ts")).providerConcurrency,
 }
 

@@ -1,144 +1,188 @@
-// `/budget`, and `guardrails grant`, which does the same from a shell.
-import { closest } from "../base/text.ts"
-import { type Account, type Change, findSession, Ledger, type SessionKey } from "../store/ledger.ts"
+// `/budget`, `guardrails grant` and `guardrails status`, and the view of a session that they and the terminal UI show.
+import { bar, closest, plural } from "../base/text.ts"
+import type { Loaded } from "../config/layers.ts"
+import type { BudgetView, GaugeView } from "../core/contract.ts"
+import { ledgerOf, localDay, type SessionKey, type StopReport } from "../store/ledger.ts"
 import type { State } from "../store/state.ts"
-import { BUDGET_NAMES, BUDGETS, type BudgetName } from "./budgets.ts"
-import { type Rules, spec } from "./config.ts"
-import { endRunOfReads, totalsOf } from "./counts.ts"
-import { stopOf } from "./gate.ts"
-import { BACKSTOP, gaugeOf, gaugesOf, isPeriodic, periodEnd, reachedIn } from "./gauges.ts"
-import { noSteps } from "./loops.ts"
-import { clearStop, recordStop, reportOf } from "./report.ts"
-import { type ConfigIn, rulesFor, viewOf, viewText } from "./view.ts"
-import { limitText } from "./wording.ts"
+import { BUDGET_NAMES, BUDGETS, isWhole } from "./budgets.ts"
+import { type Config, isOwnVariable, rulesOf, spec } from "./config.ts"
+import * as count from "./counts.ts"
+import { type Gauge, gaugeOf, grantKey, reachedIn, type Standing, standingOf, stopOf } from "./gate.ts"
+import { recordStop } from "./stop.ts"
+import { dollars, limitText, reading } from "./text.ts"
 
 const USAGE = "Use /budget, /budget +5 (dollars), /budget steps +50 (any other limit), /budget reset or /budget off."
 const LARGEST_GRANT = 1e12
 const TIERS_ABOVE = { ok: ["warn", "hard"], warn: ["hard"], hard: [] }
 
-/** What a command does. Without a `change`, it does nothing but answer. */
-interface Plan {
-  text: string
-  change?: Change
-  /** For each session of the tree. */
-  changeEach?: Change
-  /** For the budgets of a period, which are the whole machine's. */
-  ceilings?: [BudgetName, number][]
+/** `ok` is false if the arguments asked for something that was not done. */
+export type Reply = { ok: boolean; text: string }
+type ConfigIn = (directory: string, env?: typeof process.env) => Loaded<Config>
+
+const refuse = (why: string): Reply => ({ ok: false, text: `Nothing changed: ${why}` })
+
+export function runCommand(session: SessionKey, before: Standing, directory: string, typed: string): Reply {
+  const { ledger, rootId } = before
+  const now = (): Standing => standingOf(ledger.read(session), before)
+  // A command that is copied from a stop can hold invisible characters.
+  const args = typed.replace(/\p{Cf}/gu, "").trim()
+  const { ok, text } = carryOut(session, before, directory, args)
+  if (ok && args) {
+    for (const account of ledger.tree(rootId).filter(({ own }) => own.stop)) {
+      const standing = standingOf(account, before)
+      const stop = stopOf(standing)
+      if (stop) recordStop(account, standing, stop, directory)
+      else ledger.change(account, directory, ({ own }) => Object.assign(own, { stop: null }))
+    }
+    // A tier that the change has moved out of reach is news again when it is reached.
+    const ahead = now().gauges.flatMap(({ name, tier }) => TIERS_ABOVE[tier].map((above) => `${name} ${above}`))
+    ledger.change(session, directory, ({ root }) => {
+      root.noticesSent = root.noticesSent.filter((key) => !ahead.some((tier) => key.startsWith(tier)))
+    })
+    ledger.commit()
+  }
+  return { ok, text: `${text}\n${viewText(viewOf(now()))}` }
 }
 
-export interface Answer {
-  /** False if the arguments asked for something that was not done. */
-  ok: boolean
-  text: string
-}
-
-const refuse = (why: string): Plan => ({ text: `Nothing changed: ${why}` })
-
-function planFor(account: Account, rules: Rules, args: string): Plan {
-  if (!args)
-    return { text: account.root.off ? "Budget, off for this session" : `Budget, with onHard "${rules.onHard}"` }
-  if (args.toLowerCase() === "reset") return RESET
+function carryOut(session: SessionKey, standing: Standing, directory: string, args: string): Reply {
+  const { ledger, rules, root, rootId } = standing
+  const capsStay = "The daily caps still apply."
+  if (!args) return { ok: true, text: `Budget, ${root.off ? "off for this session" : `with onHard "${rules.onHard}"`}` }
+  if (args.toLowerCase() === "reset") {
+    for (const account of ledger.tree(rootId)) ledger.change(account, directory, count.reset)
+    return { ok: true, text: `This session has a fresh allowance. ${capsStay}` }
+  }
   if (args.toLowerCase() === "off") {
-    const text = "The budgets are off for this session, until /budget reset. The daily caps still apply."
-    return { text, change: ({ root }) => Object.assign(root, { off: true }) }
+    ledger.change(session, directory, ({ root }) => Object.assign(root, { off: true }))
+    return { ok: true, text: `The budgets are off for this session, until /budget reset. ${capsStay}` }
   }
   const [, word, digits] = args.match(/^(?:([a-z]+)\s*)?\+\s*\$?(\d*\.?\d+)$/i) ?? []
   if (!digits) return refuse(`${JSON.stringify(args.slice(0, 60))} is not understood. ${USAGE}`)
-  if (!word) {
-    const stopping = reachedIn(account, rules).flatMap(({ name }) => (BUDGETS[name].unit === "dollars" ? name : []))
-    const names: BudgetName[] = stopping.length ? stopping : ["cost"]
-    const plans = names.map((name) => grant(account, rules, name, Number(digits)))
-    const ceilings = plans.flatMap((plan) => plan.ceilings ?? [])
-    const text = plans.map((plan) => plan.text).join("\n")
-    return plans.find(({ change }) => !change) ?? { text, change: plans[0]?.change, ceilings }
+  const named = BUDGET_NAMES.find((name) => name.toLowerCase() === word?.toLowerCase())
+  if (word && !named) {
+    const meant = closest(word, BUDGET_NAMES)
+    return refuse(`there is no budget "${word.slice(0, 60)}". ${meant ? `Did you mean "${meant}"?` : USAGE}`)
   }
-  const name = BUDGET_NAMES.find((candidate) => candidate.toLowerCase() === word.toLowerCase())
-  if (name) return grant(account, rules, name, Number(digits))
-  const meant = closest(word, BUDGET_NAMES)
-  return refuse(`there is no budget "${word.slice(0, 60)}". ${meant ? `Did you mean "${meant}"?` : USAGE}`)
-}
-
-function grant(account: Account, rules: Rules, name: BudgetName, amount: number): Plan {
-  const { used, hard, tier, backstop } = gaugeOf(account, rules, name)
-  const { unit } = BUDGETS[name]
-  if (!hard) return refuse(`${name} has no hard limit.`)
-  if (name === "teamDailyCost") return refuse(`${name} is the whole team's, so only ${spec.file} can raise it.`)
-  if (!amount || amount > LARGEST_GRANT || !(unit || Number.isInteger(amount))) {
-    return refuse(`expected ${unit ? "an amount" : "a whole number"} above 0 and up to 10^12.`)
-  }
-  // The last step may have passed the limit, and the whole amount is still there to use.
-  const over = Math.max(0, used - hard)
-  const added = amount + (backstop ? Math.ceil(over / BACKSTOP) : over)
-  const limit = (backstop ? hard / BACKSTOP : hard) + added
-  const isNow = `The ${name} limit is now ${limitText(name, limit)} for`
-  if (isPeriodic(name))
-    return { text: `${isNow} every session, until midnight.`, change() {}, ceilings: [[name, limit]] }
+  // A bare amount is for the dollar budgets that stop the session.
+  const stopping = reachedIn(standing).filter(({ name }) => BUDGETS[name].unit === "dollars")
+  const gauges = named || !stopping.length ? [gaugeOf(standing, named ?? "cost")] : stopping
+  const objection = gauges.map((gauge) => objectionTo(gauge, Number(digits))).find(Boolean)
+  if (objection) return refuse(objection)
   return {
-    text: `${isNow} ${rules.perPrompt.includes(name) ? "each prompt of " : ""}this session.`,
-    change({ own, root }) {
-      if (unit === "dollars") root.ceilings = { ...root.ceilings, [name]: limit }
-      else root.grants[name] = (root.grants[name] ?? 0) + added
-      if (tier === "hard") own.resuming.push(name)
-      if (name === "compactions") own.compactionsWithoutProgress = 0
-    },
+    ok: true,
+    text: gauges.map((gauge) => grant(session, standing, directory, gauge, Number(digits))).join("\n"),
   }
 }
 
-const RESET: Plan = {
-  text: "This session has a fresh allowance. The daily caps still apply.",
-  change({ root }) {
-    Object.assign(root, { off: undefined, ceilings: undefined, grants: { dailyCost: root.grants.dailyCost } })
-  },
-  changeEach({ own }) {
-    endRunOfReads(own)
-    Object.assign(own, { atReset: totalsOf(own), recentSteps: noSteps(), compactionsWithoutProgress: 0 })
-    Object.assign(own, { retries: 0, denied: [], resuming: [] })
-  },
+function objectionTo({ name, hard }: Gauge, amount: number): string | undefined {
+  const whole = isWhole(BUDGETS[name])
+  if (!hard) return `${name} has no hard limit.`
+  if (BUDGETS[name].scope === "team") return `${name} is the whole team's, so only ${spec.file} can raise it.`
+  if (amount && amount <= LARGEST_GRANT && (!whole || Number.isInteger(amount))) return undefined
+  return `expected ${whole ? "a whole number" : "an amount"} above 0 and up to 10^12.`
 }
 
-/** `spentByTeam` is unset without a team's server. */
-export function runCommand(
-  ledger: Ledger,
+function grant(
   session: SessionKey,
-  rules: Rules,
-  typed: string,
-  spentByTeam?: number,
-): Answer {
-  // A command that is copied from a stop can hold invisible characters.
-  const args = typed.replace(/\p{Cf}/gu, "").trim()
-  const read = (key: SessionKey = session): Account => ({ ...ledger.read(key), spentByTeam })
-  const before = read()
-  const { rootId } = before
-  const { text, change, changeEach, ceilings = [] } = planFor(before, rules, args)
-  for (const [name, dollars] of ceilings) ledger.setCeiling(name, dollars, periodEnd(name, rules))
-  if (change) {
-    ledger.add(session, change)
-    const tree = ledger.tree(rootId)
-    for (const [id, { stop: wasStopped }] of tree) {
-      const key = { id, ancestors: id === rootId ? [] : [rootId] }
-      if (changeEach) ledger.add(key, changeEach)
-      if (!wasStopped) continue
-      const account = read(key)
-      const stop = stopOf(account, rules)
-      const report = stop && reportOf(stop, account, rules, tree.values(), ledger.directory)
-      ledger.add(key, report ? recordStop(stop, report) : clearStop)
-    }
-    // A tier that the change has moved out of reach is news again when it is reached.
-    const left = gaugesOf(read(), rules).flatMap(({ name, tier }) =>
-      TIERS_ABOVE[tier].map((above) => `${name} ${above}`),
-    )
-    ledger.save(session, ({ root }) => {
-      root.noticesSent = root.noticesSent.filter((key) => !left.some((tier) => key.startsWith(tier)))
-    })
+  { ledger, rules }: Standing,
+  directory: string,
+  gauge: Gauge,
+  amount: number,
+): string {
+  const { name, used, hard, tier, scale } = gauge
+  const { period, unit } = BUDGETS[name]
+  // The last step may have exceeded the limit, and the whole amount is still there to use.
+  const over = Math.max(0, used - hard)
+  const added = amount + (scale > 1 ? Math.ceil(over / scale) : over)
+  const ceiling = hard / scale + added
+  const isNow = `The ${name} limit is now ${limitText(name, ceiling)} for`
+  if (period) {
+    ledger.setGrant(grantKey(name), { added: 0, ceiling })
+    return `${isNow} every session, until ${period.until}.`
   }
-  return { ok: !!change || !args, text: `${text}\n${viewText(viewOf(read(), rules))}` }
+  ledger.change(session, directory, ({ own, root }) => {
+    const before = root.grants[name]?.added ?? 0
+    root.grants[name] = unit === "dollars" ? { added: before, ceiling } : { added: before + added, ceiling: 0 }
+    if (tier === "hard") own.resuming.push(name)
+    if (name === "compactions") own.compactionsWithoutProgress = 0
+  })
+  const isPerPrompt = rules.perPrompt.includes(name) && name !== "repeats"
+  return `${isNow} ${isPerPrompt ? "each prompt of " : ""}this session.`
 }
 
-/** The same for a stored session, by the rules that it ran under. A subagent stands for its root. */
-export function grantTo(state: State, id: string, args: string, configIn: ConfigIn): Answer {
-  const stored = findSession(state, id)
-  if (!stored) return { ok: false, text: `Nothing changed: there is no session ${JSON.stringify(id.slice(0, 60))}.` }
+/** A stored session goes by the variables that it ran with, and not by those of the shell that asks. */
+function storedStanding(state: State, id: string, directory: string, configIn: ConfigIn): Standing {
+  const ledger = ledgerOf(state)
+  const account = ledger.read({ id, ancestors: [] })
+  const { run } = account.root
+  const others = Object.entries(process.env).filter(([name]) => !run || !isOwnVariable(name))
+  const rules = rulesOf(configIn(directory, { ...Object.fromEntries(others), ...run?.variables }))
+  return standingOf(account, { ledger, rules })
+}
+
+/** `/budget` from a shell. A subagent stands for its root. */
+export function grantTo(state: State, id: string, args: string, configIn: ConfigIn): Reply {
+  const stored = ledgerOf(state).find(id)
+  if (!stored) return refuse(`there is no session ${JSON.stringify(id.slice(0, 60))}.`)
   const { root, directory } = stored
-  const [ledger, session] = [new Ledger(state, directory), { id: root, ancestors: [] }]
-  return runCommand(ledger, session, rulesFor(ledger.read(session), directory, configIn), args)
+  return runCommand({ id: root, ancestors: [] }, storedStanding(state, root, directory, configIn), directory, args)
+}
+
+/** Today's spend by the config in `directory`, and the `count` sessions that worked last. */
+export function budgetStatus(state: State, configIn: ConfigIn, directory: string, count: number) {
+  const ledger = ledgerOf(state)
+  const today = gaugeOf(storedStanding(state, "", directory, configIn), "dailyCost")
+  const sessions = ledger.recentRoots(count).map(({ id, directory, updated }) => {
+    const standing = storedStanding(state, id, directory, configIn)
+    // The limit that stopped a session may have been changed since.
+    const gauges = allGauges({ ...standing, gauges: [...((standing.own.stop?.gauges ?? []) as Gauge[])] })
+    const stops = ledger
+      .tree(id)
+      .flatMap(({ id, own }) => (own.stop ? { session: id, reason: stopText(own.stop) } : []))
+    return { id, directory, updated, gauges: gauges.map(asTotals), stops, view: viewOf({ ...standing, gauges }) }
+  })
+  return { today: { ...asTotals(today), reading: reading(today) }, sessions }
+}
+
+/** For scripts, `used` is the session's total, and each limit is the total at which it is reached. */
+function asTotals({ name, used, warn, hard, tier, earlier }: Gauge) {
+  return { name, used: used + earlier, warn: warn && warn + earlier, hard: hard && hard + earlier, tier }
+}
+
+const allGauges = (standing: Standing): Gauge[] =>
+  BUDGET_NAMES.map((name) => standing.gauges.find((gauge) => gauge.name === name) ?? gaugeOf(standing, name))
+
+const stopText = ({ report, onStopFailure }: StopReport): string => [report, onStopFailure].filter(Boolean).join("\n")
+
+export function viewOf(standing: Standing): BudgetView {
+  const { own, root, rules, ledger, spentByTeam } = standing
+  const gauges = allGauges(standing).flatMap((gauge) => {
+    const { name, used, warn, hard, tier } = gauge
+    const { scope, unit, hiddenIfOff } = BUDGETS[name]
+    // The command line does not ask the team's server, and this machine's spend must not pass for the team's.
+    const isUnknown = scope === "team" && rules.team.redisUrl && spentByTeam === undefined && tier !== "hard"
+    if (isUnknown || (hiddenIfOff && !warn && !hard)) return []
+    const isEstimate = root.tree.estimates && used && scope === "tree" && (unit === "dollars" || unit === "tokens")
+    return { name, used, warn, hard, tier, reading: `${isEstimate ? "~" : ""}${reading(gauge)}` }
+  })
+  const { stop } = own
+  const summary = stop ? stopText({ ...stop, report: stop.summary }) : ""
+  return {
+    gauges,
+    ownCost: root.cost,
+    subagentCost: Math.max(0, root.tree.cost - root.cost),
+    todayCost: ledger.spentSince(localDay()),
+    subagents: root.tree.subagents,
+    stop: stop ? { id: stop.id, report: stopText(stop), summary, grants: stop.grants } : undefined,
+  }
+}
+
+export function gaugeRow({ name, used, hard, tier, reading }: GaugeView): string {
+  const state = { ok: "", warn: "  warning", hard: "  LIMIT" }[tier]
+  return `${hard ? bar(used, hard) : "no limit  "}  ${name.padEnd(11)} ${reading}${state}`
+}
+
+function viewText({ gauges, ownCost, subagentCost, todayCost, subagents, stop }: BudgetView): string {
+  const split = `This session ${dollars(ownCost)} · ${plural(subagents, "subagent")} ${dollars(subagentCost)}`
+  return [...gauges.map(gaugeRow), `${split} · today ${dollars(todayCost)}`, ...(stop ? [stop.report] : [])].join("\n")
 }

@@ -16,12 +16,15 @@ import {
 } from "../config/fields.ts"
 import type { ConfigSpec, Loaded } from "../config/layers.ts"
 import { isSameTool, WORKING_TOOLS } from "../core/tools.ts"
-import { BUDGET_NAMES, BUDGETS, type Budget, type BudgetName, MODES } from "./budgets.ts"
+import { BUDGET_NAMES, BUDGETS, type Budget, type BudgetName, isWhole } from "./budgets.ts"
 
 const PREFIX = "OPENCODE_TRIPWIRE_"
+/** What `onHard` can be, the strictest first. */
+const MODES = ["abort", "handoff", "block", "inject", "off"] as const
 
-function tiers({ warn, hard, counts, unit }: Budget) {
-  const amount = unit ? number(0) : whole(0)
+function tiers(budget: Budget) {
+  const { warn, hard, counts } = budget
+  const amount = isWhole(budget) ? whole(0) : number(0)
   const entries = {
     warn: option(amount, warn, "Where the model is asked to reach a checkpoint. 0 is off."),
     hard: option(amount, hard, "Where onHard applies. 0 is off."),
@@ -82,6 +85,10 @@ const schema = v.object({
 export type Config = InferOutput<typeof schema>
 
 export type Rules = Config & {
+  /** A hard limit stops or blocks something. */
+  enforces: boolean
+  /** The budgets that have a limit, or that the model is shown anyway. Only these are measured at each step. */
+  inUse: BudgetName[]
   /** The budgets that count from the user's last prompt. */
   perPrompt: BudgetName[]
   /** The budgets whose hard limit is no default. */
@@ -96,10 +103,15 @@ export const isOwnVariable = (name: string): boolean => name.startsWith(PREFIX)
 
 export function rulesOf({ config, sources, variables }: Loaded<Config>): Rules {
   const setByUser = BUDGET_NAMES.filter((budget) => isSet(sources, `budgets.${budget}.hard`))
-  const isPerPrompt = (budget: BudgetName): boolean =>
-    config.activityPer ? config.activityPer === "prompt" : !setByUser.includes(budget)
-  const activity = BUDGET_NAMES.filter((budget) => BUDGETS[budget].activity && isPerPrompt(budget))
-  return { ...config, perPrompt: [...activity, "minutes"], setByUser, variables: variables.filter(isOwnVariable) }
+  const perPrompt = BUDGET_NAMES.filter((budget) => {
+    if (BUDGETS[budget].perPrompt !== "activity") return BUDGETS[budget].perPrompt
+    return config.activityPer ? config.activityPer === "prompt" : !setByUser.includes(budget)
+  })
+  const inUse = BUDGET_NAMES.filter(
+    (budget) => config.budgets[budget].warn || config.budgets[budget].hard || BUDGETS[budget].inLine === "always",
+  )
+  const enforces = config.onHard !== "inject" && config.onHard !== "off"
+  return { ...config, enforces, inUse, perPrompt, setByUser, variables: variables.filter(isOwnVariable) }
 }
 
 export const variableFor = (budget: BudgetName): string =>
@@ -135,7 +147,7 @@ const isHigher = (limit: number, than: number): boolean => than > 0 && (limit ==
 const isLaxer = (mode: unknown, than: Config["onHard"]): boolean =>
   MODES.indexOf(mode as Config["onHard"]) > MODES.indexOf(than)
 
-/** A daily cap reaches beyond the project, so a project may not raise it, nor reach the same end another way. */
+/** The cap of a period reaches beyond the project, so a project may not raise it, nor reach the same end another way. */
 function forbids(key: string, value: unknown, user: Config): string | undefined {
   const evades =
     (key === "enabled" && !value) ||
@@ -145,7 +157,7 @@ function forbids(key: string, value: unknown, user: Config): string | undefined 
   const cap = BUDGET_NAMES.find((budget) => {
     const { hard } = user.budgets[budget]
     const raises = key === `budgets.${budget}.hard` && isHigher(value as number, hard)
-    return BUDGETS[budget].scope === "day" && hard && (evades || raises)
+    return BUDGETS[budget].period && hard && (evades || raises)
   })
   return cap && user.enabled ? `a project cannot loosen your ${cap} cap of $${user.budgets[cap].hard}` : undefined
 }

@@ -1,143 +1,168 @@
-// Decides on each request and tool call, and changes nothing. A stop is not a flag but follows from the counts, so it
-// holds through any restart and ends when the limit is raised.
-
-import type { Call, Request } from "../core/contract.ts"
+// Measures a session against its limits, and decides on each request and tool call. It changes nothing. A stop is not a
+// flag but follows from the counts, so it holds through any restart and ends when the limit is raised.
+import type { Call, GaugeView, Request } from "../core/contract.ts"
 import { isSameTool } from "../core/tools.ts"
-import type { Account } from "../store/ledger.ts"
-import { BUDGETS, type BudgetName } from "./budgets.ts"
+import type { Account, Ledger } from "../store/ledger.ts"
+import { BUDGETS, type Budget, type BudgetName, holderOf } from "./budgets.ts"
 import type { Rules } from "./config.ts"
-import { type Gauge, gaugeOf, reachedIn } from "./gauges.ts"
 import { endsInEmptyReply } from "./loops.ts"
 
+/** Sums of prices carry rounding errors. */
+export const EPSILON = 1e-9
+/** A budget that counts per prompt allows the whole session this many times its limit. */
+const ALL_PROMPTS = 10
 export const STALLED_COMPACTIONS = 3
 /** Under "block", a session has this many steps past a limit to wrap up. Its tree shares those of a shared limit. */
 const STEPS_PAST = 20
 /** The most that a session may run past its time to wrap up. */
 const GRACE_MINUTES = 2
 
+/** One budget's use against its limits, which include what `/budget` has granted. */
+export interface Gauge extends Omit<GaugeView, "reading"> {
+  name: BudgetName
+  /** The part of the session's total that `used` leaves out, as it came before a reset or the prompt. */
+  earlier: number
+  /** How many prompts' allowances the limits span: 1, unless the limit over all prompts is the nearer one. */
+  scale: number
+}
+
+/** `spentByTeam` is unset without a team's server. `isFree` says that the session's model costs nothing. */
+type Sources = { ledger: Ledger; rules: Rules; spentByTeam?: number; isFree?: boolean }
+
+/** All that a session is judged by: its tallies, and a gauge for each budget in use. */
+export type Standing = Account & Sources & { gauges: Gauge[] }
+
 export interface Stop {
   code: "hard-limit" | "stalled-compaction" | "long-wait"
   /** The budgets that stop it. */
   gauges: Gauge[]
-  /** Only this subagent is stopped, and the rest of its tree goes on. */
-  alone?: boolean
+  /** The stop is an ancestor's. */
+  inherited?: boolean
   /** For a long wait: how long the provider asks for, and its words. */
   wait?: { ms: number; words: string }
 }
 
-export type Verdict =
-  | { action: "deny"; stop: Stop }
-  | {
-      action: "allow" | "last-step"
-      /** It is the first request of a subagent. */
-      startsSubagent: boolean
-      /** The budgets that are at their hard limit, though it may go. */
-      reached: BudgetName[]
-    }
+/** `drawsOn` is the budget of which the request takes one more, and `reached` those at their limit though it may go. */
+export type Allowed = { action: "allow" | "last-step"; drawsOn?: "subagents" | "retries"; reached: Gauge[] }
 
-export type Asked = Pick<Request, "kind" | "retry" | "notBefore">
+export const grantKey = (name: BudgetName): string => `${name} ${BUDGETS[name].period?.firstDay()}`
 
-export interface CallRefusal {
-  why: "blocked" | "spent" | "handed-off"
-  gauges: Gauge[]
+export function gaugeOf(account: Account & Sources, name: BudgetName): Gauge {
+  const { root, ledger, rules, spentByTeam, isFree } = account
+  const budget = BUDGETS[name]
+  const { period } = budget
+  const { atReset, atPrompt, denied } = holderOf(account, budget)
+  const ofTeam = budget.scope === "team" ? spentByTeam : undefined
+  const total = ofTeam ?? (period ? ledger.spentSince(period.firstDay()) : (budget.total?.(account) ?? 0))
+  const limits = root.off && !period ? { warn: 0, hard: 0 } : rules.budgets[name]
+  const grant = period ? ledger.grantFor(grantKey(name)) : root.grants[name]
+  const granted = grant ? Math.max(grant.added, limits.hard && grant.ceiling - limits.hard) : 0
+
+  const limit = limits.hard && limits.hard + granted
+  const atStart = atReset[name] ?? 0
+  const inPrompt = rules.perPrompt.includes(name) ? Math.max(atStart, atPrompt[name] ?? 0) : atStart
+  const isSessionNearer = budget.perPrompt === "activity" && limit && atStart + limit * ALL_PROMPTS < inPrompt + limit
+  const [earlier, scale] = isSessionNearer ? [atStart, ALL_PROMPTS] : [inPrompt, 1]
+
+  const [used, warn, hard] = [
+    Math.max(0, total - earlier),
+    limits.warn && (limits.warn + granted) * scale,
+    limit * scale,
+  ]
+  const stopsAt = budget.stopsOnRequest && !denied.includes(name) ? hard + 1 : hard
+  const tier = hard && used + EPSILON >= stopsAt ? "hard" : warn && used + EPSILON >= warn ? "warn" : "ok"
+  return { name, used, warn, hard, tier: isFree && period ? "ok" : tier, earlier, scale }
 }
 
-export const enforces = ({ onHard }: Rules): boolean => onHard !== "inject" && onHard !== "off"
-
-/** The working time left until the session is interrupted. A mode that lets the model wrap up gives it time to. */
-export function msLeft(account: Account, rules: Rules): number {
-  const { used, hard } = gaugeOf(account, rules, "minutes")
-  if (!hard || !enforces(rules)) return Infinity
-  return (hard - used + (rules.onHard === "abort" ? 0 : Math.min(hard, GRACE_MINUTES))) * 60_000
+export function standingOf(account: Account, sources: Sources): Standing {
+  const standing: Standing = { ...sources, ...account, gauges: [] }
+  standing.gauges = sources.rules.inUse.map((name) => gaugeOf(standing, name))
+  return standing
 }
+
+export const reachedIn = ({ gauges }: Standing): Gauge[] => gauges.filter(({ tier }) => tier === "hard")
+
+export const isShared = ({ name }: Gauge): boolean => BUDGETS[name].scope !== "session"
 
 /** A step is counted as it leaves, and the last one allowed still has its calls and retries to make. */
-function withoutCurrentStep(account: Account): Account {
-  const { steps, stepsPast, tree } = account.own
-  const own = { ...account.own, steps: steps - 1, stepsPast: stepsPast - 1, tree: { ...tree, stepsPast: 0 } }
-  return { ...account, own, root: account.above.length ? account.root : own }
+const holdsWithinStep = ({ name, used, hard }: Gauge): boolean => name !== "steps" || used > hard
+
+/** The working time left until the session is interrupted. A mode that lets the model wrap up gives it time to. */
+export function msLeft({ gauges, rules }: Standing): number {
+  const { used = 0, hard } = gauges.find(({ name }) => BUDGETS[name].unit === "minutes") ?? {}
+  if (!hard || !rules.enforces) return Infinity
+  return (hard - used + (rules.onHard === "abort" ? 0 : Math.min(hard, GRACE_MINUTES))) * 60_000
 }
 
 const isStalled = ({ own, root }: Account): boolean =>
   own.compactionsWithoutProgress >= STALLED_COMPACTIONS && !root.off
 
-/** `asking` names the budgets that a request would draw on, and `compacting` says that it is for another summary. */
-function ownStop(account: Account, rules: Rules, asking: BudgetName[], compacting: boolean): Stop | undefined {
-  const { own, root } = account
-  // Blocking tools cannot end retries, a subagent that a command starts, empty replies, or a model that never wraps up.
-  const unblockable = endsInEmptyReply(own.recentSteps) ? [...asking, "repeats"] : asking
-  const aborts = rules.onHard !== "block" || own.stepsPast >= STEPS_PAST || msLeft(account, rules) <= 0
-  const isTreeOut = (root.tree.stepsPast ?? 0) >= STEPS_PAST
-  const gauges = reachedIn(account, rules, asking).filter(
-    ({ name }) => aborts || (isTreeOut && BUDGETS[name].scope) || unblockable.includes(name),
-  )
-  const alone = own !== root && gauges.every(({ name }) => !BUDGETS[name].scope)
-  if (gauges.length) return { code: "hard-limit", gauges, alone }
-  return compacting && isStalled(account) ? { code: "stalled-compaction", gauges, alone } : undefined
+/** Which of the limits that are reached end the session. Under "block" most leave it some steps to wrap up. */
+function stopping(standing: Standing, reached: Gauge[], drawsOn?: BudgetName, isWithinStep?: boolean): Gauge[] {
+  const { own, root, rules } = standing
+  if (rules.onHard !== "block" || msLeft(standing) <= 0) return reached
+  return reached.filter((gauge) => {
+    const stepsPast = Math.max(own.stepsPast, isShared(gauge) ? root.tree.stepsPast : 0)
+    // Blocking tools cannot end retries, a subagent that a command starts, or empty replies.
+    const isUnblockable = gauge.name === drawsOn || (gauge.name === "repeats" && endsInEmptyReply(own.recentSteps))
+    return isUnblockable || (!isWithinStep && stepsPast >= STEPS_PAST)
+  })
 }
 
-/** The stop of an ancestor, which stops this session too. */
-function inheritedStop(account: Account, rules: Rules): Stop | undefined {
-  const stopped = account.above.filter((tally) => tally.stop)
-  const stop = stopped.map((own) => ownStop({ ...account, own }, rules, [], true)).find(Boolean)
-  return stop && { ...stop, alone: false }
+function stopAt(gauges: Gauge[], stalled: boolean): Stop | undefined {
+  return gauges.length || stalled ? { code: gauges.length ? "hard-limit" : "stalled-compaction", gauges } : undefined
+}
+
+const ownStop = (standing: Standing): Stop | undefined =>
+  stopAt(stopping(standing, reachedIn(standing)), !!standing.own.stop && isStalled(standing))
+
+function inheritedStop(standing: Standing): Stop | undefined {
+  const stopped = standing.above.filter((tally) => tally.stop)
+  const stop = stopped.map((own) => ownStop(standingOf({ ...standing, own }, standing))).find(Boolean)
+  return stop && { ...stop, inherited: true }
 }
 
 /** Why a session may send nothing, as things stand. */
-export function stopOf(account: Account, rules: Rules): Stop | undefined {
-  if (!enforces(rules)) return undefined
-  return ownStop(account, rules, [], !!account.own.stop) ?? inheritedStop(account, rules)
-}
-
-/** Our own later tries in an outage end at `waitMinutes`, so only a limit that the user set counts them. */
-export const drawsOnRetries = ({ kind, retry, notBefore }: Asked, rules: Rules): boolean =>
-  retry && kind !== "title" && (notBefore === undefined || rules.setByUser.includes("retries"))
+export const stopOf = (standing: Standing): Stop | undefined =>
+  standing.rules.enforces ? (ownStop(standing) ?? inheritedStop(standing)) : undefined
 
 /** `hasWorked` says that the session has sent a request since it was last idle, so there is work to hand off. */
-export function judgeRequest(account: Account, rules: Rules, request: Asked, hasWorked: boolean): Verdict {
-  const { kind, retry } = request
-  const { own, root } = account
-  const startsSubagent = kind !== "title" && !retry && own !== root && !own.started
-  const asking: BudgetName[] = startsSubagent ? ["subagents"] : drawsOnRetries(request, rules) ? ["retries"] : []
-  const isPartOfStep = kind === "title" || (retry && kind === "step" && !own.handedOff)
-  const judged = isPartOfStep ? withoutCurrentStep(account) : account
-  const reached = reachedIn(judged, rules, asking).map(({ name }) => name)
-  const allowed = { action: "allow", startsSubagent, reached } as const
-  if (!enforces(rules)) return allowed
+export function judgeRequest(
+  standing: Standing,
+  { kind, retry, notBefore }: Pick<Request, "kind" | "retry" | "notBefore">,
+  hasWorked: boolean,
+): Allowed | { action: "deny"; stop: Stop } {
+  const { own, root, rules } = standing
+  // Our own later tries in an outage end at `waitMinutes`, so only a limit that the user set counts them.
+  const countsRetry = retry && (notBefore === undefined || rules.setByUser.includes("retries"))
+  const startsSubagent = !retry && own !== root && !own.started
+  const drawsOn = kind === "title" ? undefined : startsSubagent ? "subagents" : countsRetry ? "retries" : undefined
+  const isWithinStep = kind === "title" || (retry && kind === "step" && !own.handedOff)
+  const reached = standing.gauges.flatMap((gauge): Gauge | [] => {
+    if (gauge.name === drawsOn && gauge.hard && gauge.used >= gauge.hard) return { ...gauge, tier: "hard" }
+    return gauge.tier === "hard" && (!isWithinStep || holdsWithinStep(gauge)) ? gauge : []
+  })
+  const allowed: Allowed = { action: "allow", drawsOn, reached }
+  if (!rules.enforces) return allowed
 
-  const inherited = inheritedStop(account, rules)
-  const stop = ownStop(judged, rules, asking, kind === "compaction" && !retry) ?? inherited
+  const inherited = inheritedStop(standing)
+  const stalls = kind === "compaction" && !retry && isStalled(standing)
+  const stop = stopAt(stopping(standing, reached, drawsOn, isWithinStep), stalls) ?? inherited
   if (!stop) return allowed
-  const isTooLate = inherited || own.stop || (own.handedOff && !retry) || msLeft(account, rules) <= 0
-  const cannotAnswer = isStalled(account) || asking.some((name) => reached.includes(name))
-  const handsOff = rules.onHard === "handoff" && hasWorked && !isTooLate && !cannotAnswer
-  if (!handsOff) return { action: "deny", stop }
+  const isTooLate = inherited || own.stop || (own.handedOff && !retry) || msLeft(standing) <= 0
+  const cannotAnswer = isStalled(standing) || reached.some(({ name }) => name === drawsOn)
+  if (rules.onHard !== "handoff" || !hasWorked || isTooLate || cannotAnswer) return { action: "deny", stop }
   // A summary or a retry that is under way comes before the last step.
   return kind === "step" && (!retry || own.handedOff) ? { ...allowed, action: "last-step" } : allowed
 }
 
-/** The budgets that a call draws on. */
-function drawnOn({ effect }: Pick<Call, "effect">): BudgetName[] {
-  if (effect === "edit") return ["tools", "edits"]
-  return effect === "compress" ? ["tools", "compactions"] : ["tools"]
-}
-
-/** `overBudget` says that a limit was already reached when the step left. What the step itself cost blocks nothing. */
-export function judgeCall(
-  account: Account,
-  rules: Rules,
-  call: Pick<Call, "tool" | "effect">,
-  overBudget?: boolean,
-): CallRefusal | undefined {
-  if (!enforces(rules)) return undefined
-  if (account.own.handedOff) return { why: "handed-off", gauges: [] }
-  const reached = reachedIn(withoutCurrentStep(account), rules)
-  if (rules.onHard === "block") {
-    const gauges = reached.filter(({ name }) => overBudget || BUDGETS[name].activity)
-    const listed = rules.blockTools.some((tool) => isSameTool(tool, call.tool))
-    return listed && gauges.length ? { why: "blocked", gauges } : undefined
+/** The limits that refuse a call. `overBudget` says that one was reached when the step left, so not by its own cost. */
+export function limitsAgainst(standing: Standing, { tool, effect }: Call, overBudget?: boolean): Gauge[] {
+  const { enforces, onHard, blockTools } = standing.rules
+  const refuses = ({ calls, perPrompt }: Budget): boolean => {
+    // One step can make many calls, and must not carry a count past its cap.
+    if (onHard !== "block") return calls === "any" || calls === effect
+    return (overBudget || perPrompt === "activity") && blockTools.some((blocked) => isSameTool(blocked, tool))
   }
-  // One step can make many calls, and must not carry a count past its cap.
-  const gauges = reached.filter(({ name }) => drawnOn(call).includes(name))
-  return gauges.length ? { why: "spent", gauges } : undefined
+  return reachedIn(standing).filter((gauge) => enforces && holdsWithinStep(gauge) && refuses(BUDGETS[gauge.name]))
 }

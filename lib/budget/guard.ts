@@ -1,189 +1,336 @@
-// tripwire's hooks. Each reads the session's account, which gauges.ts measures against the limits, and asks gate.ts for
-// a verdict. counts.ts says how that changes the tallies, the ledger stores them, and recorder.ts tells the user.
+// tripwire's hooks, in the order in which a step meets them. Each reads the session's tallies from the ledger, and
+// gate.ts measures them against the table in budgets.ts and decides. counts.ts and spend.ts say what is counted,
+// watch.ts follows answers and time, and text.ts and stop.ts have the words.
+import { expandPath, jsonLines } from "../base/paths.ts"
 import { remember } from "../base/records.ts"
-import type { Guard, Host, Request, Session } from "../core/contract.ts"
-import { type Deny, deny, type LastStep } from "../core/decision.ts"
+import { digest, isClaude } from "../base/text.ts"
+import type { CreateGuard, Deny, Draft, Guard, Host, LastStep, Model, Request, Session } from "../core/contract.ts"
+import { deny } from "../core/decision.ts"
+import { checkNames } from "../core/names.ts"
 import { mayDoWork } from "../core/tools.ts"
-import { workClock } from "./clock.ts"
-import { runCommand } from "./command.ts"
-import type { Rules } from "./config.ts"
+import { ledgerOf } from "../store/ledger.ts"
+import type { TeamSpend } from "../store/redis/spend.ts"
+import { BUDGETS } from "./budgets.ts"
+import { runCommand, viewOf } from "./command.ts"
+import { loosenings, type Rules, rulesOf, spec } from "./config.ts"
 import * as count from "./counts.ts"
-import { judgeCall, judgeRequest, msLeft } from "./gate.ts"
-import { gaugeOf, reachedIn } from "./gauges.ts"
-import { budgetLines } from "./lines.ts"
+import {
+  gaugeOf,
+  judgeRequest,
+  limitsAgainst,
+  msLeft,
+  reachedIn,
+  type Standing,
+  type Stop,
+  standingOf,
+} from "./gate.ts"
 import { EMPTY_REPLY, readSignature, signatureOf } from "./loops.ts"
-import { type Activity, hasWorked, memoryOf, saveAndForget } from "./memory.ts"
-import { nesting } from "./nesting.ts"
-import { recorder } from "./recorder.ts"
-import { viewOf } from "./view.ts"
-import { watchAnswer } from "./watcher.ts"
-import { callRefusalText } from "./wording.ts"
+import { runOnStop } from "./on-stop.ts"
+import { spending } from "./spend.ts"
+import { isAlone, recordStop } from "./stop.ts"
+import { budgetLine, callRefusalText, noticesFor, nudgeFor } from "./text.ts"
+import { type Activity, type Clock, type Context, countTime, watchAnswer } from "./watch.ts"
 
+const COMMAND = { name: "budget", description: "Show the budget, or raise it: +5, steps +50, reset, off" }
+/** Holds the id of an agent's session and those of its ancestors, so that a run which it starts joins its tree. */
+const PARENT_VARIABLE = "OPENCODE_GUARDRAILS_PARENT"
 /** A stop waits this long for the user's program, so that `opencode run` can still print its failure. */
 const PROGRAM_WAIT_MS = 2000
+/** A step's other calls and its usage come within this time, and what they reach belongs in the same notice. */
+const SAME_STEP_MS = 100
 
-export function budgetGuard(host: Host, rules: Rules): Guard & { runBudget(session: Session, args: string): string } {
-  const { ledger, activities } = memoryOf(host)
-  const record = recorder(host, rules)
-  const { accountOf, flights } = record
-  const bookTime = workClock(host, rules, record)
-  const lines = budgetLines(host, rules, record)
-  const nested = nesting(host, ledger)
+type Admission = Deny | LastStep | undefined
+
+/** Makes the guard from its config, refuses prompts while that has a mistake, and tells of a project that loosens it. */
+export const tripwire: CreateGuard = (host) => {
+  const loaded = host.configure(spec)
+  const { config, user, mistakes, isLastGood } = loaded
+  const hooks = budgetHooks(host, rulesOf(loaded))
+  if (!config.enabled) hooks.closing?.()
+  const off = `tripwire is off. To turn it on, set "enabled" in ${spec.file}, and unset OPENCODE_TRIPWIRE_DISABLED.`
+  const guard: Guard = config.enabled ? hooks : { command: { ...COMMAND, run: () => off } }
+  const loosened = loosenings(config, user).join("; ")
+  const checkPrices = checkNames(host, spec.file, config.enabled ? Object.keys(config.prices) : [])
+  /** The sessions whose last prompt met a mistake. Work that was under way goes on with the last good config. */
+  const refused = host.keep("refused", () => new Set<string>())
+  const why = `a mistake in the config could hide a limit. Mend it and try again.\n${mistakes.join("\n")}`
+  return {
+    ...guard,
+    command: mistakes.length ? { ...COMMAND, run: () => `Nothing changed, as ${why}` } : guard.command,
+    prompted(session) {
+      if (mistakes.length) return void refused.add(session.id)
+      refused.delete(session.id)
+      guard.prompted?.(session)
+    },
+    admit(request) {
+      const { session } = request
+      if (mistakes.length && (!isLastGood || refused.has(session.id)))
+        return deny("bad-config", `Nothing was sent, as ${why}`)
+      // The user is told at a request and not at start-up, when there may be nobody to read it.
+      if (loosened && host.state.recordOnce(`loosened ${session.root} ${digest(loosened)}`)) {
+        host.notify(`This project's config loosens your limits: ${loosened}.`, session)
+      }
+      // A host that cannot list its models must not keep the request from being judged.
+      checkPrices(session).catch(() => undefined)
+      return guard.admit?.(request)
+    },
+  }
+}
+
+function budgetHooks(host: Host, rules: Rules): Guard {
+  const { state, directory, isService } = host
+  const ledger = ledgerOf(state)
+  const activities = host.keep("activities", () => new Map<string, Activity>())
+  const clocks = host.keep("clocks", () => new Map<string, Clock>())
+  const writeLog = jsonLines(expandPath(rules.log.path, directory), host.notifyOnce)
+  const variables = Object.fromEntries(rules.variables.map((name) => [name, process.env[name]]))
+  const storedCaps = rules.setByUser.filter(
+    (name) => rules.enforces && rules.budgets[name].hard && !BUDGETS[name].clear,
+  )
+  let team: TeamSpend | undefined
+  const teamLoaded =
+    rules.enabled && rules.team.redisUrl
+      ? import("../store/redis/spend.ts").then(({ teamSpend }) => (team = teamSpend(rules.team, state)))
+      : undefined
+  const cappedTeam = rules.inUse.some((name) => BUDGETS[name].scope === "team") ? teamLoaded : undefined
+  const spend = spending(host, rules, (cost) => (team ? team.add(cost) : teamLoaded?.then((team) => team.add(cost))))
+  const change: Context["change"] = (session, apply) => ledger.change(session, directory, apply)
+  const context: Context = { host, rules, activities, clocks, spend, standing, change, stop, log }
+  // Claude distrusts a line inside a tool's result, and signs its thinking over all that came before it.
+  const lineMode = (model: Model) => rules.budgetLine ?? (isClaude(model) ? "tier" : "step")
+
+  function standing(session: Session, isFree = activities.get(session.id)?.isFree): Standing {
+    return standingOf(ledger.read(session), { ledger, rules, isFree, spentByTeam: cappedTeam && team?.today() })
+  }
+
+  /** Runs `work`, after asking for the team's spend if a budget needs that. */
+  const withTeamSpend = <T>(work: () => T): T | Promise<Awaited<T>> =>
+    cappedTeam ? (cappedTeam.then((team) => team.refresh()).then(work) as Promise<Awaited<T>>) : work()
 
   /** Notes that the session is about to send a request, which starts its clock. */
-  function beginWork({ session, model }: Pick<Request, "session" | "model">): Activity {
+  function beginWork({ session, model }: Pick<Request, "session" | "model">): [Activity, Standing] {
     const activity = remember(activities, session.id, (): Activity => ({ session, calls: [] }))
-    activity.isFree = flights.isFree(model)
-    bookTime(session)
-    if (!session.ancestors.length) return activity
+    activity.isFree = spend.isFree(model)
+    countTime(context, session)
+    const now = standing(session)
+    if (!session.ancestors.length || now.own.prompt === now.root.prompt) return [activity, now]
     // A subagent learns only here that the user has sent another prompt.
-    const account = accountOf(session)
-    const { prompt } = account.root
-    if (account.own.prompt !== prompt) ledger.add(session, count.prompt(account, rules, prompt))
-    return activity
+    change(session, (account) => count.prompt(account, now, now.root.prompt))
+    return [activity, standing(session)]
   }
 
-  function noteRun(request: Request): void {
-    const { directory, isService } = host
-    const variables = Object.fromEntries(rules.variables.map((name) => [name, process.env[name]]))
-    const run = { binary: process.execPath, directory, flags: host.runFlags(request), variables, isService }
-    ledger.add(request.session, ({ own }) => Object.assign(own, { run }))
+  /** The budget line with the nudge that is due, which is recorded as sent. */
+  function takeNudge(session: Session, now: Standing): string | undefined {
+    const nudge = nudgeFor(now)
+    if (nudge) change(session, ({ own }) => own.nudgesSent.push(...nudge.keys))
+    return nudge && `${budgetLine(now)}\n${nudge.text}`
   }
 
-  function admit(request: Request): Promise<Deny | LastStep | undefined> | Deny | LastStep | undefined {
-    const { session, signal } = request
-    if (signal.aborted) return deny("hard-limit", "The request ended while it waited for those before it.")
-    const activity = beginWork(request)
-    if (request.kind === "step" && !session.ancestors.length) noteRun(request)
-    const account = accountOf(session)
-    record.warn(session, account)
-    const verdict = judgeRequest(account, rules, request, hasWorked(activity))
-    if (verdict.action === "deny") {
-      const { denial, program } = record.stop(session, verdict.stop)
-      if (!program) return denial
-      return Promise.race([program, Bun.sleep(PROGRAM_WAIT_MS)]).then((failure) =>
-        failure ? { ...denial, message: `${denial.message}\n${failure}` } : denial,
-      )
+  /** Where steps get no line, the last step of a handoff is still told what it is for. */
+  function newLine(draft: Draft): string | undefined {
+    const isEveryStep = lineMode(draft.model) === "step"
+    if (!isEveryStep && rules.onHard !== "handoff") return undefined
+    const [activity, now] = beginWork(draft)
+    const { action } = judgeRequest(now, { kind: "step", retry: false }, !!activity.model)
+    if (action === "deny" || (action === "allow" && !isEveryStep)) return undefined
+    return takeNudge(draft.session, now) ?? (isEveryStep ? budgetLine(now) : undefined)
+  }
+
+  /** Every line is sent again where it first stood, so that each request extends the last. */
+  function appendLines(draft: Draft): undefined {
+    const { session, kind, entries } = draft
+    const activity = remember(activities, session.id, (): Activity => ({ session, calls: [] }))
+    activity.lines ??= ledger.lines(session.id)
+    const { lines } = activity
+    const newest = entries.at(-1)?.appendTo
+    const line = kind === "step" && newest && !lines.has(newest.key) && newLine(draft)
+    if (line) {
+      lines.set(newest.key, line)
+      ledger.addLine(session.id, newest.key, line)
     }
-    const turn = flights.waitFor(request, account)
-    if (turn) return turn.then(() => record.withTeamSpend(() => admit(request)))
-    flights.add(request, account.rootId)
-    ledger.add(session, count.request(request, verdict, rules))
-    // These count for the whole tree, so the others have to see them at once.
-    if (verdict.startsSubagent || verdict.reached.length) ledger.commit()
-    Object.assign(activity, { model: request.model, overBudget: verdict.reached.length > 0, silent: false })
+    if (lines.size) for (const { appendTo } of entries) if (appendTo) appendTo.suffix = lines.get(appendTo.key)
+  }
+
+  function admit(request: Request): Promise<Admission> | Admission {
+    const { session, kind, model, signal } = request
+    if (state.unwritable && storedCaps.length) {
+      const cause = `${state.path}, which cannot be written (${state.unwritable}).`
+      return deny("hard-limit", `Nothing was sent, as your ${storedCaps[0]} limit needs the state file ${cause}`)
+    }
+    if (kind === "title") {
+      const { action } = judgeRequest(standing(session, spend.isFree(model)), request, false)
+      return action === "deny" ? deny("hard-limit", "No title is asked for at a hard limit.") : undefined
+    }
+    if (signal.aborted) return deny("hard-limit", "The request ended while it waited for those before it.")
+    const [activity, now] = beginWork(request)
+    if (kind === "step" && !session.ancestors.length) {
+      const run = { binary: process.execPath, directory, flags: host.runFlags(request), variables, isService }
+      change(session, ({ own }) => Object.assign(own, { run }))
+    }
+    warn(session, now)
+    const verdict = judgeRequest(now, request, !!activity.model)
+    if (verdict.action === "deny") {
+      const { denial, program } = stop(session, verdict.stop)
+      const withFailure = (failure: unknown) =>
+        failure ? { ...denial, message: `${denial.message}\n${failure}` } : denial
+      return program ? Promise.race([program, Bun.sleep(PROGRAM_WAIT_MS)]).then(withFailure) : denial
+    }
+    const turn = spend.waitFor(request, now)
+    if (turn) return turn.then(() => withTeamSpend(() => admit(request)))
+    spend.sent(request, now.rootId)
+    change(session, (account) => count.request(account, request, verdict, rules))
+    // These count for the whole tree, so its other processes have to see them at once.
+    if (verdict.drawsOn === "subagents" || verdict.reached.length) ledger.commit()
+    Object.assign(activity, { model, overBudget: verdict.reached.length > 0, isEmpty: false })
     // A subagent's last words are its result, so its parent gets those and no error.
     return verdict.action === "last-step" && !session.ancestors.length ? { action: "last-step" } : undefined
   }
 
-  function admitTitle(request: Request): Deny | undefined {
-    const account = { ...accountOf(request.session), isFree: flights.isFree(request.model) }
-    const { action } = judgeRequest(account, rules, request, false)
-    return action === "deny" ? deny("hard-limit", "No title is asked for at a hard limit.") : undefined
+  function warn(session: Session, now: Standing): void {
+    for (const { text, keys } of noticesFor(now)) {
+      change(session, ({ root }) => root.noticesSent.push(...keys))
+      host.notify(text, session)
+    }
   }
 
-  /** Work that wraps up under "block" was cut short all the same, so it is reported as any stop is. */
-  function reportBlocked(session: Session): void {
-    const account = accountOf(session)
-    const gauges = reachedIn(account, rules)
-    if (account.own !== account.root || account.own.stop || !gauges.length) return
-    record.stop(session, { code: "hard-limit", gauges })
+  /** `program` is set if this starts the user's `onStop`, and resolves to its failure, if it fails. */
+  function stop(session: Session, reason: Stop): { denial: Deny; program?: Promise<string | undefined> } {
+    const now = standing(session)
+    // A stop of the whole tree comes to each of its sessions, and is the root's to tell of.
+    const isNew = !now.own.stop && (now.own === now.root || isAlone(now, reason))
+    const report = recordStop(session, now, reason, directory)
+    const denial = deny(reason.code, report.text)
+    if (!isNew || !rules.onStop.length) return { denial }
+    const program = runOnStop({ command: rules.onStop, report, session }, host.configDirectory)
+    void program.then((failure) => failure && host.notify(failure, session))
+    return { denial, program }
+  }
+
+  /** Writes the session's totals to the usage log, if its steps are a multiple of `every`. */
+  function log(session: Session, every: number = 1): void {
+    if (!rules.log.enabled) return
+    const { own, ancestors } = ledger.read(session)
+    const { steps, cost, tokensIn, tokensOut, cacheRead, cacheWrite, edits, tools, compactions } = own
+    const totals = { steps, cost, tokensIn, tokensOut, cacheRead, cacheWrite, edits, tools, compactions }
+    const activity = activities.get(session.id) ?? { logged: undefined }
+    if (steps % every || activity.logged === JSON.stringify(totals)) return
+    activity.logged = JSON.stringify(totals)
+    const notes = { parentID: ancestors[0] ?? null, estimatedRequests: own.estimates || undefined }
+    writeLog({ sessionID: session.id, directory, ...totals, ...notes })
   }
 
   return {
     interrupts: rules.budgets.minutes.hard > 0,
 
     prompted(session) {
-      bookTime(session)
-      nested.place(session)
-      const account = accountOf(session)
-      const { own, root } = account
+      countTime(context, session)
+      // A service has the variables of whichever client started it, which say nothing of this prompt.
+      const chain = (isService ? undefined : process.env[PARENT_VARIABLE]?.split(",").filter(Boolean)) ?? []
+      change(session, ({ own }) => Object.assign(own, { launchedBy: chain.includes(session.id) ? [] : chain }))
+      const now = standing(session)
       // The prompt of a run that an agent started is not the user's.
-      ledger.save(session, count.prompt(account, rules, own === root ? root.prompt + 1 : root.prompt))
+      change(session, (account) => count.prompt(account, now, now.root.prompt + (now.own === now.root ? 1 : 0)))
     },
 
     shape(draft) {
-      if (draft.kind === "title") return undefined
-      const append = () => lines.appendTo(draft, beginWork(draft))
+      if (draft.kind === "title" || !draft.extendsLast) return undefined
       // The line announces a handoff, which the team's spend can bring about.
-      return rules.onHard === "handoff" ? record.withTeamSpend(append) : append()
+      return rules.onHard === "handoff" ? withTeamSpend(() => appendLines(draft)) : appendLines(draft)
     },
 
-    admit: (request) => record.withTeamSpend(() => (request.kind === "title" ? admitTitle(request) : admit(request))),
+    admit: (request) => withTeamSpend(() => admit(request)),
 
-    watch: (flight) => watchAnswer(host, rules, record, flight),
+    watch: (flight) => watchAnswer(context, flight),
 
     assess({ session }) {
-      bookTime(session)
-      const clockMs = msLeft(accountOf(session), rules)
+      countTime(context, session)
+      const clockMs = msLeft(standing(session))
       return clockMs < Infinity ? { clockMs } : undefined
     },
 
     failed({ session }, { delayMs: ms = 0, words }, next) {
       if (next.action !== "stop") return undefined
-      const account = accountOf(session)
-      const gauges = [gaugeOf(account, rules, "minutes")]
-      const alone = account.own !== account.root
-      return record.stop(session, { code: "long-wait", gauges, alone, wait: { ms, words } }).denial
-    },
-
-    requestEnded(request, usage) {
-      const { session, kind } = request
-      const activity = activities.get(session.id)
-      record.charge(request, { host: usage })
-      if (!activity) return record.log(session)
-      const account = accountOf(session)
-      const calls = activity.calls.splice(0)
-      if (!calls.length && activity.silent) calls.push(EMPTY_REPLY)
-      ledger.add(session, kind === "step" ? count.step(account, rules, calls) : count.answered)
-      record.warn(session, account)
-      if (kind === "step") record.log(session, rules.log.every)
-    },
-
-    compacted(session) {
-      ledger.add(session, count.compaction)
-      ledger.forgetLines(session.id)
-      delete activities.get(session.id)?.lines
+      const gauges = [gaugeOf(standing(session), "minutes")]
+      return stop(session, { code: "long-wait", gauges, wait: { ms, words } }).denial
     },
 
     toolStarting(call) {
-      const { session } = call
-      const activity = activities.get(session.id)
-      const account = accountOf(session)
-      const refusal = judgeCall(account, rules, call, activity?.overBudget)
-      if (refusal) return deny("hard-limit", callRefusalText(call.tool, refusal, account.own))
-      ledger.add(session, count.call(call, rules, readSignature(call)))
-      nested.commandStarting(call)
-      return activity && lines.tellOfTiers(activity)
+      const { session, tool } = call
+      const { model, overBudget } = activities.get(session.id) ?? {}
+      const now = standing(session)
+      const limits = limitsAgainst(now, call, overBudget)
+      if (limits.length || (rules.enforces && now.own.handedOff))
+        return deny("hard-limit", callRefusalText(tool, limits, now))
+      change(session, ({ own }) => count.call(own, call, rules, readSignature(call)))
+      // Only a notice that is given while a call starts is sure to reach the next step.
+      if (!model || lineMode(model) !== "tier" || !nudgeFor(standing(session))) return undefined
+      return Bun.sleep(SAME_STEP_MS).then(() => {
+        const notice = takeNudge(session, standing(session))
+        return void (notice && host.tellModel(session, notice))
+      })
+    },
+
+    shellVariables: (session) => ({ [PARENT_VARIABLE]: [session.id, ...ledger.read(session).ancestors].join() }),
+
+    waitingForUser(session, waitingForUser) {
+      Object.assign(activities.get(session.id) ?? {}, { waitingForUser })
+      countTime(context, session)
     },
 
     toolEnded(call, outcome) {
       const { session, tool, writes = [] } = call
       activities.get(session.id)?.calls.push(signatureOf(call, outcome))
-      nested.commandEnded(call)
-      if (mayDoWork(tool) && !outcome.failed && !outcome.denied) ledger.add(session, count.progress(writes))
+      if (mayDoWork(tool) && !outcome.failed && !outcome.denied)
+        change(session, ({ own }) => count.progress(own, writes))
     },
 
-    waitingForUser(session, waitingForUser) {
-      Object.assign(activities.get(session.id) ?? {}, { waitingForUser })
-      bookTime(session)
+    requestEnded(request, usage) {
+      const { session, kind } = request
+      const activity = activities.get(session.id)
+      spend.charge(request, { host: usage })
+      if (!activity) return log(session)
+      const now = standing(session)
+      const calls = activity.calls.splice(0)
+      if (!calls.length && activity.isEmpty) calls.push(EMPTY_REPLY)
+      warn(session, now)
+      change(session, ({ own }) => {
+        own.retries = 0
+        if (kind === "step") count.step(own, now, calls)
+      })
+      if (kind === "step") log(session, rules.log.every)
     },
 
-    shellVariables: nested.variablesFor,
+    compacted(session) {
+      change(session, ({ own }) => count.compaction(own))
+      ledger.forgetLines(session.id)
+      activities.get(session.id)?.lines?.clear()
+    },
 
     sessionEnded(session) {
       const activity = activities.get(session.id)
-      if (activity) ledger.add(session, count.idle)
-      if (rules.onHard === "block" && activity?.overBudget) reportBlocked(session)
-      if (hasWorked(activity)) record.log(session)
+      if (activity) change(session, count.idle)
+      if (rules.onHard === "block" && activity?.overBudget) {
+        // Work that wraps up under "block" was cut short all the same, so it is reported as any stop is.
+        const now = standing(session)
+        const gauges = reachedIn(now)
+        if (now.own === now.root && !now.own.stop && gauges.length) stop(session, { code: "hard-limit", gauges })
+      }
+      if (activity?.model) log(session)
       activities.delete(session.id)
-      bookTime(session)
+      countTime(context, session)
       ledger.commit()
     },
 
     sessionDeleted: (id) => ledger.forget(id),
-    closing: () => saveAndForget(host),
-    snapshot: (session) => ({ budget: viewOf(accountOf(session), rules) }),
-    runBudget: (session, args) => runCommand(ledger, session, rules, args, accountOf(session).spentByTeam).text,
+
+    closing() {
+      for (const { timer } of clocks.values()) clearTimeout(timer)
+      clocks.clear()
+      activities.clear()
+      ledger.commit()
+    },
+
+    snapshot: (session) => ({ budget: viewOf(standing(session)) }),
+    command: { ...COMMAND, run: (session, args) => runCommand(session, standing(session), directory, args).text },
   }
 }

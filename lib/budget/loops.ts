@@ -3,7 +3,7 @@ import { statSync } from "node:fs"
 import { isRecord } from "../base/records.ts"
 import { digest } from "../base/text.ts"
 import type { Call, Outcome } from "../core/contract.ts"
-import type { RecentSteps } from "../store/tally.ts"
+import type { RecentSteps } from "../store/ledger.ts"
 
 const REMEMBERED_STEPS = 20
 /** A call that succeeds after this long was waiting for something, which is left to the other budgets. */
@@ -21,8 +21,6 @@ export interface Signature {
 }
 
 export const EMPTY_REPLY: Signature = { hash: "empty", what: "empty replies in a row" }
-
-export const noSteps = (): RecentSteps => ({ hashes: [], repeats: 0 })
 
 const sortedKeys = (_key: string, value: unknown): unknown =>
   isRecord(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value
@@ -66,13 +64,6 @@ export function endlessDetector(): (part: string) => boolean {
     return length > 0 && text.startsWith(text.slice(length))
   }
 }
-
-/** An endless answer never ends its step, so it counts as all the repeats that are allowed. */
-export const endlessAnswer = (repeats: number): RecentSteps => ({
-  hashes: [],
-  repeats,
-  what: "an answer that repeats itself without end",
-})
 
 /** A hash of the range that a call reads, and of the file's version. */
 export function readSignature({ reads }: Call): string | undefined {

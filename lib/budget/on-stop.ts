@@ -2,7 +2,7 @@
 // own, which outlives the host, holds the program to its time limit and records a failure.
 import { expandPath } from "../base/paths.ts"
 import { messageOf } from "../base/text.ts"
-import { Ledger, type SessionKey } from "../store/ledger.ts"
+import { ledgerOf, type SessionKey } from "../store/ledger.ts"
 import { sharedState } from "../store/state.ts"
 
 const TIME_LIMIT_MS = 30_000
@@ -53,9 +53,9 @@ if (import.meta.main) {
   const failure = await failureOf(job).catch(messageOf)
   if (failure) {
     const onStopFailure = `The onStop program ${job.command[0]} failed (${failure}).`
-    new Ledger(sharedState(), job.report.directory).save(job.session, ({ own }) =>
-      Object.assign(own, { onStopFailure }),
-    )
+    const ledger = ledgerOf(sharedState())
+    ledger.change(job.session, job.report.directory, ({ own }) => Object.assign(own.stop ?? {}, { onStopFailure }))
+    ledger.commit()
     await Bun.write(Bun.stdout, onStopFailure)
   }
   process.exit()

@@ -1,9 +1,7 @@
 // The commands that read and change the state file: status, grant and forget.
 import { plural } from "../base/text.ts"
-import { grantTo } from "../budget/command.ts"
+import { budgetStatus, gaugeRow, grantTo } from "../budget/command.ts"
 import { spec } from "../budget/config.ts"
-import { budgetStatus } from "../budget/view.ts"
-import { gaugeRow } from "../budget/wording.ts"
 import { loadConfig } from "../config/layers.ts"
 import { inOrder } from "../slots/queue.ts"
 import { activityOf, recentLoads } from "../store/diagnostics.ts"

@@ -1,180 +1,250 @@
-// Tallies, the day's spending and the budget lines, in the state file. Changes wait in memory for the next commit, so
-// that a step costs one transaction.
+// What sessions have used, in the state file. A change is made in memory, where this process sees it at once, and joins
+// the next write. Other processes count in the same trees and days, so a write adds differences to what is stored.
 import type { Database } from "bun:sqlite"
-import { remember } from "../base/records.ts"
+import { keep } from "../base/process.ts"
+import { remember, sum } from "../base/records.ts"
 import type { State } from "./state.ts"
-import { type Amounts, parseTally, serializeTally, type Tally } from "./tally.ts"
 
-/** Every read applies the waiting changes anew, so there may not be many. */
-const MOST_WAITING = 32
+/** Amounts by the name of their budget. */
+export type Amounts = Record<string, number | undefined>
 
-export interface SessionKey {
-  id: string
-  /** The parent first, the root last. */
-  ancestors: string[]
+/** What `/budget` allows beyond a limit: an amount on top of it, or dollars up to a ceiling whatever the limit is. */
+export type Grant = { added: number; ceiling: number }
+
+/** `hashes` has the last steps' calls, newest first. `repeats` steps in a row brought nothing new, but `what` again. */
+export type RecentSteps = { hashes: string[][]; repeats: number; what?: string }
+
+/** How a session was last run, which a grant from a shell goes by and the command that resumes it repeats. */
+export interface Run {
+  binary: string
+  directory: string
+  flags: string[]
+  variables: Record<string, string | undefined>
+  /** It runs in a service, which a command's variables do not reach. */
+  isService?: boolean
 }
+
+/** What the user was told at a stop, with the limits as they were then. The counts decide whether it still holds. */
+export interface StopReport {
+  id: string
+  report: string
+  summary: string
+  grants: string[]
+  gauges: { name: string }[]
+  onStopFailure?: string
+}
+
+/** The counts that only grow. `estimates` is the number of requests whose usage was estimated. */
+const SUMS = {
+  ...{ steps: 0, edits: 0, tools: 0, compactions: 0, minutes: 0 },
+  ...{ cost: 0, tokensIn: 0, tokensOut: 0, cacheRead: 0, cacheWrite: 0, estimates: 0 },
+}
+
+export const newTally = () => ({
+  ...SUMS,
+  /** Of the request under way. */
+  retries: 0,
+  /** The highest count among the ranges that the last step read. */
+  reads: 0,
+  /** Reads since the last progress or compaction, by hash, the least recent first. */
+  readCounts: {} as Record<string, number>,
+  recentSteps: { hashes: [], repeats: 0 } as RecentSteps,
+  compactionsWithoutProgress: 0,
+  lastCallCompressed: false,
+  /** The steps that were let through since a hard limit was reached. */
+  stepsPast: 0,
+  /** A request of it has been let through. */
+  started: false,
+  /** It has had the last step that `handoff` allows. */
+  handedOff: false,
+  /** Budgets that refused one more at their limit. */
+  denied: [] as string[],
+  /** The files that its edits changed, the least recent first. */
+  files: [] as string[],
+  /** The tiers that its model was told of, such as `steps warn`. */
+  nudgesSent: [] as string[],
+  /** The number of the user's prompt that it works on, and the totals when that came and at the last reset. */
+  prompt: 0,
+  atPrompt: {} as Amounts,
+  atReset: {} as Amounts,
+  /** Budgets whose stop a grant has lifted. The prompt that resumes the work does not start their count again. */
+  resuming: [] as string[],
+  stop: null as StopReport | null,
+  /** For a session that an agent started from its shell: the agent's session, then that one's ancestors. */
+  launchedBy: [] as string[],
+  // The rest is kept for the whole tree, in its root's tally.
+  tree: { cost: 0, tokens: 0, subagents: 0, estimates: 0, stepsPast: 0 },
+  run: null as Run | null,
+  grants: {} as Record<string, Grant | undefined>,
+  /** `/budget off` is in force. */
+  off: false,
+  /** The tiers that the user was told of. */
+  noticesSent: [] as string[],
+})
+
+export type Tally = ReturnType<typeof newTally>
+
+/** `ancestors` has the parent first and the root last. */
+export type SessionKey = { id: string; ancestors: string[] }
 
 /** One session's place in its tree. For a root, `own` and `root` are the same object. */
-export interface Tallies extends SessionKey {
-  own: Tally
-  root: Tally
-  rootId: string
-  /** Those of its ancestors. */
-  above: Tally[]
-}
+export type Account = SessionKey & { rootId: string; own: Tally; root: Tally; above: Tally[] }
 
-/** All that one session is judged by. */
-export interface Account extends Tallies {
-  day: string
-  spentToday: number
-  /** Unset without a team's server. */
-  spentByTeam?: number
-  /** The dollars up to which grants allow every session to spend, until a budget's period ends. */
-  ceilings: Amounts
-  /** The model that it works with costs nothing. */
-  isFree?: boolean
-}
+export type StoredSession = { id: string; root: string; directory: string; updated: number }
 
-/** Adds to the tallies as they are when it runs, which may be more than once. So it decides nothing. */
-export type Change = (tallies: Tallies) => void
+/** A tally with changes that are not written yet. `stored` is the JSON that they were made to. */
+type Changed = { tally: Tally; stored?: string; rootId: string; directory: string }
 
-export interface StoredSession {
-  id: string
-  root: string
-  directory: string
-  updated: number
-}
+const parseTally = (json: string = "{}"): Tally => Object.assign(newTally(), JSON.parse(json))
 
-export function localDay(now: Date = new Date()): string {
-  return new Date(now.getTime() - now.getTimezoneOffset() * 60_000).toISOString().slice(0, 10)
-}
+export const localDay = (now: Date = new Date()): string =>
+  new Date(now.getTime() - now.getTimezoneOffset() * 60_000).toISOString().slice(0, 10)
 
-export const findSession = (state: State, id: string): StoredSession | null =>
-  state.read((db) =>
-    db.query<StoredSession, [string]>("SELECT id, root, directory, updated FROM tallies WHERE id = ?").get(id),
-  )
+const storedTally = (db: Database, id: string): string | undefined =>
+  db.query<{ tally: string }, [string]>("SELECT tally FROM tallies WHERE id = ?").get(id)?.tally
 
-export const recentRoots = (state: State, count: number): StoredSession[] =>
-  state.read((db) =>
-    db
-      .query<StoredSession, [number]>(
-        "SELECT id, root, directory, updated FROM tallies WHERE id = root ORDER BY updated DESC LIMIT ?",
-      )
-      .all(count),
-  )
-
-/** Returns a function that reads a session's tallies, and gives the same object whenever one comes up again. */
-function reader(db: Database): (session: SessionKey) => Tallies {
-  const select = db.query<{ tally: string }, [string]>("SELECT tally FROM tallies WHERE id = ?")
-  const known = new Map<string, Tally>()
-  const tallyOf = (id: string): Tally => remember(known, id, () => parseTally(select.get(id)?.tally))
-  return ({ id, ancestors: inHost }) => {
-    const ancestors = [...inHost, ...(tallyOf(inHost.at(-1) ?? id).launchedBy ?? [])]
-    const rootId = ancestors.at(-1) ?? id
-    return { id, ancestors, rootId, own: tallyOf(id), root: tallyOf(rootId), above: ancestors.map(tallyOf) }
+/** Takes in what another process has stored meanwhile. Sums add up, and any other field changed here stays. */
+function catchUp(changed: Changed, stored: string | undefined): Tally {
+  if (!stored || stored === changed.stored) return changed.tally
+  const [ours, before, theirs] = [changed.tally, parseTally(changed.stored), parseTally(stored)]
+  for (const key of Object.keys(ours) as (keyof Tally)[]) {
+    if (key in SUMS) ours[key as "cost"] += theirs[key as "cost"] - before[key as "cost"]
+    else if (key !== "tree" && Bun.deepEquals(ours[key], before[key])) Object.assign(ours, { [key]: theirs[key] })
   }
+  for (const key of Object.keys(ours.tree) as "cost"[]) ours.tree[key] += theirs.tree[key] - before.tree[key]
+  changed.stored = stored
+  return ours
 }
+
+/** All directories of a process share one ledger, so that each sees what the others have not written yet. */
+export const ledgerOf = (state: State): Ledger =>
+  remember(keep("ledgers", () => new WeakMap()) as Map<State, Ledger>, state, () => new Ledger(state))
 
 export class Ledger {
   readonly #state: State
-  readonly directory: string
-  readonly #changes: { session: SessionKey; change: Change }[] = []
-  readonly #lines: [session: string, piece: string, line: string][] = []
+  // These four hold only what is not written yet.
+  readonly #tallies = new Map<string, Changed>()
+  readonly #spendByDay = new Map<string, number>()
+  readonly #grants = new Map<string, Grant>()
+  readonly #lines = new Set<[session: string, piece: string, line: string]>()
+  #isQueued = false
 
-  constructor(state: State, directory: string) {
+  constructor(state: State) {
     this.#state = state
-    this.directory = directory
   }
 
-  /** Sees the waiting changes of the session and its ancestors. */
   read(session: SessionKey): Account {
-    const day = localDay()
-    const waiting = this.#changes.filter(({ session: { id } }) => id === session.id || session.ancestors.includes(id))
-    return this.#state.read((db) => {
-      const read = reader(db)
-      for (const { session, change } of waiting) change(read(session))
-      const spent = db.query<{ cost: number }, [string]>("SELECT cost FROM days WHERE day = ?").get(day)
-      const ceilings = db.query("SELECT budget, dollars FROM ceilings WHERE expires > ?").values(Date.now())
-      return { ...read(session), day, spentToday: spent?.cost ?? 0, ceilings: Object.fromEntries(ceilings) }
+    return accountOf(session, (id) => {
+      const [changed, stored] = [this.#tallies.get(id), this.#state.read((db) => storedTally(db, id))]
+      return changed ? catchUp(changed, stored) : parseTally(stored)
     })
   }
 
-  setCeiling(budget: string, dollars: number, until: Date): void {
-    this.#state.write((db) => db.run("INSERT OR REPLACE INTO ceilings VALUES (?, ?, ?)", [budget, dollars, +until]))
+  /** `change` runs once, now, and must do nothing but change the session's and its root's tallies. */
+  change(session: SessionKey, directory: string, change: (account: Account) => void): void {
+    const load = (id: string): Changed =>
+      remember(this.#tallies, id, () => {
+        const stored = this.#state.read((db) => storedTally(db, id))
+        return { tally: parseTally(stored), stored, rootId: id, directory }
+      })
+    change(accountOf(session, (id) => load(id).tally))
+    // The change may have moved the session into another tree.
+    const { rootId, ancestors } = accountOf(session, (id) => load(id).tally)
+    for (const id of [session.id, ...ancestors]) load(id).rootId = rootId
+    this.#queue()
   }
 
-  /** The tally of every session in a tree, by id, the root first. */
-  tree(rootId: string): Map<string, Tally> {
-    this.commit()
-    const rows = this.#state.read((db) =>
-      db.query("SELECT id, tally FROM tallies WHERE root = ? ORDER BY id != root, updated").values(rootId),
+  /** Writes now, for what other processes must see or a crash must not lose. */
+  commit(): void {
+    if (this.#isQueued) this.#state.write(() => undefined)
+  }
+
+  #queue(): void {
+    if (this.#isQueued) return
+    this.#isQueued = true
+    this.#state.later(
+      (db) => this.#write(db),
+      () => {
+        for (const written of [this.#tallies, this.#spendByDay, this.#grants]) written.clear()
+        this.#isQueued = false
+      },
     )
-    return new Map((rows as [string, string][]).map(([id, json]) => [id, parseTally(json)]))
   }
 
-  /** The session that has most lately announced a run which has yet to start, if it did so after `since`. */
-  launcher(since: number): SessionKey | undefined {
-    const row = this.#state.read((db) =>
-      db
-        .query<{ id: string; ancestors: string }, [number]>(
-          `SELECT id, tally ->> '$.launching.ancestors' AS ancestors FROM tallies
-           WHERE updated >= ?1 AND tally ->> '$.launching.at' >= ?1 AND tally ->> '$.launching.runs' > 0
-           ORDER BY tally ->> '$.launching.at' DESC`,
-        )
-        .get(since),
-    )
-    return row ? { id: row.id, ancestors: JSON.parse(row.ancestors) } : undefined
-  }
-
-  /** For a change to the session's own tally that a crash may lose. */
-  add(session: SessionKey, change: Change): void {
-    if (this.#changes.push({ session, change }) > MOST_WAITING) this.commit()
-  }
-
-  /** Commits at once, and adds `cost` to the day's spending. */
-  save(session: SessionKey, change: Change, cost: number = 0): void {
-    this.#changes.push({ session, change })
-    this.commit(cost)
-  }
-
-  commit(cost: number = 0): void {
-    const [changes, lines, day, now] = [this.#changes.splice(0), this.#lines.splice(0), localDay(), Date.now()]
-    if (!changes.length && !lines.length) return
-    this.#state.write((db) => {
-      const read = reader(db)
-      const changed = new Map<string, { rootId: string; tally: Tally }>()
-      for (const { session, change } of changes) {
-        change(read(session))
-        // A change may have moved the session into another tree.
-        const { own, root, rootId } = read(session)
-        changed.set(session.id, { rootId, tally: own }).set(rootId, { rootId, tally: root })
-      }
-      for (const [id, { rootId, tally }] of changed) {
-        db.query(
-          "INSERT INTO tallies VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET root = ?2, tally = ?4, updated = ?5",
-        ).run(id, rootId, this.directory, serializeTally(tally), now)
-      }
-      for (const line of lines) db.query("INSERT OR REPLACE INTO lines VALUES (?, ?, ?)").run(...line)
-      if (!cost) return
+  #write(db: Database): void {
+    for (const [id, changed] of this.#tallies) {
+      db.query(
+        "INSERT INTO tallies VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET root = ?2, tally = ?4, updated = ?5",
+      ).run(id, changed.rootId, changed.directory, JSON.stringify(catchUp(changed, storedTally(db, id))), Date.now())
+    }
+    for (const spent of this.#spendByDay) {
       db.query("INSERT INTO days VALUES (?1, max(0, ?2)) ON CONFLICT DO UPDATE SET cost = max(0, cost + ?2)").run(
-        day,
-        cost,
+        ...spent,
       )
-    })
+    }
+    for (const [key, { added, ceiling }] of this.#grants) {
+      db.query("INSERT OR REPLACE INTO grants VALUES (?, ?, ?, ?)").run(key, added, ceiling, Date.now())
+    }
   }
 
-  /** What each committed budget line said, by the piece that carried it. */
+  #rows<Row>(sql: string, ...values: (string | number)[]): Row[] {
+    return this.#state.read((db) => db.query(sql).all(...values) as Row[])
+  }
+
+  spend(cost: number): void {
+    const day = localDay()
+    this.#spendByDay.set(day, (this.#spendByDay.get(day) ?? 0) + cost)
+    this.#queue()
+  }
+
+  /** The machine's spend from the local day `first` until today. */
+  spentSince(first: string): number {
+    const today = localDay()
+    const rows = this.#rows<{ cost: number }>("SELECT cost FROM days WHERE day BETWEEN ? AND ?", first, today)
+    return sum(rows, ({ cost }) => cost) + sum([...this.#spendByDay], ([day, cost]) => (day >= first ? cost : 0))
+  }
+
+  /** A grant for all sessions. Its `key` is the budget and the first day of the period, as in `dailyCost 2030-01-31`. */
+  grantFor(key: string): Grant | undefined {
+    return this.#grants.get(key) ?? this.#rows<Grant>("SELECT added, ceiling FROM grants WHERE key = ?", key)[0]
+  }
+
+  setGrant(key: string, grant: Grant): void {
+    this.#grants.set(key, grant)
+    this.#queue()
+  }
+
+  /** The account of every session in a tree, the root first. */
+  tree(rootId: string): Account[] {
+    const stored = this.#rows<{ id: string }>("SELECT id FROM tallies WHERE root = ? ORDER BY updated", rootId)
+    const unwritten = [...this.#tallies].flatMap(([id, changed]) => (changed.rootId === rootId ? id : []))
+    const ids = new Set([rootId, ...stored.map(({ id }) => id), ...unwritten])
+    return [...ids].map((id) => this.read({ id, ancestors: id === rootId ? [] : [rootId] }))
+  }
+
+  find(id: string): StoredSession | undefined {
+    return this.#rows<StoredSession>("SELECT id, root, directory, updated FROM tallies WHERE id = ?", id)[0]
+  }
+
+  recentRoots(count: number): StoredSession[] {
+    const sql = "SELECT id, root, directory, updated FROM tallies WHERE id = root ORDER BY updated DESC LIMIT ?"
+    return this.#rows(sql, count)
+  }
+
+  /** What each budget line said, by the key of the text that it followed. */
   lines(id: string): Map<string, string> {
-    const rows = this.#state.read((db) => db.query("SELECT piece, line FROM lines WHERE session = ?").values(id))
-    return new Map(rows as [string, string][])
+    const stored = this.#state.read((db) => db.query("SELECT * FROM lines WHERE session = ?").values(id))
+    const rows = [...(stored as [string, string, string][]), ...this.#lines].filter(([session]) => session === id)
+    return new Map(rows.map(([, piece, line]) => [piece, line]))
   }
 
-  addLine(id: string, piece: string, line: string): void {
-    this.#lines.push([id, piece, line])
+  addLine(...row: [session: string, piece: string, line: string]): void {
+    this.#lines.add(row)
+    const insert = (db: Database) => db.query("INSERT OR REPLACE INTO lines VALUES (?, ?, ?)").run(...row)
+    this.#state.later(insert, () => this.#lines.delete(row))
   }
 
   forgetLines(id: string): void {
-    this.commit()
     this.#state.write((db) => db.query("DELETE FROM lines WHERE session = ?").run(id))
   }
 
@@ -183,4 +253,12 @@ export class Ledger {
     this.forgetLines(id)
     this.#state.write((db) => db.query("DELETE FROM tallies WHERE id = ?").run(id))
   }
+}
+
+function accountOf({ id, ancestors: inHost }: SessionKey, load: (id: string) => Tally): Account {
+  const known = new Map<string, Tally>()
+  const tallyOf = (id: string): Tally => remember(known, id, () => load(id))
+  const ancestors = [...inHost, ...tallyOf(inHost.at(-1) ?? id).launchedBy]
+  const rootId = ancestors.at(-1) ?? id
+  return { id, ancestors, rootId, own: tallyOf(id), root: tallyOf(rootId), above: ancestors.map(tallyOf) }
 }

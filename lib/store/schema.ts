@@ -13,7 +13,8 @@ export const SCHEMA = `
     updated INTEGER NOT NULL);
   CREATE INDEX tallies_by_root ON tallies (root);
   CREATE TABLE lines (session TEXT, piece TEXT, line TEXT NOT NULL, PRIMARY KEY (session, piece)) WITHOUT ROWID;
-  CREATE TABLE ceilings (budget TEXT PRIMARY KEY, dollars REAL NOT NULL, expires INTEGER NOT NULL) WITHOUT ROWID;
+  CREATE TABLE grants (key TEXT PRIMARY KEY, added REAL NOT NULL, ceiling REAL NOT NULL, at INTEGER NOT NULL)
+    WITHOUT ROWID;
   CREATE TABLE team_spend (team TEXT, day TEXT, source TEXT, cost REAL NOT NULL, PRIMARY KEY (team, day, source))
     WITHOUT ROWID;
 
@@ -61,6 +62,6 @@ export function prune(db: Database, now: number): boolean {
   db.run("DELETE FROM team_spend WHERE day < date(? / 1000, 'unixepoch')", [now - DAY_MS])
   db.run("DELETE FROM activity WHERE updated < ?", [oldest])
   db.run("DELETE FROM learned WHERE expires < ?", [now])
-  for (const table of ["told", "sights", "loads"]) db.run(`DELETE FROM ${table} WHERE at < ?`, [oldest])
+  for (const table of ["grants", "told", "sights", "loads"]) db.run(`DELETE FROM ${table} WHERE at < ?`, [oldest])
   return removed.includes(PRUNED_AT_ONCE)
 }

@@ -3,14 +3,47 @@
 import type { Database } from "bun:sqlite"
 import { readdirSync, readFileSync, rmSync } from "node:fs"
 import { dirname, join } from "node:path"
+import { newTally } from "./ledger.ts"
 import { type Row, rowsOf, SCHEMA, tablesOf } from "./schema.ts"
 
 type Stored = Record<string, unknown>
 
-const UNCHANGED = ["days", "lines", "ceilings", "team_spend", "told", "loads", "processes", "activity", "sights"]
+const UNCHANGED = ["days", "lines", "team_spend", "told", "loads", "processes", "activity", "sights"]
 
-function convertTally(old: Stored): Stored {
-  return old
+/** The defaults of the two limits that format 1 counted in another way. A session that they stopped stays stopped. */
+const [REPEATS, STEPS_PAST] = [20, 20]
+
+type OldTally = { stop?: string; stopFacts?: object; grants?: Record<string, number>; tree?: object } & Stored
+
+function convertTally(old: OldTally): Stored {
+  const { stop, stopFacts, onStopFailure, grants = {}, tree, stalled, base, told } = old
+  const unchanged = Object.entries(old).filter(([key]) => key in newTally())
+  const repeats = Number(stop?.match(/\brepeats (\d+)\//)?.[1] ?? 0)
+  const what = stop?.match(/a loop: ([^)]*)/)?.[1]
+  const suggested = [...(stop ?? "").matchAll(/\/budget (reset|(?:\w+ )?\+\d+)/g)].map(([, grant]) => grant)
+  const words = { report: stop, summary: stop?.split("\n", 2).join("\n"), onStopFailure }
+  return {
+    ...Object.fromEntries(unchanged),
+    ...{
+      compactionsWithoutProgress: stalled,
+      atReset: { ...(base as object), reads: 0, repeats: 0, retries: 0 },
+      noticesSent: told,
+      stepsPast: stop ? STEPS_PAST : 0,
+    },
+    tree: { ...newTally().tree, ...tree },
+    grants: Object.fromEntries(Object.entries(grants).map(([name, added]) => [name, { added, ceiling: 0 }])),
+    // `reads` is now a plain maximum, with nothing to subtract.
+    atPrompt: { ...(old.atPrompt as object), reads: 0 },
+    recentSteps: { hashes: [], repeats: repeats && Math.max(repeats, REPEATS + (grants.repeats ?? 0)), what },
+    stop: stop && { id: crypto.randomUUID(), grants: suggested.slice(0, 1), gauges: [], ...stopFacts, ...words },
+  }
+}
+
+/** Format 1 kept a grant for the day in the tally of the session that made it. */
+function addDayGrant(db: Database, { grants, grantDay }: OldTally): void {
+  if (!grants?.dailyCost) return
+  const upsert = "INSERT INTO grants VALUES (?1, ?2, 0, ?3) ON CONFLICT DO UPDATE SET added = max(added, ?2)"
+  db.query(upsert).run(`dailyCost ${grantDay}`, grants.dailyCost, Date.now())
 }
 
 function convertFit(old: Stored): Stored {
@@ -35,6 +68,7 @@ export function addOldRow(db: Database, oldTable: string, oldRow: Row): void {
   try {
     const [table, row] = convertRow(oldTable, oldRow) ?? []
     if (row) db.query(`INSERT OR REPLACE INTO ${table} VALUES (${row.map(() => "?")})`).run(...row)
+    if (oldTable === "sessions") addDayGrant(db, JSON.parse(oldRow[3] as string))
   } catch (error) {
     if (!(error instanceof SyntaxError)) throw error
   }

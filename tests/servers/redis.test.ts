@@ -162,7 +162,7 @@ test("rediss:// reaches a server whose certificate is trusted, and no other", as
 test.each([false, true])("the team's code is loaded only if there is a URL (%p)", async (hasUrl) => {
   const script = `const { stageHost } = await ${from("../../tests/support/stage.ts")}
     ;${from("../slots/guard.ts")}.providerConcurrency(stageHost({ scope: "team" }))
-    ;${from("../budget/tripwire.ts")}.tripwire(stageHost())
+    ;${from("../budget/guard.ts")}.tripwire(stageHost())
     await Bun.sleep(500)
     console.log(Object.keys(require.cache).some((path) => path.includes("/store/redis/")))
     process.exit()`

@@ -1,5 +1,5 @@
 // Drives tripwire through its hooks, with no host.
-import { tripwire } from "../../lib/budget/tripwire.ts"
+import { tripwire } from "../../lib/budget/guard.ts"
 import { callOf, draftOf, entriesOf, outcomeOf, requestOf, sessionOf, stageHost, usageOf } from "./stage.ts"
 
 export const root = sessionOf("root")

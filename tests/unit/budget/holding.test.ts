@@ -5,7 +5,6 @@ import { grantTo } from "../../../lib/budget/command.ts"
 import { spec } from "../../../lib/budget/config.ts"
 import { loadConfig } from "../../../lib/config/layers.ts"
 import { unretriable } from "../../../lib/host/v1/errors.ts"
-import { Ledger, localDay } from "../../../lib/store/ledger.ts"
 import { requestOf, sessionOf, usageOf } from "../../support/stage.ts"
 import { child, root, start } from "../../support/tripwire.ts"
 
@@ -115,15 +114,6 @@ test("a bare amount lifts each dollar budget that stops the session, as do the s
   expect(bare.stepsUntilStop()).toBe(3)
   for (const grant of bare.guard.snapshot(root).budget.stop.grants) bare.budget(grant)
   expect(["cost", "dailyCost"].map((name) => bare.gauge(name).hard)).toEqual([10, 10])
-})
-
-test("a day's grant that an earlier release stored keeps its effect", () => {
-  const { host, stepsUntilStop, budget } = start({ dailyCost: 2 })
-  const stored = { grants: { dailyCost: 1, cost: 1 }, grantDay: localDay() }
-  new Ledger(host.state, "/").save(root, ({ own }) => Object.assign(own, stored))
-  expect(stepsUntilStop()).toBe(3)
-  budget("+2")
-  expect(stepsUntilStop()).toBe(2)
 })
 
 test("a grant from a shell goes by the session's variables, not the shell's", () => {

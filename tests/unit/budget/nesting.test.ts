@@ -1,6 +1,6 @@
 // Which new sessions join the tree of the agent that ran `opencode run`.
 import { afterEach, describe, expect, test } from "bun:test"
-import { callOf, outcomeOf, sessionOf } from "../../support/stage.ts"
+import { sessionOf } from "../../support/stage.ts"
 import { child, root, start } from "../../support/tripwire.ts"
 
 afterEach(() => delete process.env.OPENCODE_GUARDRAILS_PARENT)
@@ -33,17 +33,8 @@ describe("by the shell's variable", () => {
   })
 })
 
-describe("in 2.x's service", () => {
-  test.each([
-    ["one session joins for each run in a command", "opencode run a", false, 1],
-    ["two for two", "opencode run a & opencode run b", false, 2],
-    ["none for a run with a server of its own", "opencode run --standalone a", false, 0],
-    ["none once the command has ended", "opencode run a", true, 0],
-  ])("%s", (_, command, hasEnded, joined) => {
-    const session = start({}, {}, { isService: true })
-    const call = callOf(root, "shell", { command })
-    session.guard.toolStarting(call)
-    if (hasEnded) session.guard.toolEnded(call, outcomeOf())
-    expect(spentAfter(session, "first", "second", "third")).toBe(joined)
-  })
+test("in a service, a new session has budgets of its own, and counts for the day", () => {
+  const session = start({}, {}, { isService: true })
+  Object.assign(process.env, session.guard.shellVariables(child))
+  expect([spentAfter(session, "run"), session.gauge("dailyCost").used]).toEqual([0, 1])
 })

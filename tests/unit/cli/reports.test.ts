@@ -2,7 +2,7 @@ import { Database } from "bun:sqlite"
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { copyFileSync, existsSync, mkdirSync, readFileSync, rmSync, utimesSync } from "node:fs"
 import { dirname, join } from "node:path"
-import { tripwire } from "../../../lib/budget/tripwire.ts"
+import { tripwire } from "../../../lib/budget/guard.ts"
 import { PLUGINS, split } from "../../../lib/options.ts"
 import {
   recentLoads,

@@ -2,7 +2,7 @@ import { Database } from "bun:sqlite"
 import { expect, setDefaultTimeout, setSystemTime, spyOn, test } from "bun:test"
 import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
-import { tripwire } from "../../../lib/budget/tripwire.ts"
+import { tripwire } from "../../../lib/budget/guard.ts"
 import { recentSights, recordSight } from "../../../lib/store/diagnostics.ts"
 import { DAY_MS, KEEP_DAYS } from "../../../lib/store/schema.ts"
 import { State } from "../../../lib/store/state.ts"
@@ -137,14 +137,17 @@ test.each([
   expect([state.unwritable, state.problems]).toEqual([undefined, []])
 })
 
-test("with a folder that cannot be made, a session's limits still hold and the user is told", () => {
+test("with a folder that cannot be made, the default limits still hold, and a cap of the user's sends nothing", () => {
   const blocked = join(scratch(), "file")
   writeFileSync(blocked, "")
   const state = new State(join(blocked, "folder", "state.db"))
-  const guard = tripwire(stageHost({ budgets: { steps: { hard: 4 } } }, { state }))
+  const admit = (config) => tripwire(stageHost(config, { state })).admit(requestOf(sessionOf("root")))
+  for (const name of ["cost", "steps", "dailyCost"]) {
+    expect(admit({ budgets: { [name]: { hard: 4 } } }).message).toMatch(RegExp(`^Nothing was sent.*${name}.*ENOTDIR`))
+  }
   let steps = 0
-  while (steps < 10 && !guard.admit(requestOf(sessionOf("root")))) steps++
-  expect([steps, state.problems]).toEqual([4, [expect.stringContaining("cannot be used (ENOTDIR")]])
+  while (steps < 200 && !admit({})) steps++
+  expect([steps, state.problems]).toEqual([120, [expect.stringContaining("cannot be used (ENOTDIR")]])
 })
 
 test("a file of a newer format is left untouched", () => {

@@ -1,43 +1,60 @@
-// What a stop says: why, where the work stands, and how to go on. It is made from the tallies, with no request.
+// Records a stop, and says why, where the work stands and how to go on. The report needs no request to a model.
 import { isAbsolute, join, relative } from "node:path"
 import { checkout } from "../base/paths.ts"
-import { digest, grouped, plural, waitText } from "../base/text.ts"
-import type { Account, Change } from "../store/ledger.ts"
-import type { Run, Tally } from "../store/tally.ts"
-import { BUDGETS } from "./budgets.ts"
+import { grouped, plural, waitText } from "../base/text.ts"
+import type { Run, SessionKey, Tally } from "../store/ledger.ts"
+import { BUDGETS, holderOf, type Period, UTC_DAY } from "./budgets.ts"
 import { type Rules, spec, variableFor } from "./config.ts"
-import { STALLED_COMPACTIONS, type Stop } from "./gate.ts"
-import { type Gauge, holderOf, isPeriodic, periodEnd } from "./gauges.ts"
-import { commandsFor, dollars, explained, grantsFor, hardLimitOf, limitOf, userCanLift } from "./wording.ts"
+import { type Gauge, isShared, STALLED_COMPACTIONS, type Standing, type Stop } from "./gate.ts"
+import { commandsFor, dollars, explained, grantsFor, hardLimitOf, userCanLift } from "./text.ts"
 
 const LISTED_FILES = 10
 const STALL_CAUSE =
   "Most likely the instructions and tool definitions alone nearly fill the model's window: " +
   "use a model with a larger one, or fewer MCP servers and shorter instruction files."
 
-/** The program of `onStop` reads this as JSON. */
-export interface Report {
-  /** The root session, which is the one to resume. */
-  sessionID: string
-  /** Set if only this subagent is stopped. */
-  subagentID?: string
-  directory: string
-  code: Stop["code"]
-  budget: string
-  reason: string
-  /** Of the whole tree. */
-  cost: number
-  tokens: number
-  /** Some of that is an estimate. */
-  estimated: boolean
-  files: string[]
-  /** The arguments of `/budget` that lift it, and the shell command that resumes after them. */
-  grants: string[]
-  resume: string
-  text: string
+/** Returns the report that the `onStop` program reads. A session that is stopped already keeps the id of that stop. */
+export function recordStop(session: SessionKey, standing: Standing, stop: Stop, directory: string) {
+  const { id, own, root, rootId, ledger, rules } = standing
+  const { code, gauges } = stop
+  const { cost, tokens, estimates } = root.tree
+  const reason = reasonFor(stop, own, isAlone(standing, stop))
+  const files = [...new Set(ledger.tree(rootId).flatMap(({ own }) => own.files))]
+  const grants = { "hard-limit": grantsFor(gauges), "stalled-compaction": ["reset"], "long-wait": [] }[code]
+  const run = root.run ?? { binary: "opencode", directory, flags: [], variables: {} }
+  const { resume, fromShell } = shellCommands(rootId, grants, run)
+  const period = lastPeriodOf(gauges, rules)
+  const ends = period ? ` The ${period.name} ends at ${period.end().toLocaleString("sv").slice(0, 16)}.` : ""
+  const spent = `Spent ${dollars(cost)} and ${grouped(tokens)} tokens${estimates ? ", partly estimated" : ""}.`
+  const summary = `${reason}${ends}\n${spent} ${filesText(files, directory)}`
+  const forUser = `${summary}\n${howToGoOn(stop, grants, rules, run)}\nFrom a shell: ${fromShell}`
+  // A subagent's stop is read by its parent's model, which must not be handed a command that lifts it.
+  const text = own === root ? forUser : reason + userCanLift(grants)
+  ledger.change(session, directory, (account) => {
+    account.own.stop = { id: crypto.randomUUID(), ...account.own.stop, report: text, summary, grants, gauges }
+    for (const { name } of gauges) {
+      const { denied } = holderOf(account, BUDGETS[name])
+      if (BUDGETS[name].stopsOnRequest && !denied.includes(name)) denied.push(name)
+    }
+  })
+  ledger.commit()
+  const who = { sessionID: rootId, subagentID: own === root ? undefined : id, directory }
+  const budget = gauges[0]?.name ?? "compactions"
+  return { ...who, code, budget, reason, cost, tokens, estimated: !!estimates, files, grants, resume, text }
 }
 
-function reasonFor({ code, gauges, alone, wait }: Stop, own: Tally): string {
+/** Only this subagent is stopped, and the rest of its tree goes on. */
+export const isAlone = ({ own, root }: Standing, { gauges, inherited, wait }: Stop): boolean =>
+  own !== root && !inherited && (!!wait || !gauges.some(isShared))
+
+/** Of the periods whose caps are reached, the one that ends last. */
+function lastPeriodOf(gauges: Gauge[], { team }: Rules): Period | undefined {
+  const budgets = gauges.map(({ name }) => BUDGETS[name])
+  const periods = budgets.flatMap(({ scope, period = [] }) => (scope === "team" && team.redisUrl ? UTC_DAY : period))
+  return periods.sort((a, b) => +b.end() - +a.end())[0]
+}
+
+function reasonFor({ code, gauges, wait }: Stop, own: Tally, alone: boolean): string {
   const subject = alone ? "This subagent is stopped" : "Stopped"
   if (code === "stalled-compaction") {
     return `${subject}: the history was compacted ${STALLED_COMPACTIONS} times in a row with no progress. ${STALL_CAUSE}`
@@ -61,15 +78,15 @@ function filesText(files: string[], directory: string): string {
 }
 
 function howToRaise(gauges: Gauge[], rules: Rules, { isService }: Run): string {
-  const wouldCountPerSession =
-    !rules.activityPer && gauges.some(({ name }) => BUDGETS[name].activity && rules.perPrompt.includes(name))
-  if (!wouldCountPerSession) {
+  const activity = rules.perPrompt.filter((name) => BUDGETS[name].perPrompt === "activity")
+  // To set a limit of one's own would make such a budget count per session.
+  if (rules.activityPer || !gauges.some(({ name }) => activity.includes(name))) {
     const variables = gauges.map(({ name }) => variableFor(name)).join(" and ")
     return `raise the limit in ${spec.file}${isService ? "" : ` or by ${variables}`}`
   }
-  const limits = gauges.map((gauge) => `"${gauge.name}": { "hard": ${Math.ceil(limitOf(gauge) * 1.5)} }`)
+  const limits = gauges.map((gauge) => `"${gauge.name}": { "hard": ${Math.ceil((gauge.hard / gauge.scale) * 1.5)} }`)
   const lines = `"budgets": { ${limits.join(", ")} }, "activityPer": "prompt"`
-  const moved = rules.setByUser.filter((name) => BUDGETS[name].activity).join(", ")
+  const moved = rules.setByUser.filter((name) => BUDGETS[name].perPrompt === "activity").join(", ")
   return `put ${lines} in ${spec.file} to raise the limit for each prompt${moved && ` (${moved} will count per prompt too)`}`
 }
 
@@ -102,49 +119,4 @@ function shellCommands(id: string, grants: string[], { binary, directory, flags,
   const cd = isWindows ? `cd -ErrorAction Stop -LiteralPath ${quoted(directory)}` : `cd ${quoted(directory)}`
   const resume = cd + then + command(isService ? {} : variables, ["run", ...flags, "-s", id, "Go on"])
   return { resume, fromShell: [...granting, resume].join(then) }
-}
-
-/** `tree` holds the tallies of the whole tree. */
-export function reportOf(stop: Stop, account: Account, rules: Rules, tree: Iterable<Tally>, directory: string): Report {
-  const { id, own, root, rootId } = account
-  const { code, gauges } = stop
-  const { cost, tokens, estimates } = root.tree
-  const reason = reasonFor(stop, own)
-  const files = [...new Set([...tree].flatMap((tally) => tally.files))]
-  const grants = { "hard-limit": grantsFor(gauges), "stalled-compaction": ["reset"], "long-wait": [] }[code]
-  const { run = { binary: "opencode", directory, flags: [], variables: {} } } = root
-  const { resume, fromShell } = shellCommands(rootId, grants, run)
-  const spent = `Spent ${dollars(cost)} and ${grouped(tokens)} tokens${estimates ? ", partly estimated" : ""}.`
-  const period = gauges.findLast(({ name }) => isPeriodic(name))
-  const ends = period && periodEnd(period.name, rules).toLocaleString("sv").slice(0, 16)
-  const forUser = [
-    ends ? `${reason} The day ends at ${ends}.` : reason,
-    `${spent} ${filesText(files, directory)}`,
-    howToGoOn(stop, grants, rules, run),
-    `From a shell: ${fromShell}`,
-  ]
-  return {
-    ...{ sessionID: rootId, subagentID: own === root ? undefined : id, directory },
-    ...{ code, budget: gauges[0]?.name ?? "compactions", reason, cost, tokens, estimated: !!estimates },
-    ...{ files, grants, resume },
-    // A subagent's stop is read by its parent's model, which must not be handed a command that lifts it.
-    text: own === root ? forUser.join("\n") : reason + userCanLift(grants),
-  }
-}
-
-/** A session that is stopped already keeps the id of that stop. */
-export const recordStop =
-  ({ gauges }: Stop, { text, grants }: Report, id: string = crypto.randomUUID()): Change =>
-  (tallies) => {
-    const { own } = tallies
-    own.stopFacts = { id: (own.stop && own.stopFacts?.id) || id, textHash: digest(text), grants, gauges }
-    own.stop = text
-    for (const { name } of gauges) {
-      const { denied } = holderOf(tallies, name)
-      if ((name === "subagents" || name === "retries") && !denied.includes(name)) denied.push(name)
-    }
-  }
-
-export const clearStop: Change = ({ own }) => {
-  own.stop = own.stopFacts = own.onStopFailure = undefined
 }
