@@ -5,12 +5,11 @@ const ID = "opencode-guardrails"
 
 async function underBun() {
   const { globalConfigDirectory } = await import("./lib/base/paths.ts")
-  const { definePlugin } = await import("./lib/host/plugin.ts")
-  const { loaders } = await import("./lib/plugins.ts")
+  const { definePlugin, loaders } = await import("./lib/plugins.ts")
   return definePlugin(ID, loaders, {
     configDirectory: globalConfigDirectory(),
     split: async (...args) => (await import("./lib/options.ts")).split(...args),
   })
 }
 
-export default process.versions.bun ? await underBun() : (await import("./lib/without-bun.ts")).pluginNamed(ID)
+export default process.versions.bun ? await underBun() : (await import("./lib/off.ts")).pluginNamed(ID)

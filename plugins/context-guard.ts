@@ -1,4 +1,4 @@
-const entry = process.versions.bun ? "../lib/plugins.ts" : "../lib/without-bun.ts"
+const entry = process.versions.bun ? "../lib/plugins.ts" : "../lib/off.ts"
 const { pluginNamed }: typeof import("../lib/plugins.ts") = await import(import.meta.resolve(entry))
 
 export default pluginNamed("context-guard")

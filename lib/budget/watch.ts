@@ -2,7 +2,7 @@
 // sessions for its time.
 import { remember } from "../base/records.ts"
 import type { Deny, Flight, Host, Model, Retry, Session, Watcher } from "../core/contract.ts"
-import { deny } from "../core/decision.ts"
+import { deny } from "../core/contract.ts"
 import type { Account } from "../store/ledger.ts"
 import type { Rules } from "./config.ts"
 import { gaugeOf, msLeft, type Standing, type Stop, stopOf } from "./gate.ts"

@@ -72,11 +72,12 @@ function slotRows({ slots, requests, pauses }: ReturnType<typeof slotsOf>): stri
 
 type SessionStatus = Awaited<ReturnType<typeof readStatus>>["sessions"][number]
 
-function sessionRows({ id, title, running, directory, updated, view, stops }: SessionStatus): string[] {
+function sessionRows({ id, title, running, directory, updated, view, stops, notices }: SessionStatus): string[] {
   const standing = running ? "running" : view.stop ? "stopped" : "idle"
   const details = [
     `${id}  ${timeOf(updated)}  ${directory}`,
     ...view.gauges.filter(({ name, used }) => used && !/dailyCost$/i.test(name)).map(gaugeRow),
+    ...notices,
     ...stops.map(({ session, reason }) => `${session === id ? "" : `Subagent ${session}: `}${reason}`),
   ]
   return [

@@ -3,7 +3,7 @@
 import { estimateTokens } from "../base/estimate.ts"
 import { isRecord } from "../base/records.ts"
 import type { Attachment, Draft, Entry, Request } from "../core/contract.ts"
-import { fromDataUrl, Reader, setter } from "../core/reader.ts"
+import { fromDataUrl, Reader, setter } from "../core/draft.ts"
 
 type Json = Record<string, unknown>
 

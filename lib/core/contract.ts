@@ -1,18 +1,14 @@
 // All that a guard knows of OpenCode. The adapters for 1.x and 2.x translate to and from these shapes.
 import type { ConfigOrigin, ConfigSpec, Loaded } from "../config/layers.ts"
 import type { State } from "../store/state.ts"
-import type { Deny, LastStep } from "./decision.ts"
 import type { Draft, Shaping } from "./draft.ts"
 import type { Failure, Means, Next } from "./failure.ts"
-import type { Flight, Watcher } from "./flight.ts"
-import type { Request, Session, Usage } from "./request.ts"
+import type { Deny, Flight, LastStep, Request, Session, Usage, Watcher } from "./request.ts"
 import type { Snapshot } from "./snapshot.ts"
 
-export type * from "./decision.ts"
 export type * from "./draft.ts"
 export type * from "./failure.ts"
-export type * from "./flight.ts"
-export type * from "./request.ts"
+export * from "./request.ts"
 export type * from "./snapshot.ts"
 
 export type PluginName = "context-guard" | "tripwire" | "provider-concurrency"
@@ -62,10 +58,8 @@ export interface Guard {
 export type CreateGuard = (host: Host) => Guard
 
 /** What a guard can ask of the host. */
-export interface Host extends ConfigOrigin {
+export interface Host extends Omit<ConfigOrigin, "major"> {
   state: State
-  /** The host's major version. */
-  major: 1 | 2
   /** It is 2.x's background service, whose variables are those of whichever client started it. */
   isService: boolean
   /** The flags with which `opencode run` goes on as this step does: with its agent and model, in the same kind of process. */

@@ -1,4 +1,6 @@
 // What a failed request means, and what follows it.
+import { printable } from "../base/text.ts"
+import { type Deny, deny, type Retry } from "./request.ts"
 
 /** A provider's error: a status, an error inside a stream, or a WebSocket frame. */
 export interface Refusal {
@@ -72,6 +74,12 @@ export interface Means {
  */
 export type Next = { action: "host" | "smaller" | "stop" | "fail" } | { action: "wait"; ms: number }
 
+/**
+ * What an adapter does in place of passing a failure on as it came. `again`: the request is sent again in the same
+ * turn. `surface`: the host gets this error, the first of several, in place of the provider's latest.
+ */
+export type Remedy = Deny | Retry | { action: "again" } | { action: "surface"; status: number; text: string }
+
 /** What the host would do about a failure if it were left alone. */
 export interface HostPlan {
   /** It would send the request again. */
@@ -133,17 +141,20 @@ function nextWait(delayMs: number, { tries, triesLeft, now }: Standing, waitMs: 
   return Math.ceil(Math.min(Math.max(delayMs, grown, stretched), leftMs))
 }
 
-/** What the user reads when a turn ends with `fail`: the provider's first error, and then anything of ours. */
-export function failureText(failure: Failure, { tries, now }: Standing, { advice }: Means): string {
+/** How a turn ends at `fail`: with the provider's first error, and then anything of ours. */
+export function lastWord(failure: Failure, { tries, now }: Standing, { advice }: Means): Remedy {
   const { failure: first = failure, at = now } = tries[0] ?? {}
+  // The host may yet recover from an overflow by a summary, so it gets such an error as the provider sent it.
+  const isOverflow = first.kind === "size" && failure.kind === "size" && !advice
+  if (isOverflow && first.status && first.status < 500)
+    return { action: "surface", status: first.status, text: first.text }
   const waited = tries.some(({ next }) => next.action === "wait")
   const span = `${tries.length + 1} tries in ${Math.ceil((now - at) / 60_000)} min`
-  return [
+  const lines = [
     first.words,
     first.words !== failure.words && `At the last try: ${failure.words}`,
     waited && `guardrails: ${span} got no answer. "waitMinutes" in opencode.concurrency.json allows longer.`,
     advice,
   ]
-    .filter(Boolean)
-    .join("\n")
+  return deny("provider-error", printable(lines.filter(Boolean).join("\n")))
 }

@@ -1,143 +1,331 @@
-// One pipeline for each directory joins the host's adapter to the guards loaded there. This file has what concerns a
-// session as a whole; requests.ts and calls.ts have the rest.
+// One pipeline for each directory joins the host's adapter to the guards. Its methods stand in the order in which a
+// prompt runs: prompted, shape, admit, watch, failed, startCall, endCall, reported, stopped.
 import { keep } from "../base/process.ts"
-import { remember } from "../base/records.ts"
-import { messageOf, printable } from "../base/text.ts"
-import { Calls } from "./calls.ts"
-import type { Deny } from "./decision.ts"
-import { Guards } from "./guards.ts"
-import { Notices } from "./notices.ts"
-import { Requests } from "./requests.ts"
-import { type LoadedGuard, Roster } from "./roster.ts"
-import { Sessions, type Tracked } from "./sessions.ts"
-import type { Snapshot } from "./snapshot.ts"
+import { printable, providerOf } from "../base/text.ts"
+import { isWireOn } from "../config/opencode.ts"
+import { forgetActivity, recordSession, recordSight, type Sight } from "../store/diagnostics.ts"
+import { sharedState } from "../store/state.ts"
+import type { Call, Draft, Outcome, Remedy, Shaping, Snapshot } from "./contract.ts"
+import { afterFailure, type Failure, type HostPlan, lastWord, type Means } from "./failure.ts"
+import { Guards, isDenial, signed } from "./guards.ts"
+import type { Deny, Ending, Flight, Model, Request, Retry, Session, Usage, Watcher } from "./request.ts"
+import {
+  childOf,
+  inputTokensOf,
+  type OpenCall,
+  TrackedRequest,
+  type TrackedSession,
+  track,
+  trackedSessions,
+} from "./session.ts"
 
-export const pipelineFor = (directory: string): Pipeline => keep(`pipeline ${directory}`, () => new Pipeline())
+/** The hosts never say that a title has ended. One that the wire has not seen by now is taken to be over. */
+const UNSEEN_TITLE_MS = 10_000
+
+/** A failure as an adapter reports it. Without `host`, the host has yet to say what it plans. */
+export type Failed = Omit<Failure, "canRetry"> & { host?: HostPlan }
+
+/** All the guards' watchers of one flight, as one. */
+export interface Observer extends Required<Omit<Watcher, "ended">> {
+  /** `cause` is how it failed, or why a guard ended it. Returns what is to be done about that. */
+  ended(ending: Ending, cause?: Failed | Deny | Retry): Promise<Remedy | undefined>
+}
+
+export const pipelineFor = (directory: string): Pipeline => keep(`pipeline ${directory}`, () => new Pipeline(directory))
 
 export class Pipeline {
-  readonly roster = new Roster()
-  readonly notices = new Notices(this.roster)
-  readonly guards = new Guards(this.roster, this.notices)
-  readonly sessions = new Sessions(async (id) => this.roster.client?.parentOf(id))
-  readonly requests = new Requests(this.guards, ({ session }) => this.changed(session.root))
-  readonly calls = new Calls(this.guards, ({ session }) => this.changed(session.root))
-  /** Called after each hook, to pass on trouble with the state file. */
-  afterHook?: () => void
-  readonly #kept = new Map<string, unknown>()
-  readonly #listeners = new Set<(root: string) => void>()
+  readonly guards = new Guards()
+  readonly state = sharedState()
+  /** Each hears that some session's snapshot may have changed. */
+  readonly listeners = new Set<() => void>()
+  /** Whether the wire saw each provider's last request. */
+  readonly #sights = new Map<string, Sight>()
 
-  /** Runs one of the host's hooks. */
-  hook<T>(name: string, work: () => Promise<T> | T): Promise<T | undefined> {
-    this.notices.hookCalled(name)
-    return this.safely(work)
+  constructor(readonly directory: string) {}
+
+  /** Runs one of the host's hooks, and passes on any trouble with the state file. */
+  async hook<T>(name: string, work: () => Promise<T> | T): Promise<T | undefined> {
+    this.guards.hooksCalled.add(name)
+    const result = await this.guards.contain(work)
+    for (const problem of this.state.problems) this.guards.notifyOnce("guardrails", problem)
+    return result
   }
 
-  /** Runs an adapter's work. A fault in it is reported, and the request passes. */
-  async safely<T>(work: () => Promise<T> | T): Promise<T | undefined> {
-    try {
-      return await work()
-    } catch (error) {
-      this.notices.sendOnce("guardrails", `A fault let a request pass unguarded: ${messageOf(error)}`)
-      return undefined
-    } finally {
-      this.afterHook?.()
-    }
+  /** The session of a hook, which this directory now owns. */
+  async claim(id: string): Promise<TrackedSession> {
+    return track(trackedSessions.get(id)?.session ?? (await this.#trace(id)), this.directory)
   }
 
-  /** A value that outlives a reload of the plugins. */
-  keep<T>(name: string, create: () => T): T {
-    return remember(this.#kept, name, create) as T
+  /** The session of an event, if it is this directory's. */
+  owned(id: string): TrackedSession | undefined {
+    const tracked = trackedSessions.get(id)
+    return tracked?.directory === this.directory ? tracked : undefined
   }
 
-  /** The user has spoken in a session, so edits to config apply from here, and there is someone to tell of them. */
-  greet({ session, noticesSent }: Tracked): void {
-    if (session.ancestors.length) return
-    this.guards.tell(session, (_, loaded) => {
-      loaded.refresh?.()
-      for (const text of loaded.notices) this.notices.sendOnce(loaded.name, text, session, noticesSent)
-    })
+  sessions(): TrackedSession[] {
+    return [...trackedSessions.values()].filter(({ directory }) => directory === this.directory)
   }
 
-  prompted(tracked: Tracked): void {
+  async #trace(id: string): Promise<Session> {
+    const known = trackedSessions.get(id)?.session
+    const parent = known ? undefined : await this.guards.connected?.client.parentOf(id)
+    return known ?? (parent ? childOf(await this.#trace(parent), id) : { id, ancestors: [], root: id })
+  }
+
+  prompted(tracked: TrackedSession): void {
     const { session } = tracked
     tracked.midTask = false
-    this.greet(tracked)
+    this.#greet(tracked)
     if (!session.ancestors.length) this.guards.tell(session, (guard) => guard.prompted?.(session))
   }
 
-  /** The answer to a slash command, if a guard offers it. */
-  command(tracked: Tracked, name: string, args: string): string | undefined {
-    this.greet(tracked)
-    const command = this.roster.serving.find(({ guard }) => guard.command?.name === name)?.guard.command
-    const answer = command && printable(command.run(tracked.session, args))
-    this.changed(tracked.session.root)
-    return answer
+  /** The user has spoken in a session, so edits to config apply from here, and there is someone to tell of them. */
+  #greet({ session, noticesSent }: TrackedSession): void {
+    if (session.ancestors.length) return
+    this.guards.tell(session, (_, loaded) => {
+      loaded.refresh?.()
+      for (const text of loaded.notices) this.guards.notifyOnce(loaded.name, text, session, noticesSent)
+    })
+  }
+
+  setWorking(tracked: TrackedSession, working: boolean): void {
+    const { id, root } = tracked.session
+    if (id === root && tracked.working !== working) recordSession(this.state, id, { running: working })
+    tracked.working = working
+  }
+
+  /** Lets the guards change a request's content. */
+  async shape(tracked: TrackedSession, draft: Draft): Promise<Shaping> {
+    const request = draft.kind === "title" ? undefined : tracked.prepare(draft.kind, true)
+    if (request) this.setWorking(tracked, true)
+    const shaping = Object.assign({}, ...(await this.guards.ask(draft.session, (guard) => guard.shape?.(draft))))
+    if (request) request.shaped = { ...shaping, draft }
+    else tracked.titleTokens = inputTokensOf(draft)
+    return shaping
+  }
+
+  /** Returns the request, or why it must not be sent. `failedTitle` is a title that is about to be sent again. */
+  async admit(
+    tracked: TrackedSession,
+    { kind, agent, model }: Pick<Request, "kind" | "agent" | "model">,
+    failedTitle?: TrackedRequest,
+  ): Promise<TrackedRequest | Deny> {
+    const { session } = tracked
+    const request = kind === "title" ? new TrackedRequest(session, kind, failedTitle) : tracked.prepare(kind, false)
+    Object.assign(request, { agent, model, judged: true })
+    if (kind === "title") {
+      request.inputTokens = tracked.titleTokens
+      tracked.titles = [...tracked.titles.filter(({ signal }) => !signal.aborted), request]
+    } else this.setWorking(tracked, true)
+    // In reverse, so that tripwire judges a request after any wait.
+    const decisions = await this.guards.ask(
+      session,
+      (guard) => (request.signal.aborted || tracked.interruption ? undefined : guard.admit?.(request)),
+      this.guards.serving.toReversed(),
+    )
+    const denial = tracked.interruption ?? decisions.find(isDenial)
+    request.lastStep = !denial && (request.lastStep || decisions.length > 0)
+    if (denial) request.close()
+    else if (!request.signal.aborted) request.outcome = "sent"
+    if (kind === "title") setTimeout(() => request.seen || request.close(), UNSEEN_TITLE_MS).unref()
+    this.changed()
+    return denial ?? request
+  }
+
+  /** The wire has the request in sight, and tells the guards of its answer through what this returns. */
+  watch(request: TrackedRequest, flight: Flight): Observer {
+    const { guards } = this
+    const { session } = request
+    Object.assign(request, { seen: true, flight })
+    this.#noteSight(request.model, flight.format ? "seen" : "unreadable")
+    const watchers = guards.tell(session, (guard, loaded) => {
+      const watcher = guard.watch?.({ ...flight, end: (reason) => flight.end(signed(loaded, reason)) })
+      return watcher && { loaded, watcher }
+    })
+    function tell(action: (watcher: Watcher) => unknown): void {
+      for (const { loaded, watcher } of watchers) guards.contain(() => action(watcher), loaded, session)
+    }
+    return {
+      responded: (status, headers) => tell((watcher) => watcher.responded?.(status, headers)),
+      event: () => tell((watcher) => watcher.event?.()),
+      content: (content) => tell((watcher) => watcher.content?.(content)),
+      ended: async (ending, cause) => {
+        Object.assign(request, { outcome: cause ? "failed" : "answered", flight: undefined })
+        tell((watcher) => watcher.ended?.(ending))
+        this.changed()
+        if (cause && !("action" in cause)) return this.failed(request, cause)
+        request.decision = cause && Promise.resolve(cause)
+        request.close()
+        return cause
+      },
+    }
+  }
+
+  /** A provider is expected to be seen by the wire until one of its requests is not. */
+  isSeen({ name }: Model): boolean {
+    return isWireOn() && (this.#sights.get(providerOf(name)) ?? "seen") === "seen"
+  }
+
+  #noteSight({ name }: Model, sight: Sight): void {
+    this.#sights.set(providerOf(name), sight)
+    recordSight(this.state, providerOf(name), sight)
+  }
+
+  /** Decides what follows a failure, once. The request holds its slot until then, as its queue may have to pause. */
+  async failed(request: TrackedRequest, { host, ...failure }: Failed): Promise<Remedy | undefined> {
+    request.outcome = "failed"
+    request.failure ??= failure
+    if (!request.seen && failure.status) this.#noteSight(request.model, isWireOn() ? "missed" : "off")
+    // A title is left to the host.
+    if (request.kind === "title") return void request.close()
+    if (host) request.decision ??= this.#decide(request, { ...request.failure, canRetry: host.triesLeft > 0 }, host)
+    return request.decision
+  }
+
+  async #decide(request: TrackedRequest, failure: Failure, host: HostPlan): Promise<Remedy | undefined> {
+    const { session, tries } = request
+    const known = await this.guards.ask(session, (guard) => guard.assess?.(request, failure))
+    const means: Means = Object.assign({}, ...known)
+    const standing = { ...host, tries, midTask: Boolean(trackedSessions.get(session.root)?.midTask), now: Date.now() }
+    const next = afterFailure(failure, standing, means)
+    // Only the newest body is of use, and each can be large.
+    request.tries = [...tries, { failure: { ...failure, body: undefined }, next, at: standing.now }]
+    const answer = (await this.guards.ask(session, (guard) => guard.failed?.(request, failure, next))).at(-1)
+    request.close()
+    if (isDenial(answer)) return answer
+    request.body = answer?.body ?? request.body
+    if (next.action === "fail") return lastWord(failure, standing, means)
+    return next.action === "smaller" || next.action === "wait" ? { action: "again" } : undefined
+  }
+
+  /** Returns why the call must not run. */
+  async startCall(tracked: TrackedSession, asked: Omit<Call, "signal">): Promise<Deny | undefined> {
+    const { request, calls, session } = tracked
+    tracked.midTask = true
+    // Where the wire cannot see the answer end, its first call is the best sign of that.
+    if (request?.outcome === "sent" && !request.seen) answered(request)
+    const over = new AbortController()
+    const first = calls.get(asked.id)
+    // Some models repeat an id, and calls inside 2.x's `execute` carry its own. Only the first can be followed to its
+    // end, so the subagent of another is judged at its first request.
+    const call = { ...asked, ...(first && { delegation: undefined }), signal: first?.call.signal ?? over.signal }
+    const open: OpenCall = { call, over }
+    if (!first) calls.set(call.id, open)
+    const [denial] = await this.guards.ask(session, (guard) => guard.toolStarting?.(call))
+    open.denied = denial ?? tracked.interruption
+    if (!open.denied) open.since = performance.now()
+    this.changed()
+    return open.denied
+  }
+
+  childStarted({ calls, session }: TrackedSession, id: string, child: string): void {
+    const open = calls.get(id)
+    if (!open?.call.delegation || open.child) return
+    open.child = child
+    // A child that fails before its first hook must still be seen to end.
+    if (!trackedSessions.has(child)) track(childOf(session, child), this.directory)
+    this.guards.tell(session, (guard) => guard.childStarted?.(open.call, child))
+  }
+
+  endCall({ calls, session }: TrackedSession, id: string, ending: Omit<Outcome, "durationMs" | "denied">): void {
+    const open = calls.get(id)
+    if (!open) return
+    calls.delete(id)
+    const { call, since, denied } = open
+    const outcome = { ...ending, denied, durationMs: since === undefined ? 0 : performance.now() - since }
+    this.guards.tell(session, (guard) => guard.toolEnded?.(call, outcome))
+    open.over.abort("over")
+    this.changed()
   }
 
   /** The host has put a permission or a question to the user, or has had the answer. */
-  question({ session, questions }: Tracked, id: string, open: boolean): void {
+  question({ session, questions }: TrackedSession, id: string, open: boolean): void {
     const waited = questions.size > 0
-    if (open) questions.add(id)
-    else questions.delete(id)
+    questions[open ? "add" : "delete"](id)
     const waits = questions.size > 0
     if (waits !== waited) this.guards.tell(session, (guard) => guard.waitingForUser?.(session, waits))
   }
 
-  shellVariables({ session }: Tracked): Record<string, string> {
+  shellVariables({ session }: TrackedSession): Record<string, string> {
     return Object.assign({}, ...this.guards.tell(session, (guard) => guard.shellVariables?.(session)))
   }
 
-  compacted({ session }: Tracked): void {
+  /** The host has accounted for a step or summary. That can come late, when the next one has yet to be answered. */
+  reported(tracked: TrackedSession, usage?: Usage): void {
+    const { request: newest, previous, session } = tracked
+    const isLate = !newest || newest.outcome === "unsent" || (newest.flight && previous?.isUnreported)
+    const request = isLate ? previous : newest
+    const isEmpty = Object.values(usage ?? {}).every((amount) => !amount)
+    // An empty report of a request that is to be sent again is no step.
+    if (!request || (isEmpty && request.outcome === "failed")) return
+    request.reported = true
+    tracked.midTask ||= !isEmpty
+    if (!request.seen) this.#noteSight(request.model, isWireOn() ? "missed" : "off")
+    if (request.outcome === "sent") answered(request)
+    if (usage) this.guards.tell(session, (guard) => guard.requestEnded?.(request, usage))
+    this.changed()
+  }
+
+  compacted({ session }: TrackedSession): void {
     this.guards.tell(session, (guard) => guard.compacted?.(session))
   }
 
   /** Ends whatever the session is doing. The reason stands until the session is idle. */
-  interrupt(tracked: Tracked, reason: Deny): void {
-    if (tracked.life.phase === "idle" || tracked.interruption) return
+  interrupt(tracked: TrackedSession, reason: Deny): void {
+    if (!tracked.working || tracked.interruption) return
     tracked.interruption = reason
-    for (const { flight } of [tracked.work ?? [], tracked.titles].flat()) flight?.end(reason)
-    tracked.work?.close()
+    for (const request of [tracked.request, ...tracked.titles]) request?.flight?.end(reason)
+    tracked.request?.close()
     for (const { over } of tracked.calls.values()) over.abort(reason)
-    this.roster.client?.abort(tracked, reason)
+    this.guards.connected?.client.abort(tracked, reason)
   }
 
-  /** The session has stopped working, for now. */
-  stopped(tracked: Tracked, aborted?: boolean): void {
-    const { session } = tracked
-    tracked.advance({ type: "stopped" })
-    Object.assign(tracked, { shaped: undefined, interruption: undefined, lastStep: false })
-    if (tracked.work) tracked.work.body = undefined
-    for (const id of [...tracked.questions]) this.question(tracked, id, false)
-    this.calls.endAll(tracked)
+  /** The session has stopped working, for now. An abort may end its questions and calls late, or never. */
+  stopped(tracked: TrackedSession, aborted?: boolean): void {
+    const { session, working, questions, calls } = tracked
+    if (!working && !calls.size && !questions.size && !session.ancestors.length) return
+    this.setWorking(tracked, false)
+    tracked.retire()
+    tracked.interruption = undefined
+    for (const id of [...questions]) this.question(tracked, id, false)
+    for (const id of [...calls.keys()]) this.endCall(tracked, id, { result: "", failed: true, background: false })
     this.guards.tell(session, (guard) => guard.sessionEnded?.(session, aborted))
-    this.changed(session.root)
+    this.changed()
+  }
+
+  titled({ id, parentID, title }: { id: string; parentID?: string; title?: string }): void {
+    if (title && !parentID) recordSession(this.state, id, { title })
   }
 
   deleted(id: string): void {
-    const tracked = this.sessions.owned(id)
+    const tracked = this.owned(id)
     if (tracked) this.stopped(tracked)
     for (const title of tracked?.titles ?? []) title.close()
-    this.sessions.forget(id)
+    if (tracked) trackedSessions.delete(id)
     this.guards.tell(undefined, (guard) => guard.sessionDeleted?.(id))
+    forgetActivity(this.state, id)
   }
 
-  /** The host is unloading these guards, and may be about to exit. */
-  closing(guards: LoadedGuard[]): void {
-    for (const loaded of guards) this.guards.call(loaded, undefined, (guard) => guard.closing?.())
+  /** The answer to a slash command, if a guard offers it. */
+  command(tracked: TrackedSession, name: string, args: string): string | undefined {
+    this.#greet(tracked)
+    const command = this.guards.serving.find(({ guard }) => guard.command?.name === name)?.guard.command
+    const answer = command && printable(command.run(tracked.session, args))
+    this.changed()
+    return answer
   }
 
   async snapshot(id: string): Promise<Snapshot> {
-    const session = await this.sessions.describe(id)
+    const session = await this.#trace(id)
     return Object.assign({}, ...this.guards.tell(session, (guard) => guard.snapshot?.(session)))
   }
 
-  /** `listener` hears of each root session whose snapshot may have changed. Returns the function that ends that. */
-  onChange(listener: (root: string) => void): () => void {
-    this.#listeners.add(listener)
-    return () => this.#listeners.delete(listener)
+  changed(): void {
+    for (const listener of this.listeners) listener()
   }
+}
 
-  changed(root: string): void {
-    for (const listener of this.#listeners) void this.safely(() => listener(root))
-  }
+function answered(request: TrackedRequest): void {
+  request.outcome = "answered"
+  request.close()
 }

@@ -1,4 +1,4 @@
-// Sessions, and the requests that they send to a model.
+// Sessions, the requests that they send, each one's flight on the wire, and what a guard can decide about it.
 
 export interface Session {
   id: string
@@ -46,6 +46,8 @@ export interface Request {
   kind: RequestKind
   agent: string
   model: Model
+  /** It stays `unsent` if it is denied, or cancelled while it waits. */
+  outcome: "unsent" | "sent" | "answered" | "failed"
   /** It repeats a request that failed. */
   retry: boolean
   /** It repeats one on which the host had given up, or was about to. It may leave at this time, by `Date.now()`. */
@@ -58,3 +60,73 @@ export interface Request {
   /** An estimate of its input, and the most output that it asks for, which is 0 if unknown. */
   size(): { inputTokens: number; outputTokens: number }
 }
+
+export type Format = "chat" | "responses" | "anthropic" | "gemini"
+
+/** A request as the wire sees it, from the moment that it leaves to the end of its answer. */
+export interface Flight {
+  request: Request
+  /** Unset for a format that the wire cannot read, whose content and usage it never reports. */
+  format?: Format
+  /** Without its query, which can hold a key. */
+  url: string
+  /** The JSON that is sent. Empty if it is not text. */
+  body: string
+  /** Stops the answer. Does nothing once the flight has ended. */
+  end(reason: Deny | Retry): void
+}
+
+/** The next part of an answer. `call` is a tool call's name or input. */
+export interface Content {
+  kind: "text" | "reasoning" | "call"
+  text: string
+}
+
+export interface Ending {
+  /**
+   * `complete`: the answer came to its end. `refused`: the provider sent an error. `broken`: the connection failed or
+   * closed too soon. `cancelled`: the host stopped reading. `cut`: a guard ended it.
+   */
+  how: "complete" | "refused" | "broken" | "cancelled" | "cut"
+  /** The response's status, unless none came. */
+  status?: number
+  /** The last that the provider reported, at its own stated cost or else by the host's price list. */
+  usage?: Usage
+  /** The provider's word for why the answer ended. */
+  finish?: string
+  /** The length of all its content. */
+  contentChars: number
+}
+
+/** One guard's view of one flight. Nothing here may wait, so a healthy stream is never held back. */
+export interface Watcher {
+  responded?(status: number, headers: Headers): void
+  /** Any event but a keep-alive has come, with or without content. */
+  event?(): void
+  content?(content: Content): void
+  /** Called exactly once, before the guards hear of a failure and before the request's signal aborts. */
+  ended?(ending: Ending): void
+}
+
+/** The request is not sent, or the call does not run. The user or the model reads `message`. */
+export interface Deny {
+  action: "deny"
+  /** A short name for the rule, such as "hard-limit". */
+  code: string
+  message: string
+  /** The same call may pass later, so trying it again is no loop. */
+  temporary?: boolean
+}
+
+/** The step is sent. Even if the model then stops, one more request is put to the guards, so that one can deny it. */
+export interface LastStep {
+  action: "last-step"
+}
+
+/** A stream is ended early with an error that the host retries. */
+export interface Retry {
+  action: "retry"
+  message: string
+}
+
+export const deny = (code: string, message: string): Deny => ({ action: "deny", code, message })

@@ -2,7 +2,7 @@
 // A subagent that waits for children holds no slot, so no chain of waits can close into a circle.
 import { plural } from "../base/text.ts"
 import type { Call, Deny, Guard, Host, Request, Session } from "../core/contract.ts"
-import { deny } from "../core/decision.ts"
+import { deny } from "../core/contract.ts"
 import type { SlotLimit } from "../store/leases.ts"
 import { type Config, limitsOf, spec, subagentTarget, type Target } from "./config.ts"
 import type { Pool, Slot } from "./pool.ts"

@@ -10,6 +10,8 @@ import type { State } from "./state.ts"
 /** When this copy of the code was read from disk. */
 const LOADED_AT = Date.now()
 
+const NOTICES_KEPT = 5
+
 export interface RunningProcess {
   pid: number
   /** OpenCode's version. */
@@ -41,8 +43,12 @@ const allProcesses = (state: State) =>
 export const runningProcesses = (state: State): RunningProcess[] =>
   allProcesses(state).flatMap(({ owner, ...running }) => (lives(state, owner) ? running : []))
 
-export function recordSession(state: State, id: string, change: { title?: string; running?: boolean }): void {
-  function set(column: "title" | "owner", value: string | null): void {
+export function recordSession(
+  state: State,
+  id: string,
+  change: { title?: string; running?: boolean; notice?: string },
+): void {
+  function set(column: "title" | "owner" | "notices", value: string | null): void {
     const upsert = `INSERT INTO activity (session, ${column}, updated) VALUES (?1, ?2, ?3)
       ON CONFLICT DO UPDATE SET ${column} = ?2, updated = ?3`
     state.write((db) => db.query(upsert).run(id, value, Date.now()))
@@ -50,6 +56,9 @@ export function recordSession(state: State, id: string, change: { title?: string
   const title = change.title?.slice(0, 200)
   // The hosts repeat the title with every change to a session.
   if (title !== undefined && title !== activityRow(state, id)?.title) set("title", title)
+  if (change.notice) {
+    set("notices", JSON.stringify([...activityOf(state, id).notices, change.notice].slice(-NOTICES_KEPT)))
+  }
   if (change.running !== undefined) set("owner", change.running ? ownerIn(state) : null)
 }
 
@@ -58,13 +67,13 @@ export function forgetActivity(state: State, id: string): void {
 }
 
 function activityRow(state: State, id: string) {
-  const select = "SELECT title, owner FROM activity WHERE session = ?"
-  return state.read((db) => db.query<{ title: string | null; owner: string | null }, [string]>(select).get(id))
+  const select = "SELECT title, owner, notices FROM activity WHERE session = ?"
+  return state.read((db) => db.query<Record<"title" | "owner" | "notices", string | null>, [string]>(select).get(id))
 }
 
-export function activityOf(state: State, id: string): { title: string | null; running: boolean } {
-  const { title = null, owner = null } = activityRow(state, id) ?? {}
-  return { title, running: lives(state, owner) }
+export function activityOf(state: State, id: string): { title: string | null; running: boolean; notices: string[] } {
+  const { title = null, owner = null, notices } = activityRow(state, id) ?? {}
+  return { title, running: lives(state, owner), notices: JSON.parse(notices ?? "[]") }
 }
 
 /** For every request. It writes at a change and once a day, so that a service which runs for weeks stays recent. */
@@ -105,11 +114,6 @@ export interface LoadRecord {
 export function recordLoad(state: State, { plugin, host, checkout, place, fault, at }: LoadRecord): void {
   const row = [plugin, host, place.directory, checkout, withoutSecrets(place), fault ?? null, at]
   state.write((db) => db.run("INSERT OR REPLACE INTO loads VALUES (?, ?, ?, ?, ?, ?, ?)", row))
-}
-
-export function recordFault(state: State, plugin: string, host: string, directory: string, fault: string): void {
-  const values = [fault, plugin, host, directory]
-  state.write((db) => db.run("UPDATE loads SET fault = ? WHERE plugin = ? AND host = ? AND directory = ?", values))
 }
 
 /** The latest first. */

@@ -8,7 +8,7 @@ import { type Row, rowsOf, SCHEMA, tablesOf } from "./schema.ts"
 
 type Stored = Record<string, unknown>
 
-const UNCHANGED = ["days", "lines", "team_spend", "told", "loads", "processes", "activity", "sights"]
+const UNCHANGED = ["days", "lines", "team_spend", "told", "loads", "processes", "sights"]
 
 /** The defaults of the two limits that format 1 counted in another way. A session that they stopped stays stopped. */
 const [REPEATS, STEPS_PAST] = [20, 20]
@@ -56,6 +56,7 @@ function convertRow(table: string, row: Row): [table: string, row: Row] | undefi
     row.with(column, JSON.stringify(convert(JSON.parse(row[column] as string))))
   if (table === "sessions") return ["tallies", withJson(3, convertTally)]
   if (table === "fits") return ["session_fits", withJson(2, convertFit)]
+  if (table === "activity") return [table, row.toSpliced(3, 0, null)]
   if (table === "learned") {
     const [model, name, value, guessed, basis, expires] = row
     return guessed ? undefined : ["learned", [model, name, value, basis, expires] as Row]

@@ -1,9 +1,19 @@
 // One flight's answer, whatever carries it. It tells the guards what each event says, and keeps only totals.
-import type { Deny, Remedy, Retry } from "../core/decision.ts"
-import type { HostPlan, Reading, Refusal } from "../core/failure.ts"
-import type { Content, Ending, Flight, Format } from "../core/flight.ts"
-import type { Request, Tokens } from "../core/request.ts"
-import type { Failed, Observer } from "../core/requests.ts"
+import type {
+  Content,
+  Deny,
+  Ending,
+  Flight,
+  Format,
+  HostPlan,
+  Reading,
+  Refusal,
+  Remedy,
+  Request,
+  Retry,
+  Tokens,
+} from "../core/contract.ts"
+import type { Failed, Observer } from "../core/pipeline.ts"
 import { READERS, type Sink } from "./formats.ts"
 import { quotable, readRefusal } from "./refusal.ts"
 
@@ -15,7 +25,8 @@ export interface Route {
   url: string
   format?: Format
   body: string
-  planFor(failure: Refusal & Reading): HostPlan
+  /** What the host would do about a failure, unless the host will say so itself. */
+  planFor(failure: Refusal & Reading): HostPlan | undefined
 }
 
 export class Answer {

@@ -1,6 +1,5 @@
 // What the events of the four formats say. An event of any other shape says nothing.
-import type { Content, Format } from "../core/flight.ts"
-import type { Tokens } from "../core/request.ts"
+import type { Content, Format, Tokens } from "../core/request.ts"
 
 /** Collects what one answer's events say. */
 export interface Sink {

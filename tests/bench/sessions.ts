@@ -1,7 +1,6 @@
 // How much a long-lived 1.x server's heap grows with its sessions, by the three guards behind the real adapter.
 import { heapStats } from "bun:jsc"
-import { definePlugin } from "../../lib/host/plugin.ts"
-import { loaders } from "../../lib/plugins.ts"
+import { definePlugin, loaders } from "../../lib/plugins.ts"
 import { logLines } from "../support/media.ts"
 import { scratch } from "../support/stage.ts"
 

@@ -1,6 +1,6 @@
 // Reading a stream on the wire, against JSON.parse of its events, and the memory that a longer one takes.
 import { Pipeline } from "../../lib/core/pipeline.ts"
-import { receive, takeOff } from "../../lib/wire/http.ts"
+import { depart, receive } from "../../lib/wire/http.ts"
 import { modelOf } from "../support/stage.ts"
 import { STREAMS, sse, streamOf } from "../support/streams.ts"
 import { median, table, target, timed } from "./figures.ts"
@@ -9,18 +9,25 @@ const EVENTS = 10_000
 /** About 4 KB, as a fast stream arrives. */
 const EVENTS_A_CHUNK = 25
 
-const pipeline = new Pipeline()
+const PATHS = {
+  chat: "/chat/completions",
+  responses: "/responses",
+  anthropic: "/messages",
+  gemini: ":streamGenerateContent",
+}
+
+const pipeline = new Pipeline("/bench")
 let chars = 0
 const guard = { watch: () => ({ content: ({ text }) => (chars += text.length) }) }
 const client = { parentOf: async () => undefined }
-await pipeline.roster.join({ id: "bench", client, guards: [{ name: "tripwire", guard, notices: [] }] })
-const tracked = await pipeline.sessions.claim("bench")
+await pipeline.guards.join({ id: "bench", client, guards: [{ name: "tripwire", guard, notices: [] }] })
+const tracked = await pipeline.claim("bench")
 
 const eventsOf = (format, count) => Array.from({ length: count }, (_, index) => STREAMS[format].say(` word${index}`))
 
 async function tapped(format, chunks) {
-  const attempt = await pipeline.requests.admit(tracked, { kind: "step", model: modelOf() })
-  const answer = takeOff(pipeline.requests, tracked, attempt, { url: "", format, body: "", remedies: {} })
+  await pipeline.admit(tracked, { kind: "step", model: modelOf() })
+  const { answer } = await depart(pipeline, tracked, { url: PATHS[format], body: "" }, () => undefined)
   return (await receive(new Response(streamOf(chunks)), answer)).body
 }
 

@@ -34,7 +34,7 @@ function guardedHome(host, options) {
   home.write("facts", "")
   home.write(
     ".config/opencode/plugins/scripted.ts",
-    `const { definePlugin } = await import(import.meta.resolve("../lib/host/plugin.ts"))
+    `const { definePlugin } = await import(import.meta.resolve("../lib/plugins.ts"))
     const { scriptedGuard } = await import(import.meta.resolve(${JSON.stringify(join(repo, "tests/support/scripted-guard.ts"))}))
     export default definePlugin("scripted", { tripwire: async () => scriptedGuard(${JSON.stringify(join(home.home, "facts"))}) })`,
   )
@@ -179,7 +179,9 @@ describe.concurrent.each(hosts)("the wire on OpenCode $version", (host) => {
     using home = guardedHome(host, { reply: () => replies.shift() })
     home.write(".local/share/opencode/auth.json", host.major === 1 ? { local: { type: "api", key: "stored" } } : {})
     home.write(".config/opencode/plugins/auth.ts", AUTH_PLUGIN)
-    const { code, output } = await home.run("FIRST")
+    // Appended to a file, which a standalone 2.x server can write to.
+    const run = [host.binary, "run", "--auto", "--title", "t", ...host.flags, "Go"]
+    const { code, output } = await home.exec(["sh", "-c", '"$@" >> ../log 2>&1 && cat ../log', "sh", ...run])
     const { requests } = home.server
     expect(occurrences(output, "tripwire: A word for the user")).toBe(1)
     expect(requests.map(({ headers }) => headers.authorization)).toEqual(Array(3).fill("Bearer secret-token"))

@@ -1,15 +1,16 @@
 // Questions put to 1.x, and what is shown through it. Awaiting its client while plugins load would hang.
 import { readFileSync } from "node:fs"
 import { join } from "node:path"
-import type { PluginInput } from "@opencode-ai/plugin"
+import type { Hooks, PluginInput } from "@opencode-ai/plugin"
 import { globalConfigDirectory } from "../../base/paths.ts"
 import { ownValue } from "../../base/records.ts"
 import type { Model } from "../../core/contract.ts"
-import { modalityOf } from "../../core/reader.ts"
-import type { HostClient } from "../../core/roster.ts"
+import { modalityOf } from "../../core/draft.ts"
+import type { HostClient } from "../../core/guards.ts"
 import { firstString } from "../../core/tools.ts"
-import { costBy, type Prices } from "../common/usage.ts"
-import type { UserMessage } from "./notes.ts"
+import { costBy, type Prices } from "../usage.ts"
+
+export type UserMessage = Parameters<NonNullable<Hooks["chat.message"]>>[1]["message"]
 
 const TOAST_MS = 15_000
 const TOASTS_REPEATED = 3
@@ -64,8 +65,8 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
       setTimeout(toast, 20).unref()
     },
     // The wire ends a request with the reason. A tool, or a stream that it cannot see, needs an abort, which shows none.
-    abort({ session, calls, life, work }, { message }) {
-      const isUnseen = life.phase === "streaming" && work?.stage === "admitted"
+    abort({ session, calls, request }, { message }) {
+      const isUnseen = request?.outcome === "sent" && !request.seen
       if (!calls.size && !isUnseen) return
       hostClient.show(message)
       client.session.abort({ path: { id: session.id } }).catch(() => undefined)

@@ -1,13 +1,10 @@
 // Turns the events of 1.x into the pipeline's inputs.
 import type { Hooks } from "@opencode-ai/plugin"
-import { isUnreported } from "../../core/lifecycle.ts"
 import type { Pipeline } from "../../core/pipeline.ts"
-import type { Tracked } from "../../core/sessions.ts"
-import { firstString } from "../../core/tools.ts"
+import type { TrackedSession } from "../../core/session.ts"
+import { effectOf, firstString } from "../../core/tools.ts"
 import { withReading } from "../../wire/answer.ts"
-import { recordTitle, sessionDeleted } from "../common/activity.ts"
-import { noteAnswered } from "../common/sight.ts"
-import { usageOf } from "../common/usage.ts"
+import { usageOf } from "../usage.ts"
 import type { Part } from "./messages.ts"
 
 /** The published types lack the events about permissions and questions. */
@@ -24,23 +21,21 @@ export type Event = Exclude<Published, { type: Question["type"] }> | Question
 export const isOfInterest = ({ type }: { type: string }): boolean =>
   /^(session\.(deleted|updated|error|compacted|status)|message\.part\.updated|permission\..*|question\..*)$/.test(type)
 
-const deciding = new WeakMap<Tracked, Promise<void>>()
-
 export async function handleEvent(pipeline: Pipeline, event: Event): Promise<void> {
-  if (event.type === "session.deleted") return sessionDeleted(pipeline, event.properties.info.id)
-  if (event.type === "session.updated" && pipeline.sessions.owned(event.properties.info.id))
-    recordTitle(event.properties.info)
+  if (event.type === "session.deleted") return pipeline.deleted(event.properties.info.id)
+  if (event.type === "session.updated" && pipeline.owned(event.properties.info.id))
+    pipeline.titled(event.properties.info)
   const about = event.type === "message.part.updated" ? event.properties.part : event.properties
   // A fork repeats the events of the steps that it copies, before any hook has made the session ours.
-  const tracked = pipeline.sessions.owned((about as { sessionID?: string }).sessionID ?? "")
+  const tracked = pipeline.owned((about as { sessionID?: string }).sessionID ?? "")
   if (!tracked) return
   switch (event.type) {
     case "message.part.updated":
       return handlePart(pipeline, tracked, event.properties.part)
     case "session.status":
       // 1.x waits for no event's hook, so a session goes idle while the guards are still hearing of its error.
-      if (deciding.has(tracked)) await deciding.get(tracked)
-      return event.properties.status.type === "idle" ? pipeline.stopped(tracked) : tracked.advance({ type: "started" })
+      if (tracked.request?.decision) await tracked.request.decision
+      return event.properties.status.type === "idle" ? pipeline.stopped(tracked) : pipeline.setWorking(tracked, true)
     case "session.compacted":
       return pipeline.compacted(tracked)
     case "permission.asked":
@@ -53,37 +48,36 @@ export async function handleEvent(pipeline: Pipeline, event: Event): Promise<voi
     case "session.error": {
       const { error } = event.properties
       const overflow = (error?.name as string) === "ContextOverflowError"
-      if (!tracked.work || (error?.name !== "APIError" && !overflow)) return
+      const request = tracked.request ?? tracked.previous
+      if (!request?.judged || request.failure || (error?.name !== "APIError" && !overflow)) return
       const data = error?.data as { message: string; statusCode?: number; responseBody?: string }
       const refusal = { status: data.statusCode, text: data.responseBody || data.message, overflow }
-      if (refusal.status || overflow) noteAnswered(tracked.work)
-      const host = { retries: false, triesLeft: 0 }
-      deciding.set(tracked, pipeline.requests.failed(tracked, tracked.work, { ...withReading(refusal), host }))
-      await deciding.get(tracked)?.finally(() => deciding.delete(tracked))
+      await pipeline.failed(request, { ...withReading(refusal), host: { retries: false, triesLeft: 0 } })
     }
   }
 }
 
-function handlePart(pipeline: Pipeline, tracked: Tracked, part: Part): void {
-  const { calls, notices } = pipeline
+function handlePart(pipeline: Pipeline, tracked: TrackedSession, part: Part): void {
+  const { guards } = pipeline
   if (part.type === "step-finish") {
-    notices.expectHook("chat.params", "admit", tracked.session)
-    notices.expectHook("experimental.chat.messages.transform", "shape", tracked.session)
-    noteAnswered(tracked.work)
-    pipeline.requests.reported(tracked, usageOf(part.cost, part.tokens))
+    guards.expectHook("chat.params", "admit", tracked.session)
+    guards.expectHook("experimental.chat.messages.transform", "shape", tracked.session)
+    pipeline.reported(tracked, usageOf(part.cost, part.tokens))
   }
   if (part.type !== "tool" || part.state.status === "pending") return
   const { state } = part
   const child = firstString(state.metadata?.sessionId)
-  if (child) calls.childStarted(tracked, part.callID, child)
+  if (child) pipeline.childStarted(tracked, part.callID, child)
   if (state.status === "running") return
   if (state.status === "error") {
-    calls.end(tracked, part.callID, { result: state.error, failed: true, background: false })
+    pipeline.endCall(tracked, part.callID, { result: state.error, failed: true, background: false })
     return
   }
-  // A command that the user types passes no hook, and belongs to no request.
-  if (isUnreported(tracked.life)) calls.ran(tracked, part.tool, "tool.execute.before")
+  // A built-in tool that a step ran without this hook proves that the hook is missing. A user's own command passes none.
+  if (tracked.request?.isUnreported && effectOf(part.tool) !== "other") {
+    guards.expectHook("tool.execute.before", "toolStarting", tracked.session)
+  }
   const result = [state.output, ...(state.attachments ?? []).map((file) => file.url)].join()
   const { exit, background } = state.metadata ?? {}
-  calls.end(tracked, part.callID, { result, failed: Boolean(exit), background: background === true })
+  pipeline.endCall(tracked, part.callID, { result, failed: Boolean(exit), background: background === true })
 }

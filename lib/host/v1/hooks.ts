@@ -1,24 +1,38 @@
-// The hooks of OpenCode 1.x.
+// The hooks of OpenCode 1.x, in the order in which they run.
 import type { Hooks, PluginInput } from "@opencode-ai/plugin"
 import { sum } from "../../base/records.ts"
 import { isWireOn } from "../../config/opencode.ts"
-import { Attempt } from "../../core/attempt.ts"
-import type { RequestKind } from "../../core/contract.ts"
+import type { Draft, RequestKind } from "../../core/contract.ts"
 import { type Pipeline, pipelineFor } from "../../core/pipeline.ts"
-import { sizeOf } from "../../core/requests.ts"
+import { TrackedRequest, type TrackedSession } from "../../core/session.ts"
+import { asEvent, audienceOf, type Message, messageIn, type Snapshot } from "../../core/snapshot.ts"
 import { agentIn, callOf, firstString, modelIn } from "../../core/tools.ts"
-import { loadGuards, type PluginEntry } from "../common/load.ts"
-import { type Client, wrapClient } from "./client.ts"
+import { loadGuards, type PluginEntry } from "../load.ts"
+import { lastCounted } from "../usage.ts"
+import { type Client, nameOf, type UserMessage, wrapClient } from "./client.ts"
 import { unretriable } from "./errors.ts"
 import { type Event, handleEvent, isOfInterest } from "./events.ts"
-import { notesOn } from "./notes.ts"
-import { limitOutput } from "./output.ts"
-import type { EventPublisher } from "./publish.ts"
-import { isSummarising, shape, toolsOf } from "./shape.ts"
+import { limitOutput, readMessages } from "./messages.ts"
 import { wrapFetch } from "./wire.ts"
 
 const TITLE = { instructionTokens: 700, charsPerToken: 3 }
 const LAST_STEP = "This is the last step."
+/** Sizes of what the host does not show in time: its own system prompt, a tool's schema, a summary's instructions. */
+const UNSEEN_CHARS = { system: 9600, schema: 400, summary: 10_000 }
+
+type HookName = {
+  [Name in keyof Hooks]-?: NonNullable<Hooks[Name]> extends CallableFunction ? Name : never
+}[keyof Hooks]
+
+/** A hook that refuses by returning the reason. */
+type Handlers = { [Name in HookName]?: (...args: Parameters<NonNullable<Hooks[Name]>>) => unknown }
+
+/** The system prompt of the last step, and the newest prompt, whose agent and other settings the session runs with. */
+const notesOn = ({ notes }: TrackedSession): { system?: string; prompt?: UserMessage } => notes
+
+/** The kind of request whose content the host is putting together, if it is. */
+const beingShaped = ({ request }: TrackedSession): RequestKind | undefined =>
+  request?.judged ? undefined : request?.kind
 
 export async function connect(
   entry: PluginEntry,
@@ -29,158 +43,193 @@ export async function connect(
   const pipeline = pipelineFor(directory)
   const client = wrapClient(input)
   const version = process.execArgv.join(" ").match(/--user-agent=opencode\/(\S+)/)?.[1] ?? "1.x"
-  const guards = await loadGuards(pipeline, entry, {
-    major: 1,
-    version,
-    directory,
-    worktree,
-    options,
-    isService: false,
-  })
-  const leave = await pipeline.roster.join({ id: entry.id, client, guards })
+  const info = { major: 1, version, directory, worktree, options, isService: false } as const
+  const plugin = { id: entry.id, client, guards: await loadGuards(pipeline, entry, info) }
+  const leave = await pipeline.guards.join(plugin)
+  const isConnected = (): boolean => pipeline.guards.connected === plugin
+  if (!isConnected()) return { dispose: leave }
   if (isWireOn()) wrapFetch()
-  let screen: EventPublisher | undefined
 
-  const hooks = Object.entries(handlersFor(pipeline, client, directory)).map(([name, handler]) => [
+  // A terminal UI asks for a snapshot by an event. Session metadata would be copied by a fork, and outlive its truth.
+  const send = (message: Message<Snapshot>) => input.client.tui.publish({ body: asEvent(message) })
+  let audience: ReturnType<typeof audienceOf> | undefined
+  async function answerScreen(event: { type: string }): Promise<void> {
+    const message = messageIn(event)
+    if (message?.kind !== "ask") return
+    audience ??= audienceOf(pipeline, () => send({ kind: "changed" }))
+    await send({ kind: "answer", id: message.id, snapshot: await audience.answer(message.sessionID) })
+  }
+
+  const hooks = Object.entries(handlersFor(pipeline, client)).map(([name, handler]) => [
     name,
     async (...args: unknown[]) => {
-      if (!pipeline.roster.leads(client)) return
-      const reason = await pipeline.hook(name, () => (handler as (...args: unknown[]) => unknown)(...args))
+      const reason = isConnected() && (await pipeline.hook(name, () => Reflect.apply(handler, undefined, args)))
       if (typeof reason === "string") throw new Error(reason)
     },
   ])
-
   return {
     ...Object.fromEntries(hooks),
     async event({ event }) {
-      if (!pipeline.roster.leads(client)) return
+      if (!isConnected()) return
       if (isOfInterest(event)) await pipeline.hook("event", () => handleEvent(pipeline, event as Event))
-      if (event.type !== "tui.command.execute") return
-      // A terminal UI asks for a snapshot by this event.
-      await pipeline.safely(async () => {
-        const { publish } = await import("./publish.ts")
-        screen ??= publish(input.client, pipeline)
-        await screen.heard(event)
-      })
+      if (event.type === "tui.command.execute") await pipeline.hook("event", () => answerScreen(event))
     },
     async dispose() {
       // The host has aborted the directory's sessions, and sends no events about that.
-      for (const tracked of pipeline.sessions.list()) if (tracked.life.phase !== "idle") pipeline.stopped(tracked)
-      pipeline.closing(guards)
-      screen?.stop()
+      for (const tracked of pipeline.sessions()) if (tracked.working) pipeline.stopped(tracked)
+      audience?.stop()
       await leave()
     },
   }
 }
 
-function handlersFor(pipeline: Pipeline, client: Client, directory: string): { [Name in HookName]?: Handler<Name> } {
-  const { sessions, requests, calls } = pipeline
+function handlersFor(pipeline: Pipeline, client: Client): Handlers {
+  const { guards } = pipeline
+  /** Each tool's description, by its name. */
+  const tools = new Map<string, string>()
   let compacts = true
 
-  const prompted: Handler<"chat.message"> = async ({ sessionID }, { message, parts }) => {
-    const tracked = await sessions.claim(sessionID)
-    notesOn(tracked).prompt = message
-    client.userIsWatching()
-    // A background task's result and our own notes come this way too.
-    if (parts.every((part) => part.type === "text" && (part.synthetic || part.ignored))) return
-    const chars = sum(parts, (part) => (part.type === "text" ? part.text.length : 0))
-    tracked.titleTokens = TITLE.instructionTokens + Math.ceil(chars / TITLE.charsPerToken)
-    pipeline.prompted(tracked)
-    for (const text of tracked.forModel.splice(0)) {
-      parts.push({ id: `${parts.at(-1)?.id}n`, sessionID, messageID: message.id, type: "text", text, synthetic: true })
-    }
-  }
-
-  const admit: Handler<"chat.params"> = async ({ sessionID, agent, model: chosen, message }, output) => {
-    const tracked = await sessions.claim(sessionID)
-    const isAside = agent === "title" || tracked.life.phase === "idle"
-    const kind: RequestKind = isAside ? "title" : agent === "compaction" ? "compaction" : "step"
-    const shaped = isAside ? undefined : tracked.shaped
-    const wantsSummary = shaped?.wantsSummary && tracked.life.phase === "shaped" && compacts
-    limitOutput(output, shaped?.outputRoom)
-    const notes = Object.assign(notesOn(tracked), { pipeline })
-    if (!isAside) notes.sent = tracked.life.phase === "shaped" ? 1 : (notes.sent ?? 0) + 1
-
-    const model = await client.model(`${chosen.providerID}/${chosen.id}`)
-    const size = sizeOf(tracked, kind, output.maxOutputTokens)
-    const attempt = await requests.admit(tracked, { kind, agent, model, size })
-    if (!(attempt instanceof Attempt)) {
-      if (kind === "compaction") await pipeline.safely(() => client.dropManualCompaction(sessionID, message.id))
-      const thrown = unretriable(attempt.message)
-      // A script may look for the session's id as it is.
-      if (attempt.message.includes(sessionID) && !thrown.includes(sessionID)) client.show(attempt.message)
-      return thrown
-    }
-    if (wantsSummary) client.compactNext(sessionID, chosen)
-    // A note in mid-step makes the host ask once more, which the guard can then deny.
-    if (kind === "step" && tracked.lastStep && !attempt.request.retry) {
-      await client.post(sessionID, { text: LAST_STEP, ignored: true }, message)
-    }
-    return undefined
-  }
-
-  const startTool: Handler<"tool.execute.before"> = async ({ tool, sessionID, callID }, output) => {
-    // A throw would wedge a slash command's subtask. Its child is judged at its first request instead.
-    if (callID.startsWith("prt_")) return undefined
-    const tracked = await sessions.claim(sessionID)
-    const call = callOf(tracked.session, callID, tool, output.args, directory)
-    const { args } = call
-    if (call.effect === "delegate") {
-      const agent = agentIn(args)
-      // The host ignores a model in the arguments, so it comes last.
-      const model = async () => (await client.agentModel(agent)) ?? tracked.work?.request.model.name ?? modelIn(args)
-      const background = args.background === true
-      call.delegation = { agent, model, resumes: firstString(args.task_id), background, mayWait: !background }
-    }
-    const denial = await calls.start(tracked, call)
-    // A step follows every call, so a message stored now causes none.
-    const text = tracked.forModel.splice(0).join("\n")
-    if (text) await pipeline.safely(() => client.post(sessionID, { text, synthetic: true }, notesOn(tracked).prompt))
-    return denial?.message
-  }
-
-  const runCommand: Handler<"command.execute.before"> = async ({ command, sessionID, arguments: args }) => {
-    const answer = pipeline.command(await sessions.claim(sessionID), command, args)
-    if (!answer) return undefined
-    client.userIsWatching()
-    // A note in the session would be a user's message, which `/undo` would take back in place of the last prompt.
-    client.show(answer)
-    // Only a throw keeps the command from reaching the model.
-    return answer
+  function fixedIn(tracked: TrackedSession, summarising: boolean): ReturnType<Draft["fixed"]> {
+    if (summarising) return { texts: [], unseenChars: UNSEEN_CHARS.summary }
+    const { system } = notesOn(tracked)
+    const texts = [...tools.values(), ...(system ? [system] : client.instructions())]
+    return { texts, unseenChars: tools.size * UNSEEN_CHARS.schema + (system ? 0 : UNSEEN_CHARS.system) }
   }
 
   return {
     config(config) {
       compacts = (config as { compaction?: { auto?: boolean } }).compaction?.auto !== false
-      for (const { name, description } of pipeline.guards.tell(undefined, (guard) => guard.command)) {
+      for (const { name, description } of guards.tell(undefined, (guard) => guard.command)) {
         config.command = { ...config.command, [name]: { template: "$ARGUMENTS", description } }
       }
     },
-    "chat.message": prompted,
-    "tool.definition": ({ toolID }, { description }) => void toolsOf(pipeline).set(toolID, description),
-    "experimental.session.compacting": async ({ sessionID }) =>
-      (await sessions.claim(sessionID)).advance({ type: "shaped", kind: "compaction" }),
-    "experimental.chat.messages.transform": (_, { messages }) => shape(pipeline, client, messages),
+
+    async "command.execute.before"({ command, sessionID, arguments: args }) {
+      const answer = pipeline.command(await pipeline.claim(sessionID), command, args)
+      if (!answer) return undefined
+      client.userIsWatching()
+      // A note in the session would be a user's message, which `/undo` would take back in place of the last prompt.
+      client.show(answer)
+      // Only a throw keeps the command from reaching the model.
+      return answer
+    },
+
+    async "chat.message"({ sessionID }, { message, parts }) {
+      const tracked = await pipeline.claim(sessionID)
+      notesOn(tracked).prompt = message
+      client.userIsWatching()
+      // A background task's result and our own notes come this way too.
+      if (parts.every((part) => part.type === "text" && (part.synthetic || part.ignored))) return
+      const chars = sum(parts, (part) => (part.type === "text" ? part.text.length : 0))
+      tracked.titleTokens = TITLE.instructionTokens + Math.ceil(chars / TITLE.charsPerToken)
+      pipeline.prompted(tracked)
+      for (const text of tracked.forModel.splice(0)) {
+        parts.push({
+          id: `${parts.at(-1)?.id}n`,
+          sessionID,
+          messageID: message.id,
+          type: "text",
+          text,
+          synthetic: true,
+        })
+      }
+    },
+
+    "tool.definition": ({ toolID }, { description }) => void tools.set(toolID, description),
+
+    async "experimental.session.compacting"({ sessionID }) {
+      const tracked = await pipeline.claim(sessionID)
+      pipeline.setWorking(tracked, true)
+      tracked.prepare("compaction", true)
+    },
+
+    async "experimental.chat.messages.transform"(_, { messages }) {
+      const infos = messages.map(({ info }) => info)
+      // After a compaction the newest prompt is not always the last, and a summary's messages may hold none.
+      const prompts = infos.filter((info) => info.role === "user").sort((a, b) => a.time.created - b.time.created)
+      const newest = prompts.at(-1) ?? infos.at(-1)
+      if (!newest) return
+      const tracked = await pipeline.claim(newest.sessionID)
+      const summarising = beingShaped(tracked) === "compaction"
+      // A summary leaves out the newest turns, and with them any change of model.
+      const summariser =
+        summarising && ((await client.agentModel("compaction")) ?? (await client.newestModel(newest.sessionID)))
+      const model = await client.model(summariser || nameOf(newest.role === "user" ? newest.model : newest))
+      const { entries, commit } = readMessages(messages, model, summarising)
+      await pipeline.shape(tracked, {
+        session: tracked.session,
+        kind: summarising ? "compaction" : "step",
+        model,
+        entries,
+        extendsLast: !summarising,
+        reshapeable: !summarising && pipeline.isSeen(model),
+        counted: async () =>
+          lastCounted(infos.flatMap((info) => (info.role === "assistant" && !info.summary ? info : []))),
+        fixed: () => fixedIn(tracked, summarising),
+      })
+      commit()
+      // The host shapes only a new step, which has all its retries.
+      if (tracked.request) tracked.request.hostRetries = 0
+    },
+
     "experimental.chat.system.transform"({ sessionID = "" }, { system }) {
-      const tracked = sessions.owned(sessionID)
-      if (tracked?.life.phase !== "shaped" || isSummarising(tracked)) return
+      const tracked = pipeline.owned(sessionID)
+      if (!tracked || beingShaped(tracked) !== "step") return
       const text = system.join("\n")
       // This fires for titles too, and only the text tells.
       if (!/title generator/.test(text.slice(0, 200))) notesOn(tracked).system = text
     },
-    "chat.params": admit,
-    "tool.execute.before": startTool,
+
+    async "chat.params"({ sessionID, agent, model: chosen, message }, output) {
+      const tracked = await pipeline.claim(sessionID)
+      const model = await client.model(`${chosen.providerID}/${chosen.id}`)
+      const kind: RequestKind =
+        agent === "title" || !tracked.working ? "title" : agent === "compaction" ? "compaction" : "step"
+      const wantsSummary = beingShaped(tracked) === kind && tracked.request?.shaped?.wantsSummary
+      if (kind !== "title") {
+        const next = tracked.prepare(kind, false)
+        limitOutput(output, next.shaped?.outputRoom)
+        next.outputTokens = output.maxOutputTokens ?? 0
+      }
+      const request = await pipeline.admit(tracked, { kind, agent, model })
+      if (!(request instanceof TrackedRequest)) {
+        if (kind === "compaction") await guards.contain(() => client.dropManualCompaction(sessionID, message.id))
+        const thrown = unretriable(request.message)
+        // A script may look for the session's id as it is.
+        if (request.message.includes(sessionID) && !thrown.includes(sessionID)) client.show(request.message)
+        return thrown
+      }
+      if (wantsSummary && compacts) client.compactNext(sessionID, chosen)
+      // A note in mid-step makes the host ask once more, which the guard can then deny.
+      if (kind === "step" && request.lastStep && !request.retry) {
+        await client.post(sessionID, { text: LAST_STEP, ignored: true }, message)
+      }
+      return undefined
+    },
+
+    async "tool.execute.before"({ tool, sessionID, callID }, output) {
+      // A throw would wedge a slash command's subtask. Its child is judged at its first request instead.
+      if (callID.startsWith("prt_")) return undefined
+      const tracked = await pipeline.claim(sessionID)
+      const call = callOf(tracked.session, callID, tool, output.args, pipeline.directory)
+      const { args } = call
+      if (call.effect === "delegate") {
+        const agent = agentIn(args)
+        // The host ignores a model in the arguments, so it comes last.
+        const model = async () => (await client.agentModel(agent)) ?? tracked.request?.model?.name ?? modelIn(args)
+        const background = args.background === true
+        call.delegation = { agent, model, resumes: firstString(args.task_id), background, mayWait: !background }
+      }
+      const denial = await pipeline.startCall(tracked, call)
+      // A step follows every call, so a message stored now causes none.
+      const text = tracked.forModel.splice(0).join("\n")
+      if (text) await guards.contain(() => client.post(sessionID, { text, synthetic: true }, notesOn(tracked).prompt))
+      return denial?.message
+    },
+
     "shell.env"({ sessionID = "" }, { env }) {
-      const tracked = sessions.owned(sessionID)
+      const tracked = pipeline.owned(sessionID)
       if (tracked) Object.assign(env, pipeline.shellVariables(tracked))
     },
-    "command.execute.before": runCommand,
   }
 }
-
-type HookName = {
-  [Name in keyof Hooks]-?: NonNullable<Hooks[Name]> extends CallableFunction ? Name : never
-}[keyof Hooks]
-
-/** A hook that refuses by returning the reason. */
-type Handler<Name extends HookName> = (...args: Parameters<NonNullable<Hooks[Name]>>) => unknown

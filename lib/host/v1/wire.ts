@@ -2,15 +2,12 @@
 // header that the host puts on it, so nothing of ours is added that could leave the process.
 import { keep } from "../../base/process.ts"
 import { messageOf } from "../../base/text.ts"
-import { Attempt } from "../../core/attempt.ts"
-import { findSession, type Tracked } from "../../core/sessions.ts"
+import { pipelineFor } from "../../core/pipeline.ts"
+import { type TrackedRequest, type TrackedSession, trackedSessions } from "../../core/session.ts"
 import type { Route } from "../../wire/answer.ts"
 import { formatOf } from "../../wire/formats.ts"
-import { inPlaceOf, leaving, publicPart, receive, takeOff } from "../../wire/http.ts"
-import type { Divert } from "../../wire/stream.ts"
-import { noteSight } from "../common/sight.ts"
+import { type Divert, depart, inPlaceOf, publicPart, receive } from "../../wire/http.ts"
 import { isRetried, RETRIES, retriable, unretriable } from "./errors.ts"
-import { notesOn } from "./notes.ts"
 
 const SESSION_HEADERS = ["x-opencode-session-id", "x-session-affinity", "x-opencode-session"]
 /** A title carries its session's header too, and only its text tells it from the step beside it. */
@@ -30,48 +27,40 @@ export function wrapFetch(): void {
   })
 }
 
-function senderOf(...[input, init]: Parameters<Fetch>): Tracked | undefined {
+function senderOf(...[input, init]: Parameters<Fetch>): TrackedSession | undefined {
   try {
     const request = input instanceof Request ? input : undefined
     if ((init?.method ?? request?.method)?.toUpperCase() !== "POST") return undefined
     const headers = new Headers(init?.headers ?? request?.headers)
-    return findSession(SESSION_HEADERS.map((name) => headers.get(name)).find(Boolean) ?? "")
+    return trackedSessions.get(SESSION_HEADERS.map((name) => headers.get(name)).find(Boolean) ?? "")
   } catch {
     // Whatever is wrong with the arguments is for `fetch` to say.
     return undefined
   }
 }
 
-async function send(tracked: Tracked, fetch: Fetch, ...[input, init]: Parameters<Fetch>): Promise<Response> {
-  const { pipeline, sent = 1 } = notesOn(tracked)
-  const route = await pipeline?.safely(() => routeOf(input, init))
-  if (!pipeline || !route) return fetch(input, init)
-  const isTitle = tracked.titles.length > 0 && (!tracked.work || TITLE.test(route.body))
-  const attempt = await pipeline.safely(() => leaving(pipeline.requests, tracked, isTitle))
-  if (attempt && !(attempt instanceof Attempt)) throw new Error(unretriable(attempt.message))
-  if (!attempt || attempt.isOver) return fetch(input, init)
-
-  const { model, kind, notBefore } = attempt.request
-  // The host follows an empty answer with a new step, which is shaped anew and has retries of its own.
-  const startsAnew = kind === "step" && route.format !== undefined
-  const retriesLeft = RETRIES + 1 - sent
-  const planFor: Route["planFor"] = (failure) => ({
-    // By itself, the host would never have come to a step that we started after a wait.
-    retries: retriesLeft > 0 && isRetried(failure) && !(startsAnew && notBefore),
-    triesLeft: startsAnew ? Infinity : retriesLeft,
+async function send(tracked: TrackedSession, fetch: Fetch, ...[input, init]: Parameters<Fetch>): Promise<Response> {
+  const pipeline = pipelineFor(tracked.directory)
+  const leaving = await pipeline.guards.contain(async () => {
+    const url = publicPart(input instanceof Request ? input.url : String(input))
+    const given = init?.body ?? (input instanceof Request ? await input.clone().text() : "")
+    const body = typeof given === "string" ? given : ""
+    const isTitle = tracked.titles.length > 0 && (!tracked.request || TITLE.test(body))
+    return depart(pipeline, tracked, { isTitle, url, body }, (request) => planFor(request, url))
   })
+  if (!leaving) return fetch(input, init)
+  if ("denial" in leaving) throw new Error(unretriable(leaving.denial.message))
+
+  const { request, answer } = leaving
   const divert: Divert = (remedy) => {
     if (remedy.action === "surface") return undefined
     if (remedy.action === "deny") return new Error(unretriable(remedy.message))
     if (remedy.action === "retry") return new Error(retriable(remedy.message))
-    return startsAnew ? "empty" : new Error(retriable(attempt.failure?.words ?? ""))
+    return startsAnew(request, answer.route.url) ? "empty" : new Error(retriable(request.failure?.words ?? ""))
   }
-
-  noteSight(model, route.format ? "seen" : "unreadable")
-  const answer = takeOff(pipeline.requests, tracked, attempt, { ...route, planFor })
   const hostSignal = init?.signal ?? (input instanceof Request ? input.signal : undefined)
   const signal = hostSignal ? AbortSignal.any([hostSignal, answer.cut]) : answer.cut
-  const outcome = await fetch(input, { ...init, ...(attempt.body && { body: attempt.body }), signal }).then(
+  const outcome = await fetch(input, { ...init, ...(request.body && { body: request.body }), signal }).then(
     (response) => receive(response, answer, divert),
     async (error: Error) => {
       // The host's timeouts abort the request too, and give a reason of their own.
@@ -84,8 +73,14 @@ async function send(tracked: Tracked, fetch: Fetch, ...[input, init]: Parameters
   throw outcome
 }
 
-async function routeOf(...[input, init]: Parameters<Fetch>): Promise<Omit<Route, "request" | "planFor">> {
-  const url = publicPart(input instanceof Request ? input.url : String(input))
-  const body = init?.body ?? (input instanceof Request ? await input.clone().text() : "")
-  return { url, format: formatOf(url), body: typeof body === "string" ? body : "" }
-}
+/** The host follows an empty answer with a new step, which is shaped anew and has retries of its own. */
+const startsAnew = ({ kind }: TrackedRequest, url: string): boolean => kind === "step" && formatOf(url) !== undefined
+
+const planFor =
+  (request: TrackedRequest, url: string): Route["planFor"] =>
+  (failure) => {
+    const retriesLeft = RETRIES - request.hostRetries
+    if (!startsAnew(request, url)) return { retries: retriesLeft > 0 && isRetried(failure), triesLeft: retriesLeft }
+    // By itself, the host would never have come to a step that we started after a wait.
+    return { retries: retriesLeft > 0 && isRetried(failure) && !request.notBefore, triesLeft: Infinity }
+  }

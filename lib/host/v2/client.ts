@@ -1,16 +1,24 @@
-// Questions put to 2.x, and what is done through it.
+// Questions put to 2.x, and what is shown through it. It has no toasts for plugins, so a notice is a synthetic message
+// whose words never reach the model.
+import { appendFileSync, constants, readFileSync, statSync } from "node:fs"
 import type { Plugin } from "@opencode/plugin"
-import type { Delegation, Model } from "../../core/contract.ts"
+import { keep } from "../../base/process.ts"
+import { remember } from "../../base/records.ts"
+import { isClaude } from "../../base/text.ts"
+import type { Delegation, Deny, Model } from "../../core/contract.ts"
+import { modalityOf } from "../../core/draft.ts"
 import type { Pipeline } from "../../core/pipeline.ts"
-import { modalityOf } from "../../core/reader.ts"
-import type { HostClient } from "../../core/roster.ts"
+import type { TrackedSession } from "../../core/session.ts"
 import { firstString } from "../../core/tools.ts"
-import { recordTitle } from "../common/activity.ts"
-import { costBy } from "../common/usage.ts"
-import { noticeBoard } from "./notices.ts"
+import { recordSession } from "../../store/diagnostics.ts"
+import { costBy } from "../usage.ts"
+import { MARKER } from "./messages.ts"
 
 /** An interrupt shows no reason, so a request or a shell command has this long to end with one. */
 const GRACE_MS = 1000
+/** This marker is sent. Claude's signed thinking would be void once the plugins were gone and a marker reappeared. */
+const SENT_MARKER = "[The user was shown a notice here.]"
+const ANY_SESSION = ""
 
 interface ModelRef {
   providerID: string
@@ -22,26 +30,9 @@ const nameOf = (model: ModelRef): string => `${model.providerID}/${model.id}`
 export type Client = ReturnType<typeof wrapClient>
 
 export function wrapClient(pipeline: Pipeline, context: Plugin.Context) {
-  const notices = noticeBoard(pipeline, context)
-  const models = new Map<string, Model>()
-
-  const hostClient: HostClient = {
-    async parentOf(sessionID) {
-      const info = await context.session.get({ sessionID })
-      recordTitle(info)
-      return info.parentID
-    },
-    models: async () => (await context.model.list()).data.map(nameOf),
-    show: notices.show,
-    abort(tracked, reason) {
-      const interrupt = async () => {
-        if (tracked.interruption !== reason || tracked.life.phase === "ready") return
-        notices.show(reason.message, tracked.session.root)
-        await context.session.interrupt({ sessionID: tracked.session.id })
-      }
-      setTimeout(() => pipeline.safely(interrupt), GRACE_MS)
-    },
-  }
+  const models = new Map<string, Promise<Model>>()
+  /** By root session. */
+  const unposted = keep(`notices ${pipeline.directory}`, () => new Map<string, string[]>())
 
   async function describe(ref: ModelRef): Promise<Model> {
     const name = nameOf(ref)
@@ -55,15 +46,53 @@ export function wrapClient(pipeline: Pipeline, context: Plugin.Context) {
     }
   }
 
-  return {
-    ...hostClient,
-    notices,
+  /** Stores the notices that wait, and `text`, in the session. */
+  async function post(root: string, text?: string): Promise<void> {
+    if (text) remember(unposted, root, () => []).push(text)
+    const tracked = pipeline.owned(root)
+    // In a working session it would force one more step, unless a call is open, which is followed by one anyway.
+    if (!unposted.size || (tracked?.working && !tracked.calls.size)) return
+    const description = [ANY_SESSION, root].flatMap((key) => unposted.get(key) ?? []).join("\n")
+    for (const key of [ANY_SESSION, root]) unposted.delete(key)
+    const marker = isClaude((tracked?.request ?? tracked?.previous)?.model) ? SENT_MARKER : MARKER
+    if (description) await context.session.synthetic({ sessionID: root, text: marker, description, resume: false })
+  }
 
-    async model(ref: ModelRef): Promise<Model> {
-      const model = models.get(nameOf(ref)) ?? (await describe(ref))
-      models.set(model.name, model)
-      return model
+  function show(text: string, root?: string): void {
+    console.warn(text)
+    printInRun(text)
+    // A run that cannot print it has it in `guardrails status`.
+    if (root) recordSession(pipeline.state, root, { notice: text })
+    remember(unposted, root ?? ANY_SESSION, () => []).push(text)
+    if (root) setTimeout(() => pipeline.guards.contain(() => post(root)))
+  }
+
+  return {
+    show,
+    post,
+
+    /** Also stores what waits for the model. Call it at a prompt or a tool call, where a step follows anyway. */
+    async postAll({ session, forModel }: TrackedSession): Promise<void> {
+      await post(session.root)
+      const text = forModel.splice(0).join("\n")
+      if (text) await context.session.synthetic({ sessionID: session.id, text, resume: false })
     },
+
+    async parentOf(sessionID: string): Promise<string | undefined> {
+      const info = await context.session.get({ sessionID })
+      pipeline.titled(info)
+      return info.parentID
+    },
+
+    models: async (): Promise<string[]> => (await context.model.list()).data.map(nameOf),
+
+    model: (ref: ModelRef): Promise<Model> =>
+      remember(models, nameOf(ref), () =>
+        describe(ref).catch((error) => {
+          models.delete(nameOf(ref))
+          throw error
+        }),
+      ),
 
     /** The model that the host will give a subagent of `parent`. */
     async childModel(parent: string, { agent, resumes }: Omit<Delegation, "model">): Promise<string | undefined> {
@@ -75,5 +104,31 @@ export function wrapClient(pipeline: Pipeline, context: Plugin.Context) {
         (await context.model.default()).data
       return model ? nameOf(model) : undefined
     },
+
+    abort(tracked: TrackedSession, reason: Deny): void {
+      async function interrupt(): Promise<void> {
+        const { request, interruption, session } = tracked
+        // Between requests, and after a denial, the reason is about to be shown.
+        if (interruption !== reason || !request || request.reported || request.outcome === "unsent") return
+        show(reason.message, session.root)
+        await context.session.interrupt({ sessionID: session.id })
+      }
+      setTimeout(() => pipeline.guards.contain(interrupt), GRACE_MS)
+    },
+  }
+}
+
+/** `run` prints no notice. On Linux, a standalone server can reach the stderr of the `run` that started it. */
+function printInRun(text: string): void {
+  if (!process.argv.includes("--stdio") || process.env.OPENCODE_PRINT_LOGS === "1") return
+  try {
+    const stderr = `/proc/${process.ppid}/fd/2`
+    const isRun = readFileSync(`/proc/${process.ppid}/cmdline`, "utf8").split("\0")[1] === "run"
+    const flags = readFileSync(`/proc/${process.ppid}/fdinfo/2`, "utf8").match(/flags:\s*(\d+)/)?.[1] ?? "0"
+    // In a file that `run` does not append to, the next thing that it prints would overwrite the notice.
+    const isSafe = !statSync(stderr).isFile() || Number.parseInt(flags, 8) & constants.O_APPEND
+    if (isRun && isSafe) appendFileSync(stderr, `${text}\n`)
+  } catch {
+    // The notice is still in the transcript, and in `guardrails status`.
   }
 }

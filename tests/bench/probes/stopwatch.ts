@@ -56,8 +56,8 @@ async function start(directory) {
   }
 
   // The guards hear of an answer while it streams, outside any hook.
-  const watch = pipeline.requests.watch.bind(pipeline.requests)
-  pipeline.requests.watch = (...flight) => {
+  const watch = pipeline.watch.bind(pipeline)
+  pipeline.watch = (...flight) => {
     const observer = timedAtOnce("wire", () => watch(...flight))
     const timed = ([name, method]) => [name, (...args) => timedAtOnce("wire", () => method(...args))]
     return Object.fromEntries(Object.entries(observer).map(timed))

@@ -70,7 +70,7 @@ for (const host of hosts) {
   rmSync(join(home.config, "plugins"), { recursive: true })
   home.write(
     ".config/opencode/plugins/recorded.ts",
-    `const { definePlugin } = await import(import.meta.resolve("../lib/host/plugin.ts"))
+    `const { definePlugin } = await import(import.meta.resolve("../lib/plugins.ts"))
     const { recorder } = await import(import.meta.resolve(${JSON.stringify(join(import.meta.dir, "recorder.ts"))}))
     export default recorder(definePlugin("recorded", {}), ${JSON.stringify(join(home.home, "trace"))})`,
   )

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs"
 import { join } from "node:path"
 import { setImmediate } from "node:timers/promises"
 import { pipelineFor } from "../../../lib/core/pipeline.ts"
-import { definePlugin } from "../../../lib/host/plugin.ts"
+import { definePlugin } from "../../../lib/plugins.ts"
 
 const URL = "http://127.0.0.1/v1/chat/completions"
 const TITLE = JSON.stringify("Generate a title for this conversation:\n")
@@ -101,7 +101,7 @@ export async function replay(name, major, change = (lines) => lines) {
   const host = await connections[major](plugin, { directory, parents })
   const pipeline = pipelineFor(directory)
   const notices = []
-  pipeline.roster.client.show = (notice) => notices.push(notice)
+  pipeline.guards.connected.client.show = (notice) => notices.push(notice)
 
   const flights = {}
   async function fly(line) {
@@ -130,9 +130,8 @@ export async function replay(name, major, change = (lines) => lines) {
     for (let turn = 0; turn < 3; turn++) await setImmediate()
   }
   await Promise.all(pending)
-  const phases = pipeline.sessions.list().map(({ life }) => life.phase)
-  // 1.x says twice that a failed session is idle.
-  const facts = [...sessions.values()].map((told) => told.join(", ").replaceAll("idle, idle", "idle"))
+  const phases = pipeline.sessions().map(({ working }) => (working ? "working" : "idle"))
+  const facts = [...sessions.values()].map((told) => told.join(", "))
   await host.close()
   return { facts, phases, notices }
 }

@@ -1,6 +1,5 @@
 import { expect, test } from "bun:test"
-import { readMessages as readOne } from "../../../lib/host/v1/messages.ts"
-import { limitOutput } from "../../../lib/host/v1/output.ts"
+import { limitOutput, readMessages as readOne } from "../../../lib/host/v1/messages.ts"
 import { readMessages as readTwo } from "../../../lib/host/v2/messages.ts"
 import { image, start } from "../../support/fitting.ts"
 import { logLines, png, seeded } from "../../support/media.ts"

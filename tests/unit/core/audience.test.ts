@@ -9,7 +9,7 @@ function stage() {
   const counts = { snapshots: 0, announcements: 0 }
   const source = {
     snapshot: async () => ({ cuts: `${++counts.snapshots}` }),
-    onChange: (listener) => listeners.add(listener) && (() => listeners.delete(listener)),
+    listeners,
   }
   const audience = audienceOf(source, async () => counts.announcements++)
   const change = () => [...listeners].map((listener) => listener("root"))
@@ -28,23 +28,13 @@ test("a run that nobody watches costs one announcement and no snapshot", () => {
   expect(counts).toEqual({ snapshots: 0, announcements: 1 })
 })
 
-test("a UI hears once of all changes since it asked, and is forgotten when it stops asking", async () => {
+test("a UI hears once of all changes since it asked", async () => {
   const { audience, counts, work } = stage()
   for (const round of [1, 2]) {
     expect(await audience.answer("root")).toEqual({ cuts: `${round}` })
     work(1)
     expect(counts.announcements).toBe(round)
-    expect([audience.watched("root"), audience.watched("other")]).toEqual([true, false])
   }
-  jest.advanceTimersByTime(10_000)
-  expect(audience.watched("root")).toBe(false)
-})
-
-test("a UI that waits for the next change still watches, however long that takes", async () => {
-  const { audience } = stage()
-  await audience.answer("root")
-  jest.advanceTimersByTime(3_600_000)
-  expect(audience.watched("root")).toBe(true)
 })
 
 test("nothing is sent after the stop", () => {

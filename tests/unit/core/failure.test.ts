@@ -1,6 +1,6 @@
 import { describe, expect, test } from "bun:test"
 import * as fc from "fast-check"
-import { afterFailure, failureText } from "../../../lib/core/failure.ts"
+import { afterFailure, lastWord } from "../../../lib/core/failure.ts"
 
 const MINUTE = 60_000
 const failureOf = (kind, fields) => ({ kind, words: `A ${kind} error`, text: "", canRetry: true, ...fields })
@@ -79,6 +79,6 @@ describe("in an outage", () => {
 })
 
 test("a failed turn begins with the provider's first error, and ours comes last", () => {
-  const text = failureText(other, standing({ tries: [tried("smaller", size)] }), { advice: "Ours" })
+  const { message: text } = lastWord(other, standing({ tries: [tried("smaller", size)] }), { advice: "Ours" })
   expect(text).toBe("A size error\nAt the last try: A other error\nOurs")
 })

@@ -1,7 +1,7 @@
 import { describe, expect, test } from "bun:test"
-import { deny } from "../../../lib/core/decision.ts"
+import { deny } from "../../../lib/core/contract.ts"
 import { Pipeline } from "../../../lib/core/pipeline.ts"
-import { findSession } from "../../../lib/core/sessions.ts"
+import { trackedSessions } from "../../../lib/core/session.ts"
 import { callOf, draftOf, modelOf } from "../../support/stage.ts"
 
 let sessions = 0
@@ -9,7 +9,7 @@ const failed = { kind: "other", text: "No", words: "No", host: { retries: false,
 const asked = (kind = "step") => ({ kind, agent: "build", model: modelOf(), size: () => ({}) })
 
 async function start(...guards) {
-  const pipeline = new Pipeline()
+  const pipeline = new Pipeline(`/pipeline${++sessions}`)
   const [shown, aborted] = [[], []]
   const client = {
     show: (text) => shown.push(text),
@@ -17,11 +17,11 @@ async function start(...guards) {
     abort: (_, why) => aborted.push(why),
   }
   for (const [name, guard, hasOptions = false] of guards) {
-    await pipeline.roster.join({ id: name, client, guards: [{ name, guard, hasOptions, notices: [] }] })
+    await pipeline.guards.join({ id: name, client, guards: [{ name, guard, hasOptions, notices: [] }] })
   }
-  const tracked = await pipeline.sessions.claim(`pipeline${++sessions}`)
-  const admit = (kind) => pipeline.requests.admit(tracked, asked(kind))
-  const fly = (attempt) => pipeline.requests.watch(tracked, attempt, { request: attempt.request, end() {} })
+  const tracked = await pipeline.claim(`pipeline${++sessions}`)
+  const admit = (kind) => pipeline.admit(tracked, asked(kind))
+  const fly = (request) => pipeline.watch(request, { request, end() {} })
   return { pipeline, tracked, shown, aborted, admit, fly }
 }
 
@@ -46,7 +46,7 @@ describe("guards", () => {
     const { pipeline, tracked, admit } = await start(
       ...names.slice(0, 3).map((name) => [name, { shape: note(name), admit: note(name) }]),
     )
-    await pipeline.requests.shape(tracked, draftOf(tracked.session, []))
+    await pipeline.shape(tracked, draftOf(tracked.session, []))
     await admit()
     const shaping = ["tripwire", "provider-concurrency", "context-guard"]
     expect(order).toEqual([...shaping, ...shaping.toReversed()])
@@ -59,9 +59,9 @@ describe("guards", () => {
   })
 
   test("one plugin leads, its reloaded self takes over, and another when it leaves", async () => {
-    const { roster } = new Pipeline()
+    const { guards: roster } = new Pipeline(`/pipeline${++sessions}`)
     const attached = []
-    const join = (id, label = id) => roster.join({ id, client: {}, guards: [], attach: () => attached.push(label) })
+    const join = (id, label = id) => roster.join({ id, client: {}, guards: [], connect: () => attached.push(label) })
     const [leaveOld] = [await join("a"), await join("b")]
     const leaveNew = await join("a", "a again")
     await leaveOld()
@@ -73,15 +73,15 @@ describe("guards", () => {
   test("a hook that the host never called turns off the guards that need it, aloud", async () => {
     const { pipeline, shown } = await start(["tripwire", { admit() {} }], ["context-guard", { shape() {} }])
     await pipeline.hook("context", () => undefined)
-    pipeline.notices.expectHook("context", "shape")
-    pipeline.notices.expectHook("model.request", "admit")
-    pipeline.notices.expectHook("model.request", "admit")
+    pipeline.guards.expectHook("context", "shape")
+    pipeline.guards.expectHook("model.request", "admit")
+    pipeline.guards.expectHook("model.request", "admit")
     expect(shown).toEqual([expect.stringContaining('does not call "model.request", so tripwire is OFF')])
   })
 
   test("no escape sequence reaches the terminal", async () => {
     const { pipeline, shown, admit } = await start(["tripwire", { admit: () => deny("test", "\u001b[2J") }])
-    pipeline.notices.send("tripwire", "a\u001b[2J\u202Eb\nc")
+    pipeline.guards.notify("tripwire", "a\u001b[2J\u202Eb\nc")
     expect([shown[0], (await admit()).message]).toEqual(["tripwire: a\uFFFD[2J\uFFFDb\nc", "tripwire: \uFFFD[2J"])
   })
 })
@@ -89,20 +89,20 @@ describe("guards", () => {
 describe("a request's signal aborts", () => {
   const usage = { cost: 1 }
   test.each([
-    ["when its answer ends", ({ fly }, attempt) => fly(attempt).ended({ how: "complete" })],
+    ["when its answer ends", ({ fly }, request) => fly(request).ended({ how: "complete" })],
     ["when the session stops", ({ pipeline, tracked }) => pipeline.stopped(tracked)],
     ["when the host asks again", ({ admit }) => admit()],
     [
       "unwatched, at its first call",
-      ({ pipeline, tracked }) => pipeline.calls.start(tracked, callOf(tracked.session, "read")),
+      ({ pipeline, tracked }) => pipeline.startCall(tracked, callOf(tracked.session, "read")),
     ],
-    ["unwatched, at the host's report", ({ pipeline, tracked }) => pipeline.requests.reported(tracked, usage)],
+    ["unwatched, at the host's report", ({ pipeline, tracked }) => pipeline.reported(tracked, usage)],
   ])("%s", async (_, end) => {
     const stage = await start()
-    const attempt = await stage.admit()
-    expect(attempt.request.signal.aborted).toBe(false)
-    await end(stage, attempt)
-    expect(attempt.request.signal.aborted).toBe(true)
+    const request = await stage.admit()
+    expect(request.signal.aborted).toBe(false)
+    await end(stage, request)
+    expect(request.signal.aborted).toBe(true)
   })
 
   test("when a later guard denies it", async () => {
@@ -116,22 +116,22 @@ describe("a request's signal aborts", () => {
     const { pipeline, tracked, admit, fly } = await start()
     const [title, step] = [await admit("title"), await admit()]
     fly(step)
-    await pipeline.calls.start(tracked, callOf(tracked.session, "read"))
-    expect(step.request.signal.aborted).toBe(false)
+    await pipeline.startCall(tracked, callOf(tracked.session, "read"))
+    expect(step.signal.aborted).toBe(false)
     pipeline.stopped(tracked)
-    expect(title.request.signal.aborted).toBe(false)
+    expect(title.signal.aborted).toBe(false)
   })
 
   test("only after the guards have heard of its refusal, which they hear of once", async () => {
     const heard = []
-    const { pipeline, tracked, admit, fly } = await start([
+    const { pipeline, admit, fly } = await start([
       "tripwire",
       { assess: ({ signal }) => void heard.push(signal.aborted) },
     ])
-    const attempt = await admit()
-    await fly(attempt).ended({ how: "refused" }, failed)
-    await pipeline.requests.failed(tracked, attempt, failed)
-    expect([heard, attempt.request.signal.aborted]).toEqual([[false], true])
+    const request = await admit()
+    await fly(request).ended({ how: "refused" }, failed)
+    await pipeline.failed(request, failed)
+    expect([heard, request.signal.aborted]).toEqual([[false], true])
   })
 })
 
@@ -151,10 +151,10 @@ test("a body that a guard has edited serves the request's retries, and not the n
   const bodies = [{ body: "edited" }]
   const shrinker = { assess: () => ({ smaller: "named" }), failed: () => bodies.shift() }
   const { pipeline, tracked, admit, fly } = await start(["context-guard", shrinker])
-  const refuse = (attempt) => fly(attempt).ended({ how: "refused" }, failed)
+  const refuse = (request) => fly(request).ended({ how: "refused" }, failed)
   for (let tries = 0; tries < 2; tries++) await refuse(await admit())
   expect((await admit()).body).toBe("edited")
-  pipeline.requests.reported(tracked, { cost: 1 })
+  pipeline.reported(tracked, { cost: 1 })
   expect((await admit()).body).toBeUndefined()
 })
 
@@ -162,7 +162,7 @@ test("the host's report of a refused request reaches the guards only if it holds
   const heard = []
   const { pipeline, tracked, admit, fly } = await start(["tripwire", { requestEnded: (_, used) => heard.push(used) }])
   await fly(await admit()).ended({ how: "refused" }, failed)
-  for (const cost of [0, 1]) pipeline.requests.reported(tracked, { cost })
+  for (const cost of [0, 1]) pipeline.reported(tracked, { cost })
   expect(heard).toEqual([{ cost: 1 }])
 })
 
@@ -171,7 +171,7 @@ test("a last step stays the last through its retry, until a request is denied", 
   const { tracked, admit } = await start(["tripwire", { admit: () => decisions.shift() }])
   for (const isLast of [true, true, false]) {
     await admit()
-    expect(tracked.lastStep).toBe(isLast)
+    expect(tracked.request.lastStep).toBe(isLast)
   }
 })
 
@@ -187,9 +187,9 @@ test("an interrupt ends a wait with its reason, which is gone once the session i
   const waiting = admit()
   pipeline.interrupt(tracked, reason)
   expect([await waiting, await admit()]).toEqual([reason, reason])
-  expect(await pipeline.calls.start(tracked, callOf(tracked.session, "bash"))).toBe(reason)
+  expect(await pipeline.startCall(tracked, callOf(tracked.session, "bash"))).toBe(reason)
   pipeline.stopped(tracked)
-  expect((await admit()).stage).toBe("admitted")
+  expect((await admit()).outcome).toBe("sent")
 })
 
 test("a session waits for the user until every question is answered, or it stops", async () => {
@@ -209,7 +209,58 @@ test("a session waits for the user until every question is answered, or it stops
 test("of many sessions, only those at work and the latest idle ones stay in memory", async () => {
   const { pipeline, tracked, admit } = await start()
   await admit()
-  for (let index = 0; index < 1000; index++) await pipeline.sessions.claim(`idle${index}`)
-  expect(pipeline.sessions.list().length).toBeLessThan(110)
-  expect([findSession(tracked.session.id), findSession("idle0")]).toEqual([tracked, undefined])
+  for (let index = 0; index < 1000; index++) await pipeline.claim(`idle${index}`)
+  expect(pipeline.sessions().length).toBeLessThan(110)
+  expect([trackedSessions.get(tracked.session.id), trackedSessions.get("idle0")]).toEqual([tracked, undefined])
+})
+
+test("a request that is denied stays unsent, for a guard that had let it pass", async () => {
+  const outcomes = []
+  const holder = { admit: (request) => request.signal.addEventListener("abort", () => outcomes.push(request.outcome)) }
+  const decisions = [deny("test", "No")]
+  const { admit, fly } = await start(["provider-concurrency", holder], ["tripwire", { admit: () => decisions.shift() }])
+  await admit()
+  await fly(await admit()).ended({ how: "complete" })
+  expect(outcomes).toEqual(["unsent", "answered"])
+})
+
+test.each([
+  ["before the next is judged", false],
+  ["while the next is in flight", true],
+])("a report that comes late, %s, is of its own request", async (_, flies) => {
+  const heard = []
+  const { pipeline, tracked, admit, fly } = await start([
+    "tripwire",
+    { requestEnded: (request) => heard.push(request) },
+  ])
+  const first = await admit()
+  await fly(first).ended({ how: "complete" })
+  await pipeline.shape(tracked, draftOf(tracked.session, []))
+  if (!flies) pipeline.reported(tracked, { cost: 1 })
+  const second = await admit()
+  const observer = fly(second)
+  if (flies) pipeline.reported(tracked, { cost: 1 })
+  await observer.ended({ how: "complete" })
+  pipeline.reported(tracked, { cost: 1 })
+  expect([heard.indexOf(first), heard.indexOf(second), second.retry]).toEqual([0, 1, false])
+})
+
+test.each([
+  ["a failure", ["fail"], true],
+  ["a failure, shaped again", ["fail", "shape", "shape"], true],
+  ["a failure that nobody saw", [], true],
+  ["a reported step", ["report", "shape"], false],
+  ["a failure and a new prompt", ["fail", "stop", "shape"], false],
+])("whether the request after %s is a retry", async (_, steps, retry) => {
+  const { pipeline, tracked, admit } = await start()
+  const first = await admit()
+  const actions = {
+    fail: () => pipeline.failed(first, failed),
+    shape: () => pipeline.shape(tracked, draftOf(tracked.session, [])),
+    report: () => pipeline.reported(tracked, { cost: 1 }),
+    stop: () => pipeline.stopped(tracked),
+  }
+  for (const step of steps) await actions[step]()
+  expect((await admit()).retry).toBe(retry)
+  expect((await admit("compaction")).retry).toBe(false)
 })

@@ -1,5 +1,5 @@
 import { expect, test } from "bun:test"
-import { costBy } from "../../../lib/host/common/usage.ts"
+import { costBy } from "../../../lib/host/usage.ts"
 
 test.each([
   [200_000, 0, 0.2],

@@ -2,7 +2,7 @@ import { expect, mock, test } from "bun:test"
 import * as fc from "fast-check"
 import { wrapClient } from "../../../lib/host/v1/client.ts"
 import { isRetried, retriable, unretriable, WORD_JOINER } from "../../../lib/host/v1/errors.ts"
-import { limitOutput } from "../../../lib/host/v1/output.ts"
+import { limitOutput } from "../../../lib/host/v1/messages.ts"
 
 test("no number in a stop looks to 1.x like a status to retry", () => {
   for (let number = 0; number < 60_000; number++) expect(unretriable(String(number))).not.toMatch(/429|50[0234]|524/)
@@ -74,13 +74,13 @@ test.each([
 })
 
 test.each([
-  ["a tool that runs", "tools", "answered", 1, 1],
-  ["a stream that the wire cannot see", "streaming", "admitted", 0, 1],
-  ["a stream that the wire has ended", "streaming", "failed", 0, 0],
-  ["a session between requests", "ready", "admitted", 0, 0],
-])("an interrupt aborts only what would not end by itself: %s", (_, phase, stage, calls, aborts) => {
+  ["a tool that runs", "answered", true, 1, 1],
+  ["a stream that the wire cannot see", "sent", false, 0, 1],
+  ["a stream that the wire has ended", "failed", true, 0, 0],
+  ["a session between requests", "answered", false, 0, 0],
+])("an interrupt aborts only what would not end by itself: %s", (_, outcome, seen, calls, aborts) => {
   const abort = mock(async () => undefined)
-  const tracked = { session: { id: "a" }, life: { phase }, work: { stage }, calls: { size: calls } }
+  const tracked = { session: { id: "a" }, request: { outcome, seen }, calls: { size: calls } }
   wrapClient({ client: { session: { abort } } }).abort(tracked, { message: "" })
   expect(abort).toHaveBeenCalledTimes(aborts)
 })

@@ -1,4 +1,4 @@
-import type { Usage } from "../../core/contract.ts"
+import type { Usage } from "../core/contract.ts"
 
 /** Both hosts report usage in this shape. */
 interface Tokens {

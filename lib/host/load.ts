@@ -1,17 +1,14 @@
 // Loads a plugin's guards. Nothing imported here at once needs valibot, so a failed install can still be reported.
 import { dirname, join } from "node:path"
-import { checkout, cloneConfigDirectory } from "../../base/paths.ts"
-import { messageOf } from "../../base/text.ts"
-import { isPresent } from "../../config/file.ts"
-import type { ConfigOrigin } from "../../config/layers.ts"
-import { configFolders, whoseOptions } from "../../config/opencode.ts"
-import type { CreateGuard, PluginName } from "../../core/contract.ts"
-import { deny } from "../../core/decision.ts"
-import type { Pipeline } from "../../core/pipeline.ts"
-import type { LoadedGuard } from "../../core/roster.ts"
-import { recordFault, recordLoad, recordProcess } from "../../store/diagnostics.ts"
-import { sharedState } from "../../store/state.ts"
-import { recordRunning } from "./activity.ts"
+import { checkout, cloneConfigDirectory } from "../base/paths.ts"
+import { messageOf } from "../base/text.ts"
+import { isPresent } from "../config/file.ts"
+import type { ConfigOrigin } from "../config/layers.ts"
+import { configFolders, whoseOptions } from "../config/opencode.ts"
+import { type CreateGuard, deny, type PluginName } from "../core/contract.ts"
+import type { LoadedGuard } from "../core/guards.ts"
+import type { Pipeline } from "../core/pipeline.ts"
+import { recordLoad, recordProcess } from "../store/diagnostics.ts"
 
 export type Loaders = Partial<Record<PluginName, () => Promise<CreateGuard>>>
 
@@ -38,29 +35,25 @@ export interface HostInfo {
 export async function loadGuards(pipeline: Pipeline, entry: PluginEntry, info: HostInfo): Promise<LoadedGuard[]> {
   const { configDirectory = cloneConfigDirectory() } = entry
   const { major, directory, version, options = {} } = info
-  const state = sharedState()
+  const { state } = pipeline
   // Outside a repository the hosts name the root of the file system.
   const worktree = dirname(info.worktree) === info.worktree ? directory : info.worktree
   const hasOptions = Object.keys(options).length > 0
   const guards: LoadedGuard[] = []
 
-  pipeline.notices.onFault = (name, fault) => recordFault(state, name, version, directory, fault)
-  pipeline.afterHook = () => {
-    for (const problem of state.problems) pipeline.notices.sendOnce("guardrails", problem)
-  }
-
   for (const [name, loader] of Object.entries(entry.loaders) as [PluginName, () => Promise<CreateGuard>][]) {
     const place: ConfigOrigin = { configDirectory, worktree, directory, major }
-    const loaded: LoadedGuard = { name, guard: {}, hasOptions, notices: [] }
+    const record = (fault?: string) =>
+      recordLoad(state, { plugin: name, host: version, checkout, place, fault, at: Date.now() })
+    const loaded: LoadedGuard = { name, guard: {}, hasOptions, notices: [], record }
     let fault: string | undefined
-    const record = () => recordLoad(state, { plugin: name, host: version, checkout, place, fault, at: Date.now() })
     try {
       const create = await loader()
       // A project's entry with no options can still have displaced the user's.
       if (entry.split) Object.assign(place, await entry.split(options, name, place))
       else if (hasOptions) Object.assign(place, { options }, whoseOptions(options, place))
       const { startGuard } = await import("./guard-host.ts")
-      startGuard(loaded, create, { pipeline, origin: place, state, record, ...info })
+      startGuard(loaded, create, pipeline, place, info.isService)
     } catch (error) {
       fault = messageOf(error)
       loaded.off = `The guards are OFF and this session is not protected: ${fault}`
@@ -69,10 +62,9 @@ export async function loadGuards(pipeline: Pipeline, entry: PluginEntry, info: H
       if (name === "tripwire" && maySetLimits(place, options)) loaded.guard = { admit: () => refusal }
     }
     guards.push(loaded)
-    if (hasOptions || !pipeline.roster.servesWithOptions(name)) record()
+    if (hasOptions || !pipeline.guards.serving.some((other) => other.name === name && other.hasOptions)) record(fault)
   }
   recordProcess(state, { host: version, checkout })
-  recordRunning(pipeline)
   state.pruneDaily()
   return guards
 }

@@ -1,36 +1,29 @@
 // Gives a guard its host. A long-lived OpenCode is seldom restarted, so the guard is made anew when its config changes.
-import { type ConfigOrigin, type Loaded, loadConfig } from "../../config/layers.ts"
-import type { CreateGuard, Host } from "../../core/contract.ts"
-import { signed } from "../../core/guards.ts"
-import type { Pipeline } from "../../core/pipeline.ts"
-import type { LoadedGuard } from "../../core/roster.ts"
-import type { State } from "../../store/state.ts"
-
-interface Surroundings {
-  pipeline: Pipeline
-  origin: ConfigOrigin
-  state: State
-  major: Host["major"]
-  isService: boolean
-  /** Stores the origin for `doctor`. */
-  record(): void
-}
+import { keep } from "../base/process.ts"
+import { type ConfigOrigin, type Loaded, loadConfig } from "../config/layers.ts"
+import type { CreateGuard, Host } from "../core/contract.ts"
+import { type LoadedGuard, signed } from "../core/guards.ts"
+import type { Pipeline } from "../core/pipeline.ts"
 
 const inherited = (variable: string): string =>
   `${variable} was set when OpenCode's background service started, and applies to all its sessions until it restarts.`
 
-export function startGuard(loaded: LoadedGuard, create: CreateGuard, surroundings: Surroundings): void {
+export function startGuard(
+  loaded: LoadedGuard,
+  create: CreateGuard,
+  pipeline: Pipeline,
+  origin: ConfigOrigin,
+  isService: boolean,
+): void {
   const { name } = loaded
-  const { pipeline, origin, state, major, isService, record } = surroundings
-  const { notices, sessions } = pipeline
+  const { guards, state } = pipeline
   const host: Host = {
     ...origin,
     state,
-    major,
     isService,
     // 2.x keeps a session's agent and model by itself.
     runFlags: ({ agent, model }) =>
-      major === 1 ? ["--agent", agent, "-m", model.name] : isService ? [] : ["--standalone"],
+      origin.major === 1 ? ["--agent", agent, "-m", model.name] : isService ? [] : ["--standalone"],
     configure(spec) {
       const read = loadConfig(spec, origin)
       const last = host.keep("last good config", (): { good?: Loaded<unknown> } => ({}))
@@ -46,21 +39,21 @@ export function startGuard(loaded: LoadedGuard, create: CreateGuard, surrounding
       return isLastGood ? { ...(last.good as typeof read), mistakes: read.mistakes, isLastGood } : read
     },
     refresh: () => loaded.refresh?.(),
-    notify: (text, session) => notices.send(name, text, session),
-    notifyOnce: (text, session) => notices.sendOnce(name, text, session),
+    notify: (text, session) => guards.notify(name, text, session),
+    notifyOnce: (text, session) => guards.notifyOnce(name, text, session),
     notifyUnknown(unknown, text, session) {
-      notices.sendOnce(name, text, session, sessions.owned(session.root)?.noticesSent)
+      guards.notifyOnce(name, text, session, pipeline.owned(session.root)?.noticesSent)
       origin.unknownNames = { ...origin.unknownNames, [unknown]: text }
-      record()
+      loaded.record?.()
     },
-    tellModel: ({ id }, text) => void sessions.owned(id)?.forModel.push(text),
+    tellModel: ({ id }, text) => void pipeline.owned(id)?.forModel.push(text),
     interrupt({ id }, reason) {
-      const tracked = sessions.owned(id)
+      const tracked = pipeline.owned(id)
       if (tracked) pipeline.interrupt(tracked, signed(loaded, reason))
     },
-    changed: ({ root }) => pipeline.changed(root),
-    models: async () => (await pipeline.roster.client?.models()) ?? [],
-    keep: (key, make) => pipeline.keep(`${name} ${key}`, make),
+    changed: () => pipeline.changed(),
+    models: async () => (await guards.connected?.client.models()) ?? [],
+    keep: (key, make) => keep(`${pipeline.directory} ${name} ${key}`, make),
   }
   loaded.guard = create(host)
 }
