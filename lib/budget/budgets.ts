@@ -19,6 +19,13 @@ export const DAY: Period = {
 
 export const UTC_DAY: Period = { ...DAY, end: () => new Date(new Date().setUTCHours(24, 0, 0, 0)) }
 
+const MONTH: Period = {
+  name: "month",
+  until: "the month ends",
+  firstDay: () => `${localDay().slice(0, 8)}01`,
+  end: (now = new Date()) => new Date(now.getFullYear(), now.getMonth() + 1),
+}
+
 export interface Budget {
   warn: number
   hard: number
@@ -70,6 +77,8 @@ const budgets = {
     unit: "tokens", inLine: "if limited", total: ({ root }) => root.tree.tokens },
   dailyCost: { warn: 0, hard: 0, counts: "US dollars today, in all sessions", scope: "machine",
     unit: "dollars", period: DAY },
+  monthlyCost: { warn: 0, hard: 0, counts: "US dollars this month, in all sessions", scope: "machine",
+    unit: "dollars", period: MONTH },
   minutes: { warn: 0, hard: 0, counts: "minutes of work since the prompt", scope: "tree",
     unit: "minutes", perPrompt: "always", inLine: "if limited", hiddenIfOff: true, total: ({ root }) => root.minutes },
   teamDailyCost: { warn: 0, hard: 0, counts: "US dollars this UTC day, in the team", scope: "team",

@@ -46,7 +46,7 @@ export function runCommand(session: SessionKey, before: Standing, directory: str
 
 function carryOut(session: SessionKey, standing: Standing, directory: string, args: string): Reply {
   const { ledger, rules, root, rootId } = standing
-  const capsStay = "The daily caps still apply."
+  const capsStay = "The daily and monthly caps still apply."
   if (!args) return { ok: true, text: `Budget, ${root.off ? "off for this session" : `with onHard "${rules.onHard}"`}` }
   if (args.toLowerCase() === "reset") {
     for (const account of ledger.tree(rootId)) ledger.change(account, directory, count.reset)

@@ -80,25 +80,31 @@ describe.concurrent.each(hosts)("tripwire under `run` on OpenCode $version", (ho
     expect(home.server.requests).toHaveLength(17)
   })
 
-  test("at the day's cap a reset allows nothing, a free model answers, and a grant serves a new session", async () => {
-    using home = makeHome(host, { tripwire: hard({ dailyCost: 3 }) })
-    const path = ".config/opencode/opencode.json"
-    const config = JSON.parse(home.read(path))
-    config.provider.remote.models.other.cost = { input: 0, output: 0 }
-    home.write(path, config)
-    const api = await serve(home)
-    const first = await startCase(home, api, { reply: work })
-    await first.prompt("go")
-    await first.command("budget", "reset")
-    await first.prompt("go")
-    const free = await startCase(home, api, { model: "remote/other" })
-    await free.prompt("go")
-    await first.command("budget", "+2")
-    const second = await startCase(home, api, { reply: work })
-    await second.prompt("go")
-    expect([first, free, second].map(({ requests }) => requests.length)).toEqual([3, 1, 2])
-    expect(await second.transcript()).toContain("The day ends at")
-  })
+  test.each([
+    ["day", "dailyCost"],
+    ["month", "monthlyCost"],
+  ])(
+    "at the %s's cap a reset allows nothing, a free model answers, and a grant serves a new session",
+    async (period, name) => {
+      using home = makeHome(host, { tripwire: hard({ [name]: 3 }) })
+      const path = ".config/opencode/opencode.json"
+      const config = JSON.parse(home.read(path))
+      config.provider.remote.models.other.cost = { input: 0, output: 0 }
+      home.write(path, config)
+      const api = await serve(home)
+      const first = await startCase(home, api, { reply: work })
+      await first.prompt("go")
+      await first.command("budget", "reset")
+      await first.prompt("go")
+      const free = await startCase(home, api, { model: "remote/other" })
+      await free.prompt("go")
+      await first.command("budget", "+2")
+      const second = await startCase(home, api, { reply: work })
+      await second.prompt("go")
+      expect([first, free, second].map(({ requests }) => requests.length)).toEqual([3, 1, 2])
+      expect(await second.transcript()).toContain(`The ${period} ends at`)
+    },
+  )
 
   test.each([
     ["keeps reading is stopped 20 steps later", Infinity, 23],

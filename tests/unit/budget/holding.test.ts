@@ -97,15 +97,18 @@ test("the day's cap spans directories, and a model known to cost with no estimat
   expect(send(there, sessionOf("another")).state).toBe("waiting")
 })
 
-test.each(["dailyCost", "teamDailyCost"])("%s lets a free model work, until a cost is stated for it", (name) => {
-  const stage = start({ [name]: 1 })
-  stage.step()
-  expect(stage.step()).toMatch(/The day ends at \d{4}-\d\d-\d\d 00:00/)
-  const free = send(stage, root, { model: FREE })
-  expect(free.state).toBe("flying")
-  free.end()
-  expect(send(stage, root, { model: FREE }).state).toBe("denied")
-})
+test.each(["dailyCost", "monthlyCost", "teamDailyCost"])(
+  "%s lets a free model work, until a cost is stated for it",
+  (name) => {
+    const stage = start({ [name]: 1 })
+    stage.step()
+    expect(stage.step()).toMatch(/The (day|month) ends at \d{4}-\d\d-\d\d 00:00/)
+    const free = send(stage, root, { model: FREE })
+    expect(free.state).toBe("flying")
+    free.end()
+    expect(send(stage, root, { model: FREE }).state).toBe("denied")
+  },
+)
 
 test("a bare amount lifts each dollar budget that stops the session, as do the suggested grants", () => {
   const bare = start({ cost: 2, dailyCost: 2 })

@@ -227,7 +227,10 @@ describe("/budget", () => {
     for (const session of [root, child, root]) step(session, [["write"], ["read", { filePath: import.meta.path }]])
     budget("reset")
     const inUse = guard.snapshot(root).budget.gauges.filter(({ used }) => used)
-    expect(inUse).toMatchObject([{ name: "dailyCost", used: 3 }])
+    expect(inUse).toMatchObject([
+      { name: "dailyCost", used: 3 },
+      { name: "monthlyCost", used: 3 },
+    ])
   })
 
   test("off lifts one session's stop and limits, but not the daily cap, until a reset", () => {
@@ -283,6 +286,21 @@ describe("/budget", () => {
     expect([stepsUntilStop(sessionOf("another")), stepsUntilStop()]).toEqual([1, 0])
     setSystemTime(new Date(2030, 0, 2, 0, 1))
     expect(stepsUntilStop()).toBe(2)
+  })
+
+  test("the monthly cap and a grant of it span the days of one local month, whatever a reset or off does", () => {
+    const { step, stepsUntilStop, budget } = start({ monthlyCost: 3, cost: 0 })
+    setSystemTime(new Date(2030, 11, 1, 0, 1))
+    step(sessionOf("another"))
+    setSystemTime(new Date(2030, 11, 15))
+    expect(stepsUntilStop()).toBe(2)
+    for (const args of ["reset", "off"]) budget(args)
+    expect(step()).toMatch(/monthlyCost \$3\.00\/\$3.*The month ends at 2031-01-01 00:00.*MONTHLY_COST_HARD/s)
+    expect(budget("+2")).toStartWith("The monthlyCost limit is now $5 for every session, until the month ends.")
+    setSystemTime(new Date(2030, 11, 31, 23, 59))
+    expect(stepsUntilStop(sessionOf("another"))).toBe(2)
+    setSystemTime(new Date(2031, 0, 1, 0, 1))
+    expect(stepsUntilStop()).toBe(3)
   })
 })
 
