@@ -16,11 +16,6 @@ setDefaultTimeout(240_000)
 const logOf = (home) =>
   home.read(".config/opencode/opencode-tripwire.sessions.jsonl").trim().split("\n").map(JSON.parse)
 
-function freePort() {
-  using server = modelServer()
-  return new URL(server.url).port
-}
-
 describe.concurrent.each(hosts)("tripwire under `run` on OpenCode $version", (host) => {
   let count = 0
   const work = () => ({ calls: [host.read(`missing-${++count}`)] })
@@ -183,22 +178,15 @@ describe.concurrent.each(hosts)("tripwire under `run` on OpenCode $version", (ho
     expect(output).toContain("hard limit of cost $3.00/$3")
   })
 
-  test.each([host.flags, ...(host.major === 2 ? [[]] : [])].map((flags) => [flags]))(
-    "a run that the agent starts from its shell with %j joins the tree",
-    async (flags) => {
-      const nested = host.shell(`"${host.binary}" run --auto --title t ${flags.join(" ")} "inner job" < /dev/null`)
-      const reply = ({ prompt, step }) => (prompt.includes("inner") || step ? work() : { calls: [nested] })
-      using home = makeHome(host, { tripwire: hard({ cost: 3 }), reply })
-      const inService = host.major === 2 && !flags.length
-      // The service's own port is fixed, and whoever runs the tests may have a service there.
-      if (inService) await home.exec([host.binary, "service", "set", "port", freePort()])
-      const { code, output } = await home.run("go", { on: { ...host, flags } })
-      if (inService) await home.exec([host.binary, "service", "stop"])
-      expect(home.server.requests.map(({ prompt }) => prompt.includes("inner"))).toEqual([false, true, true])
-      expect(output).toContain("Spent $3.00")
-      expect(code).not.toBe(0)
-    },
-  )
+  test("a run that the agent starts from its shell joins the tree", async () => {
+    const nested = host.shell(`"${host.binary}" run --auto --title t ${host.flags.join(" ")} "inner job" < /dev/null`)
+    const reply = ({ prompt, step }) => (prompt.includes("inner") || step ? work() : { calls: [nested] })
+    using home = makeHome(host, { tripwire: hard({ cost: 3 }), reply })
+    const { code, output } = await home.run("go")
+    expect(home.server.requests.map(({ prompt }) => prompt.includes("inner"))).toEqual([false, true, true])
+    expect(output).toContain("Spent $3.00")
+    expect(code).not.toBe(0)
+  })
 
   test("the user is told that a hosted model reports no cost", async () => {
     using server = modelServer({

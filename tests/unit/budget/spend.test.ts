@@ -1,7 +1,10 @@
 // Each request counts once, by the best account of it.
+import { Database } from "bun:sqlite"
 import { describe, expect, spyOn, test } from "bun:test"
-import { requestOf, sessionOf, usageOf } from "../../support/stage.ts"
-import { root, start } from "../../support/tripwire.ts"
+import { join } from "node:path"
+import { State } from "../../../lib/store/state.ts"
+import { requestOf, scratch, sessionOf, usageOf } from "../../support/stage.ts"
+import { child, root, start } from "../../support/tripwire.ts"
 
 /** Two dollars for the usual ten tokens of output. */
 const prices = { "local/big": { output: 200_000 } }
@@ -48,6 +51,13 @@ describe("the cost of a request", () => {
     expect([gauge("cost").reading, gauge("dailyCost").used]).toEqual(["$1.00/$12", 1])
   })
 
+  test("is replaced by a second report from the same source", () => {
+    const { guard, fly, gauge } = start()
+    const { request } = fly()
+    for (const cost of [2, 3, 3]) guard.requestEnded(request, usageOf({ cost }))
+    expect(["cost", "dailyCost", "tokens"].map((name) => gauge(name).used)).toEqual([3, 3, 110])
+  })
+
   test("counts for a title, which is no step", () => {
     const { fly, gauge } = start()
     fly(root, { kind: "title" }).end({ usage: usageOf() })
@@ -69,6 +79,24 @@ test("a step makes one commit, which has its spend before its tools run", () => 
     expect(write).toHaveBeenCalledTimes(steps)
   }
   guard.closing()
+})
+
+test("two processes add up what each counted in one tree during a lock", () => {
+  const path = join(scratch(), "state.db")
+  const [here, there] = [1, 2].map(() => start({}, {}, { state: new State(path) }))
+  const spent = ({ gauge }) => ["cost", "dailyCost", "subagents"].map((name) => gauge(name).used)
+  here.step()
+  using lock = new Database(path)
+  lock.run("BEGIN IMMEDIATE")
+  here.step(child)
+  there.step(sessionOf("nested", root), [], { cost: 2 })
+  expect([spent(here), spent(there)]).toEqual([
+    [2, 2, 1],
+    [3, 3, 1],
+  ])
+  lock.run("COMMIT")
+  for (const { host } of [here, there]) host.state.flush()
+  expect([spent(here), spent(there)]).toEqual(Array(2).fill([4, 4, 2]))
 })
 
 test("a stop is stored at once", () => {

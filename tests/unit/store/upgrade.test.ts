@@ -4,6 +4,7 @@ import { copyFileSync, readdirSync, readFileSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { tripwire } from "../../../lib/budget/guard.ts"
 import { allLearned, recentCuts } from "../../../lib/store/fits.ts"
+import { localDay } from "../../../lib/store/ledger.ts"
 import { tablesOf } from "../../../lib/store/schema.ts"
 import { State } from "../../../lib/store/state.ts"
 import { RELEASES } from "../../support/released.ts"
@@ -44,6 +45,25 @@ describe.each(RELEASES)("a file of %s", (release) => {
     expect(state.read((db) => rows(db, "SELECT * FROM lines"))).toEqual(lines)
     expect(state.read(tablesOf).sort()).toEqual(new State().read(tablesOf).sort())
     expect(state.problems).toEqual([])
+  })
+
+  test("keeps a loop's stop through a prompt, until the grant that it suggests", async () => {
+    const { path, old, session } = fileOf(release)
+    const stop = "Stopped at the hard limit of repeats 5/5 (a loop: the same call). Type /budget repeats +3"
+    old.run("UPDATE sessions SET tally = json_remove(json_set(tally, '$.stop', ?), '$.stopFacts')", [stop])
+    const guard = tripwire(stageHost({}, { state: new State(path) }))
+    const { grants } = guard.snapshot(session).budget.stop
+    guard.prompted(session)
+    expect((await guard.admit(requestOf(session))).message).toContain("(a loop: the same call)")
+    guard.command.run(session, grants[0])
+    expect(await guard.admit(requestOf(session))).toBeUndefined()
+  })
+
+  test("keeps a grant for the day", () => {
+    const { path, old, session } = fileOf(release)
+    old.run("UPDATE sessions SET tally = json_set(tally, '$.grants.dailyCost', 5, '$.grantDay', ?)", [localDay()])
+    const guard = tripwire(stageHost({ budgets: { dailyCost: { hard: 2 } } }, { state: new State(path) }))
+    expect(guard.command.run(session, "")).toContain("dailyCost   $4.00/$7")
   })
 
   test("takes no old-shaped row from a process that is still running", () => {
