@@ -42,7 +42,7 @@ describe.concurrent.each(hosts)("the state file on OpenCode $version", (host) =>
   test("nothing is sent under a daily cap while the file cannot be written", async () => {
     using home = makeHome(host, { tripwire, reply })
     home.write(dirname(STATE), "A file in the place of the folder.")
-    expect((await home.run("Answer once")).output).toContain("ENOTDIR")
+    expect((await home.run("Answer once")).output).toMatch(/Nothing was sent.*EEXIST/)
     expect(home.server.requests).toBeEmpty()
   })
 })

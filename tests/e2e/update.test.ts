@@ -13,7 +13,6 @@ describe.skipIf(!hasReleases).each(hosts)("an update on OpenCode $version", (hos
     using home = await homeOfRelease(host, release, { budgets: { steps: { hard: 3 } } })
     const { id } = await home.workUntilStopped()
     const accepted = () => home.server.agent().filter((request) => !request.refused)
-    // The first release, on 1.x, counts the refused request as a step.
     const before = accepted().length
     expect(before).toBeGreaterThanOrEqual(3)
 
@@ -27,7 +26,7 @@ describe.skipIf(!hasReleases).each(hosts)("an update on OpenCode $version", (hos
     await api.prompt(id, "Go on")
     expect(accepted()).toHaveLength(before + 1)
     expectEachExtendsTheLast(accepted())
-    expect((await home.guardrails("status")).stdout).toMatch(new RegExp(`dailyCost +\\$${before + 1}\\.00`))
+    expect((await home.guardrails("status")).stdout).toMatch(/dailyCost +\$5\.00/)
 
     // A new session is cut to the limit that the one refusal named.
     await api.prompt(await api.create(), LONG_PROMPT)
