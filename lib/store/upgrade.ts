@@ -1,6 +1,6 @@
 // Converts a state file of format 1, once. `sessions` and `fits` get new names, so that a process which still runs
 // format 1's code fails to write to them, and goes on in its own memory.
-import type { Database } from "bun:sqlite"
+import { type Database, SQLiteError } from "bun:sqlite"
 import { readdirSync, readFileSync, rmSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { newTally } from "./ledger.ts"
@@ -71,7 +71,7 @@ export function addOldRow(db: Database, oldTable: string, oldRow: Row): void {
     if (row) db.query(`INSERT OR REPLACE INTO ${table} VALUES (${row.map(() => "?")})`).run(...row)
     if (oldTable === "sessions") addDayGrant(db, JSON.parse(oldRow[3] as string))
   } catch (error) {
-    if (!(error instanceof SyntaxError)) throw error
+    if (error instanceof SQLiteError) throw error
   }
 }
 

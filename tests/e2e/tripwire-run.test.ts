@@ -7,7 +7,7 @@ import { expectEachExtendsTheLast, occurrences, plain } from "../support/expect.
 import { copyCheckout, makeHome, until, writeFile } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
 import { modelServer, OUTPUT_TOKENS } from "../support/model-server.ts"
-import { extractRelease } from "../support/released.ts"
+import { extractRelease, hasReleases } from "../support/released.ts"
 import { serve } from "../support/serve.ts"
 import { hard } from "../support/tripwire.ts"
 
@@ -235,43 +235,46 @@ describe.concurrent.each(hosts)("tripwire under `run` on OpenCode $version", (ho
     })
   })
 
-  test("a stop of the first release outlasts the update, prompts, a revert and a reload, until a grant", async () => {
-    const reply = ({ step }) => ({
-      calls: step ? work().calls : Array.from({ length: 50 }, (_, n) => host.write(`f${n}`, "x")),
-    })
-    using home = makeHome(host, { install: "bare", tripwire: hard({ cost: 3 }), reply })
-    await extractRelease(home.config)
-    const { requests } = home.server
-    expect((await home.run("go")).output).toContain("hard limit of edits 50/50")
-    for (const folder of ["lib", "plugins"]) rmSync(join(home.config, folder), { recursive: true })
-    copyCheckout(home.config)
+  test.skipIf(!hasReleases)(
+    "a stop of the first release outlasts the update, prompts, a revert and a reload, until a grant",
+    async () => {
+      const reply = ({ step }) => ({
+        calls: step ? work().calls : Array.from({ length: 50 }, (_, n) => host.write(`f${n}`, "x")),
+      })
+      using home = makeHome(host, { install: "bare", tripwire: hard({ cost: 3 }), reply })
+      await extractRelease(home.config)
+      const { requests } = home.server
+      expect((await home.run("go")).output).toContain("hard limit of edits 50/50")
+      for (const folder of ["lib", "plugins"]) rmSync(join(home.config, folder), { recursive: true })
+      copyCheckout(home.config)
 
-    const id = requests[0].session
-    const api = await serve(home)
-    await api.prompt(id, "continue")
-    await api.compact(id)
-    await api.reload()
-    expect(await api.budget(id)).toContain("██████████  edits       50/50")
-    expect(requests).toHaveLength(1)
+      const id = requests[0].session
+      const api = await serve(home)
+      await api.prompt(id, "continue")
+      await api.compact(id)
+      await api.reload()
+      expect(await api.budget(id)).toContain("██████████  edits       50/50")
+      expect(requests).toHaveLength(1)
 
-    await api.command(id, "budget", "edits +5")
-    await api.prompt(id, "continue")
-    expect(requests.map(({ kind }) => kind)).toEqual(Array(3).fill("agent"))
-    expectEachExtendsTheLast(requests)
-    expect(requests.at(-1).text).not.toMatch(/█|notice for the user/)
+      await api.command(id, "budget", "edits +5")
+      await api.prompt(id, "continue")
+      expect(requests.map(({ kind }) => kind)).toEqual(Array(3).fill("agent"))
+      expectEachExtendsTheLast(requests)
+      expect(requests.at(-1).text).not.toMatch(/█|notice for the user/)
 
-    home.server.script(id, { reply: work })
-    await api.revertAll(id)
-    await api.prompt(id, "again")
-    expect(requests).toHaveLength(3)
-    await api.command(id, "budget", "reset")
-    await api.prompt(id, "again")
-    expect(requests).toHaveLength(6)
-    const fork = await api.fork(id)
-    home.server.script(fork, { reply: work })
-    await api.prompt(fork, "continue")
-    expect(requests).toHaveLength(9)
-  })
+      home.server.script(id, { reply: work })
+      await api.revertAll(id)
+      await api.prompt(id, "again")
+      expect(requests).toHaveLength(3)
+      await api.command(id, "budget", "reset")
+      await api.prompt(id, "again")
+      expect(requests).toHaveLength(6)
+      const fork = await api.fork(id)
+      home.server.script(fork, { reply: work })
+      await api.prompt(fork, "continue")
+      expect(requests).toHaveLength(9)
+    },
+  )
 
   test("the daily cap spans directories, and neither a project's file nor its plugin options lift it", async () => {
     using home = makeHome(host, { install: "bare" })
