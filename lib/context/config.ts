@@ -2,8 +2,9 @@ import type { InferOutput } from "valibot"
 import { v } from "../base/valibot.ts"
 import { flag, name, number, option, unset, whole } from "../config/fields.ts"
 import type { ConfigSpec } from "../config/layers.ts"
-import { CUT_TO_RATIO } from "./limits/limits.ts"
 
+/** The share of a limit that an oversized request is cut to. */
+export const CUT_TO_RATIO = 0.75
 /** These mean more when the user sets them, so the schema gives them no default. */
 export const UNSET = { minString: 8000, keepString: 2500 }
 

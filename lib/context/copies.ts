@@ -5,8 +5,10 @@ import { dirname, join } from "node:path"
 import { toolOutputDirectory } from "../base/paths.ts"
 import { sum } from "../base/records.ts"
 import { digest } from "../base/text.ts"
-import type { Entry, Piece } from "../core/contract.ts"
+import type { Draft, Piece } from "../core/contract.ts"
+import type { Plan } from "../store/fits.ts"
 import { DAY_MS } from "../store/schema.ts"
+import type { Fit } from "./fit/fit.ts"
 
 const KEEP_DAYS = 7
 const MAX_BYTES = 256_000_000
@@ -24,15 +26,22 @@ export function fileFor(session: string, piece: Piece): string {
   return join(folderOf(session), `${digest(content)}.${extension}`)
 }
 
-export const historyFile = (session: string, omitted: string[]): string =>
-  join(folderOf(session), `history-${digest(omitted.join())}.txt`)
+export const historyFile = (session: string, { omitted }: Plan): string | undefined =>
+  omitted.length ? join(folderOf(session), `history-${digest(omitted.join())}.txt`) : undefined
 
-export const savePiece = (file: string, piece: Piece): Promise<void> =>
-  piece.kind === "text" ? save(file, piece.text) : save(file, piece.base64, "base64")
-
-export function saveHistory(file: string, omitted: Entry[]): Promise<void> {
+/** Saves what a request cuts, except for what the plan `saved` has cut in the same way. */
+export async function saveCopies({ session, entries }: Draft, { items, plan }: Fit, saved?: Plan): Promise<void> {
+  for (const { piece, amount, form, meter } of items) {
+    if (amount === undefined || form.media || saved?.amounts[piece.key] === amount) continue
+    const file = meter.fileOf(piece) as string
+    await (piece.kind === "text" ? save(file, piece.text) : save(file, piece.base64, "base64"))
+  }
+  const history = !Bun.deepEquals(saved?.omitted, plan.omitted) && historyFile(session.id, plan)
+  if (!history) return
+  const ids = new Set(plan.omitted)
+  const omitted = entries.filter(({ id }) => ids.has(id))
   const textOf = (piece: Piece): string => (piece.kind === "text" ? piece.text : `[${piece.name}]`)
-  return save(file, omitted.map(({ role, pieces }) => `## ${role}\n${pieces.map(textOf).join("\n")}\n\n`).join(""))
+  await save(history, omitted.map(({ role, pieces }) => `## ${role}\n${pieces.map(textOf).join("\n")}\n\n`).join(""))
 }
 
 /** The file has its name only once it is whole. */

@@ -1,27 +1,35 @@
-// context-guard's hooks. Each asks a policy what to do, records that, and tells the user.
-// Before a request: fitter.ts gathers what is known, shape.ts turns that into limits, and fit/ finds the cuts.
-// After a refusal: recover.ts picks what this session tries next. After an answer: usage.ts reads what was reported.
+// context-guard's hooks, in the order in which a request meets them. Before it leaves, shape.ts fits it to what is known.
+// After a refusal or an answer, learn.ts says what is known now. This file keeps that, and tells the user.
+import { setImmediate } from "node:timers/promises"
+import { expandPath, jsonLines } from "../base/paths.ts"
 import { remember } from "../base/records.ts"
-import type { CreateGuard, Draft, Failure, Guard, Host, Request } from "../core/contract.ts"
+import { digest, messageOf, printable } from "../base/text.ts"
+import type { CreateGuard, Draft, Failure, Format, Guard, Host, Model, Request } from "../core/contract.ts"
 import { checkNames } from "../core/names.ts"
 import * as store from "../store/fits.ts"
 import { readBody, thinkingBudgetIn } from "./body.ts"
 import { type Config, spec } from "./config.ts"
-import { deleteCopies, sweep } from "./copies.ts"
-import { createFitter, type Fitted } from "./fitter.ts"
-import { forgetServed } from "./limits/server.ts"
-import { type Recovery, recover, settleTrials, withToolsOf } from "./recover.ts"
-import { truncates } from "./shape.ts"
-import { afterAnswer, type OnWire } from "./usage.ts"
-import { firstCutText, lowUsageText, refusedText, unfitText } from "./wording.ts"
+import { deleteCopies, historyFile, saveCopies, sweep, sweepIsDue } from "./copies.ts"
+import { MANY_ENTRIES } from "./fit/fit.ts"
+import { afterAnswer, type OnWire, type Recovery, recover, settleTrials, withToolsOf } from "./learn.ts"
+import { configuredLimits, limitsFor } from "./limits.ts"
+import { forgetServed, servedBy } from "./server.ts"
+import { applyCuts, type Fitted, fitRequest, truncates } from "./shape.ts"
+import { describeCuts, firstCutText, lowUsageText, refusedText, unfitText } from "./wording.ts"
 
-/** What is kept in memory while a session works. */
+/** What is kept while a session works with one model. The state file is read only when the turn begins. */
 interface Turn {
+  readonly session: string
+  readonly model: string
+  /** A hash of the model's configured limits. */
+  readonly limitsKey: string
+  learned: store.LearnedLimit[]
+  memory: store.SessionFit
+  /** Stands in for `memory` while smaller requests are tried. Only an answer gets it stored. */
+  unproven?: store.SessionFit
   /** The newest step or summary, as it was fitted. */
   last?: Fitted
   onWire?: OnWire
-  /** The session's memory while smaller requests are tried. Only an answer gets it stored. */
-  unproven?: store.SessionFit
   /** Each try at a summary starts from its first body, so that no note about a cut is cut in its turn. */
   firstBody?: string
   /** The last request failed, so whatever usage the host reports for it proves nothing. */
@@ -36,71 +44,24 @@ export const contextGuard: CreateGuard = (host) => {
 function fitRequests(host: Host, config: Config): Guard {
   const { state } = host
   const turns = host.keep("context turns", () => new Map<string, Turn>())
-  const fitter = createFitter(host, config)
   const checkLimitNames = checkNames(host, spec.file, Object.keys(config.limits))
-  const tellOnce = (key: string, { session }: Draft, text: () => string) =>
-    state.recordOnce(key) && host.notify(text(), session)
-  const tellUnfit = (last: Fitted, fixedTokens?: number) =>
-    tellOnce(`unfit ${last.draft.session.root} ${last.draft.model.name}`, last.draft, () =>
-      unfitText(last, fixedTokens),
-    )
-
-  function memoryOf({ session, model }: Draft, turn?: Turn): store.SessionFit {
-    if (turn?.unproven) return turn.unproven
-    const [memory, trialsKey] = [store.readFit(state, session.id, model.name), fitter.limitsHash(model)]
-    return memory.trialsKey === trialsKey ? memory : { ...memory, trials: {}, trialsKey }
-  }
-
-  function save({ session, model }: Draft, turn: Turn, memory: store.SessionFit): void {
-    if (turn.unproven) turn.unproven = memory
-    else store.saveFit(state, session.id, model.name, memory)
-  }
-
-  /** The session's turn, if this request is the one that was fitted last. */
-  function turnOf({ session, kind }: Request): (Turn & { last: Fitted }) | undefined {
-    const turn = turns.get(session.id)
-    return turn?.last?.draft.kind === kind ? (turn as Turn & { last: Fitted }) : undefined
-  }
-
-  async function shape(draft: Draft, turn: Turn): Promise<Fitted> {
-    if (turn.last?.draft.model.name !== draft.model.name) turn.unproven = undefined
-    const memory = memoryOf(draft, turn)
-    // The model may have been loaded with another window since the last prompt.
-    if (!turn.last) forgetServed(draft.model)
-    const fitted = await fitter.fit(draft, memory, turn.last)
-    const { plan, planKey, cuts, over, output, waived } = fitted
-    turn.last = fitted
-    const outputHeldFor = output.held ? planKey : undefined
-    // Cuts that failed to make it fit are not worth holding on to.
-    const next = { ...memory, plan, planKey: over ? undefined : planKey, cuts: cuts || memory.cuts, outputHeldFor }
-    if (draft.kind === "step" && !Bun.deepEquals(next, memory)) save(draft, turn, next)
-    // Cuts that are on trial may be dropped again, so the user hears of them once they are answered.
-    if (turn.unproven) return fitted
-    if (over || (truncates(fitted.known) && waived)) tellUnfit(fitted)
-    else if (cuts) tellOnce(`cut ${draft.session.root}`, draft, () => firstCutText(fitted))
-    return fitted
-  }
-
-  function recoveryFor(turn: Turn & { last: Fitted }, failure: Failure): Recovery {
-    const { draft } = turn.last
-    // A summary can be sent again in its turn only from its body.
-    if (draft.kind !== "step" && failure.canRetry && !failure.body) return {}
-    return recover(turn.last, memoryOf(draft, turn), failure)
-  }
-
-  void fitter.withFiles(sweep)
+  const writeLog = config.logFile && jsonLines(expandPath(config.logFile, host.directory), host.notifyOnce)
+  const limitsKeys = new Map<string, string>()
+  const limitsKeyOf = (model: Model): string =>
+    remember(limitsKeys, `${model.context} ${model.name}`, () => digest(JSON.stringify(limitsFor(config, model))))
+  void withFiles(sweep)
 
   return {
     fitsRequests: true,
 
     async shape(draft) {
-      if (draft.kind === "title") return (await fitter.fit(draft, memoryOf(draft))).output
-      const turn = remember(turns, draft.session.id, (): Turn => ({}))
+      if (draft.kind === "title") return (await fitAndApply(draft, readTurn(draft))).output
+      const turn = turnFor(draft)
       turn.firstBody = undefined
       const { output, crowded, over } = await shape(draft, turn)
       await checkLimitNames(draft.session)
       // The host goes by the usage reported and the window configured, and may never see how full the session is.
-      return { ...output, wantsSummary: draft.kind === "step" && crowded && !over && !config.targetRatio }
+      return { ...output, wantsSummary: draft.kind === "step" && Boolean(crowded) && !over && !config.targetRatio }
     },
 
     admit(request) {
@@ -109,17 +70,16 @@ function fitRequests(host: Host, config: Config): Guard {
       return undefined
     },
 
-    watch({ request, body }) {
+    watch({ request, body, format }) {
       const turn = turnOf(request)
       if (!turn || !body || request.kind !== "step") return undefined
       const { last } = turn
       turn.onWire = { bodyChars: body.length, thinkingBudget: thinkingBudgetIn(body) }
+      if (!format || !truncates(last) || last.memory.calibration) return undefined
       // Such a server never refuses, so only the body shows that tools which the host hid have filled its window.
-      if (truncates(last.known) && !last.known.memory.calibration) {
-        const memory = withToolsOf(body, last, memoryOf(last.draft, turn))
-        if (memory.fixedTokens !== last.known.memory.fixedTokens) save(last.draft, turn, memory)
-        if ((memory.fixedTokens ?? 0) >= last.job.rooms.tokens.ceiling) tellUnfit(last, memory.fixedTokens)
-      }
+      const memory = withToolsOf(body, format, last, memoryOf(turn))
+      save(turn, memory, "later")
+      if ((memory.fixedTokens ?? 0) >= last.rooms.tokens.ceiling) tellUnfit(last, memory.fixedTokens)
       return undefined
     },
 
@@ -138,56 +98,181 @@ function fitRequests(host: Host, config: Config): Guard {
       const { memory, name } = recoveryFor(turn, failure)
       const trial = name && memory?.trials[name]
       if (size) {
-        fitter.diagnose("refusal", draft, { status, ...size, named: size.value, action, trial })
+        log("refusal", draft, { status, ...size, named: size.value, action, trial })
         forgetServed(draft.model)
       }
       if (action === "smaller" && memory) {
         turn.unproven = memory
         if (draft.kind === "step") return undefined
         turn.firstBody ??= failure.body as string
-        const { draft: again, commit } = readBody(request, turn.firstBody)
+        const { draft: again, commit } = readBody(request, turn.firstBody, failure.format as Format)
         return { body: commit((await shape(again, turn)).output.outputRoom) }
       }
       const { unproven } = turn
       if (action === "fail" || (size && !memory)) turn.unproven = undefined
       if (canRetry || unproven || !(size || memory)) return undefined
       // The next try is the user's next prompt, which may come to another process. With none left, the guesses end.
-      store.saveFit(state, draft.session.id, draft.model.name, memory ?? { ...memoryOf(draft), trials: {} })
-      const text = trial && refusedText(draft.model.name, name, trial)
-      if (text) tellOnce(`refused ${draft.session.id} ${text}`, draft, () => text)
+      save(turn, memory ?? { ...turn.memory, trials: {} }, "write")
+      const text = trial && refusedText(turn.model, name, trial)
+      if (text) tellOnce(`refused ${turn.session} ${text}`, draft, text)
       return undefined
     },
 
     requestEnded(request, usage) {
       const turn = turnOf(request)
       if (!turn || turn.failed) return
-      const { last, unproven } = turn
-      const { draft, known, after, waived } = last
-      const { session, model } = draft
+      const { last, unproven, model } = turn
+      const { draft } = last
       const reported = usage.input + usage.cacheRead + usage.cacheWrite
-      const memory = afterAnswer(last, memoryOf(draft, turn), reported, turn.onWire)
+      const memory = afterAnswer(last, memoryOf(turn), reported, turn.onWire)
       const { proven, trials } = settleTrials(last, memory, reported)
       turn.unproven = undefined
-      save(draft, turn, { ...memory, trials })
-      if (known.learned.some(({ name, value }) => name === "contextLimit" && reported > value))
-        store.forgetLearned(state, model.name, "contextLimit")
-      for (const limit of proven) store.learn(state, model.name, fitter.limitsHash(model), limit, limit.hours)
-      if (unproven && last.cuts)
-        tellOnce(`cut ${session.root}`, draft, () => firstCutText(last, [...proven, ...known.learned]))
+      save(turn, { ...memory, trials }, unproven ? "write" : "later")
+      const disproven = turn.learned.find(({ name, value }) => name === "contextLimit" && reported > value)
+      if (disproven) store.forgetLearned(state, model, disproven.name)
+      for (const limit of proven) store.learn(state, model, turn.limitsKey, limit, limit.hours)
+      const replaced = [disproven, ...proven].map((limit) => limit?.name)
+      turn.learned = [...proven, ...turn.learned.filter(({ name }) => !replaced.includes(name))]
+      if (unproven) tellFirstCut({ ...last, learned: turn.learned })
       // A window that cannot hold the instructions has had a notice of its own.
-      if (!memory.lowUsage || known.memory.lowUsage || (truncates(known) && waived)) return
-      forgetServed(model)
-      tellOnce(`low usage ${session.root} ${model.name}`, draft, () => lowUsageText(model.name, reported, after.tokens))
+      if (!memory.lowUsage || last.memory.lowUsage || (truncates(last) && last.sentOver)) return
+      forgetServed(draft.model)
+      tellOnce(`low usage ${draft.session.root} ${model}`, draft, lowUsageText(model, reported, last.after.tokens))
     },
 
-    snapshot: ({ id }) => ({ cuts: store.latestCuts(state, id) }),
+    snapshot: ({ id }) => ({ cuts: turns.has(id) ? turns.get(id)?.memory.cuts : store.latestCuts(state, id) }),
 
-    sessionEnded: ({ id }) => void turns.delete(id),
+    sessionEnded: ({ id }) => endTurn(id),
 
     sessionDeleted(id) {
-      turns.delete(id)
+      endTurn(id)
       store.forgetSession(state, id)
-      void fitter.withFiles(() => deleteCopies(id))
+      void withFiles(() => deleteCopies(id))
     },
   }
+
+  function readTurn({ session, model }: Draft): Turn {
+    const limitsKey = limitsKeyOf(model)
+    const stored = store.readFit(state, session.id, model.name)
+    const memory = stored.trialsKey === limitsKey ? stored : { ...stored, trials: {}, trialsKey: limitsKey }
+    const learned = store.learnedLimits(state, model.name, limitsKey)
+    return { session: session.id, model: model.name, limitsKey, learned, memory }
+  }
+
+  function turnFor(draft: Draft): Turn {
+    const { session, model } = draft
+    const turn = turns.get(session.id)
+    if (turn?.model === model.name && turn.limitsKey === limitsKeyOf(model)) return turn
+    endTurn(session.id)
+    // The model may have been loaded with another window since the last prompt.
+    forgetServed(model)
+    return remember(turns, session.id, () => readTurn(draft))
+  }
+
+  /** The session's turn, if this request is the one that was fitted last. */
+  function turnOf({ session, kind }: Request): (Turn & { last: Fitted }) | undefined {
+    const turn = turns.get(session.id)
+    return turn?.last?.draft.kind === kind ? (turn as Turn & { last: Fitted }) : undefined
+  }
+
+  /** The next turn reads the state file, so nothing may still be waiting to be written. */
+  function endTurn(session: string): void {
+    const turn = turns.get(session)
+    if (turn) store.saveFit(state, session, turn.model, turn.memory, "write")
+    turns.delete(session)
+  }
+
+  function save(turn: Turn, memory: store.SessionFit, when: "write" | "later"): void {
+    turn[turn.unproven ? "unproven" : "memory"] = memory
+    if (!turn.unproven) store.saveFit(state, turn.session, turn.model, memory, when)
+  }
+
+  async function shape(draft: Draft, turn: Turn): Promise<Fitted> {
+    const fitted = await fitAndApply(draft, turn)
+    const { memory, plan, planKey, over, output, sentOver } = fitted
+    turn.last = fitted
+    if (draft.kind === "step") {
+      const cuts = describeCuts(fitted) || memory.cuts
+      // Cuts that failed to make it fit are not worth holding on to.
+      const next = { ...memory, plan, planKey: over ? undefined : planKey, cuts, outputHeld: output.held }
+      // New cuts are committed before they are sent, so that they are repeated even after a crash.
+      if (!Bun.deepEquals(next, memory)) save(turn, next, Bun.deepEquals(plan, memory.plan) ? "later" : "write")
+    }
+    // Cuts that are on trial may be dropped again, so the user hears of them once they are answered.
+    if (turn.unproven) return fitted
+    if (over || (truncates(fitted) && sentOver)) tellUnfit(fitted)
+    else tellFirstCut(fitted)
+    return fitted
+  }
+
+  async function fitAndApply(draft: Draft, turn: Turn, withCopies = config.saveCuts): Promise<Fitted> {
+    const { session, kind, model, entries } = draft
+    const served = configuredLimits(config, model.name).contextLimit ? undefined : await servedBy(model)
+    const { learned } = turn
+    const request = {
+      draft,
+      config,
+      memory: memoryOf(turn),
+      learned,
+      served,
+      withCopies: withCopies && kind !== "title",
+    }
+    // The last request's measurements and copies serve again only under the same settings.
+    const last = turn.last?.config === config && turn.last.withCopies === withCopies ? turn.last : undefined
+    if (entries.length > MANY_ENTRIES) await setImmediate()
+    const fitted = await fitRequest(request, last?.meter)
+    if (entries.length > MANY_ENTRIES) await setImmediate()
+    const { plan, limits, before, after, over } = fitted
+    // No note may name a copy that is not there.
+    if (request.withCopies && !(await withFiles(() => saveCopies(draft, fitted, last?.plan)))) {
+      return fitAndApply(draft, turn, false)
+    }
+    if (sweepIsDue()) void withFiles(sweep)
+    applyCuts(fitted, request.withCopies ? historyFile(session.id, plan) : undefined)
+    const [tokens, cuts] = [
+      { before: Math.round(before.tokens), after: Math.round(after.tokens) },
+      describeCuts(fitted),
+    ]
+    log("request", draft, { window: limits.contextLimit, tokens, bytes: Math.round(after.bytes), cuts, over })
+    return fitted
+  }
+
+  /** Returns whether the work was done. */
+  async function withFiles(work: () => unknown): Promise<boolean> {
+    try {
+      await work()
+      return true
+    } catch (error) {
+      const [cause] = messageOf(error).split(",")
+      host.notifyOnce(`Copies of what is cut cannot be kept (${cause}). Requests are still cut to fit.`)
+      return false
+    }
+  }
+
+  function log(event: string, { session, kind, model }: Draft, fields: object): void {
+    const line = { event, sessionID: session.id, kind, model: model.name, ...fields }
+    if (writeLog) writeLog(line)
+    if (config.verbose) console.error(printable(`context-guard: ${JSON.stringify(line)}`))
+  }
+
+  function tellOnce(key: string, { session }: Draft, text: string): void {
+    if (state.recordOnce(key)) host.notify(text, session)
+  }
+
+  function tellFirstCut(fitted: Fitted): void {
+    if (describeCuts(fitted)) tellOnce(`cut ${fitted.draft.session.root}`, fitted.draft, firstCutText(fitted))
+  }
+
+  function tellUnfit(fitted: Fitted, fixedTokens?: number): void {
+    const { draft } = fitted
+    tellOnce(`unfit ${draft.session.root} ${draft.model.name}`, draft, unfitText(fitted, fixedTokens))
+  }
+}
+
+const memoryOf = (turn: Turn): store.SessionFit => turn.unproven ?? turn.memory
+
+function recoveryFor(turn: Turn & { last: Fitted }, failure: Failure): Recovery {
+  // A summary can be sent again in its turn only from its body.
+  if (turn.last.draft.kind !== "step" && failure.canRetry && !failure.body) return {}
+  return recover(turn.last, memoryOf(turn), failure)
 }

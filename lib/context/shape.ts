@@ -1,18 +1,14 @@
-// Fits one draft to what is known of its model and session, and writes the result into the draft.
+// Fits one request: works out its limits, has fit/ find the cuts, and decides how much output it may ask for.
 import { sum } from "../base/records.ts"
-import { digest } from "../base/text.ts"
-import type { Draft, Piece } from "../core/contract.ts"
-import { type LearnedLimit, noPlan, type SessionFit } from "../store/fits.ts"
+import type { Draft, Shaping } from "../core/contract.ts"
+import { ANY_CONFIG, type LearnedLimit, type SessionFit } from "../store/fits.ts"
 import { type Config, UNSET } from "./config.ts"
-import { type Fit, fit, type Job } from "./fit/fit.ts"
-import type { Item } from "./fit/item.ts"
-import { bindsThinking, staleThinking } from "./fit/thinking.ts"
-import { byteRoom, configuredLimits, hashable, limitsFor, tokenRoom } from "./limits/limits.ts"
-import type { Limits } from "./limits/names.ts"
-import type { Served } from "./limits/server.ts"
-import { calibrate, weigh } from "./measure/calibration.ts"
-import { Meter, type MeterSettings, OVERCOUNT } from "./measure/meter.ts"
+import { fileFor } from "./copies.ts"
+import { type Fit, fit, type Job, type Size } from "./fit/fit.ts"
+import { byteRoom, configuredLimits, limitsFor, outputReserve, tokenRoom, usualOutput } from "./limits.ts"
+import { calibrate, Meter, weigh } from "./measure/meter.ts"
 import { keptForHead, omissionNote } from "./measure/placeholders.ts"
+import type { Served } from "./server.ts"
 
 const LAST_RESORT = { minString: 600, keepString: 200 }
 const UNSEEN_CHARS_PER_TOKEN = 4
@@ -20,113 +16,134 @@ const UNSEEN_CHARS_PER_TOKEN = 4
 const WORST_BYTES_PER_CHAR = 7
 /** Usage that another session recorded may be of a request that was cut. This much of the estimate shows it was not. */
 const LEAST_INHERITED = 0.7
+const LEAST_OUTPUT_TOKENS = 256
+/** These makers sign thinking in Claude's format too, but take it after a change, and some refuse a call without it. */
+const OTHER_MAKERS = /kimi|moonshot|deepseek|minimax|glm|qwen|mimo|gemini|gpt/i
 
-export interface Knowledge {
+/** A request, and all that is known before it is fitted. */
+export interface Unfitted {
+  draft: Draft
   config: Config
   memory: SessionFit
   learned: LearnedLimit[]
   served?: Served
-  /** The last request's meter, whose measurements can be used again. */
-  meter?: Meter
-  fileFor?: MeterSettings["fileFor"]
+  /** Notes name a copy of what they replace. */
+  withCopies: boolean
 }
 
-export interface Shaped extends Fit {
-  draft: Draft
-  known: Knowledge
-  job: Job
+export interface Fitted extends Unfitted, Job, Fit {
   planKey: string
   /** The uncorrected estimate of the instructions and tools. */
   fixed: number
+  output: Pick<Shaping, "outputRoom" | "leastOutput"> & {
+    /** The usual output is asked for, though the estimate leaves no room for it, as the estimate may be too high. */
+    overbooked?: boolean
+    /** The limit stays the same for as long as the plan key does. */
+    held?: boolean
+  }
 }
 
-const valuesOf = (limits: [string, { value?: number }][]): Partial<Limits> =>
-  Object.fromEntries(limits.map(([name, { value }]) => [name, value]))
-
-export async function planDraft(draft: Draft, known: Knowledge): Promise<Shaped> {
-  const { config, memory, learned, served } = known
-  const { entries, model, kind, extendsLast } = draft
+/** `lastMeter` has measured the turn's earlier requests under this config. */
+export async function fitRequest(request: Unfitted, lastMeter?: Meter): Promise<Fitted> {
+  const { draft, config, memory, learned, served, withCopies } = request
+  const { session, entries, model, kind, extendsLast } = draft
+  const { targetRatio, minString, keepString, charsPerToken, saveCuts } = config
   const { images, worstBytes } = survey(draft)
   const limits = limitsFor(config, model, images, [
     { contextLimit: served?.window },
-    valuesOf(learned.map((limit) => [limit.name, limit])),
-    valuesOf(Object.entries(memory.trials)),
+    ...learned.map(({ name, value }) => ({ [name]: value })),
+    ...Object.entries(memory.trials).map(([name, { value }]) => ({ [name]: value })),
   ])
-  const meter = meterFor(model.name, worstBytes > limits.maxBodyBytes / 2, known)
+  const exactBytes = worstBytes > limits.maxBodyBytes / 2
+  // A closure here would keep this request's history alive for as long as the meter.
+  const copies = withCopies ? fileFor.bind(undefined, session.id) : undefined
+  const settings = { model: model.name, charsPerToken, exactBytes, fileFor: copies, shortNotes: memory.shortNotes }
+  const meter = lastMeter?.settings.exactBytes === exactBytes ? lastMeter : new Meter(settings)
   const { texts, unseenChars } = draft.fixed()
   const forms = texts.map((text, index) => meter.text({ kind: "text", key: `fixed ${index}`, text, sealed: true }))
-  const fixed = sum(forms, (form) => form.tokens) + unseenChars / (config.charsPerToken ?? UNSEEN_CHARS_PER_TOKEN)
+  const fixed = sum(forms, (form) => form.tokens) + unseenChars / (charsPerToken ?? UNSEEN_CHARS_PER_TOKEN)
   const bytes = byteRoom(limits.maxBodyBytes, sum(forms, (form) => form.bytes) + unseenChars)
-  // After a compaction, a revert or a change of limits, the old cuts may no longer be needed.
-  const planKey = digest(JSON.stringify([hashable(limits), config, entries[0]?.id]))
+  // After a compaction, or a change of the limits or of an option that shapes cuts, the old cuts may not be needed.
+  const options = [targetRatio, minString, keepString, charsPerToken, saveCuts]
+  const planKey = [entries[0]?.id, ...Object.values(limits), ...options].join()
+  const sameKey = memory.planKey === planKey || memory.planKey === ANY_CONFIG
   const floorAt = (defaults: typeof LAST_RESORT) => ({
-    minString: config.minString ?? defaults.minString,
-    keep: keptForHead(config.keepString ?? defaults.keepString),
+    minString: minString ?? defaults.minString,
+    keep: keptForHead(keepString ?? defaults.keepString),
   })
+  const names = `${model.name} ${model.id}`
 
-  async function fitBy({ calibration, lastAcceptedId, plan, fixedTokens = 0 }: SessionFit): Promise<Shaped> {
-    const weights = config.charsPerToken ? { fixed, accepted: 1, fresh: 1 } : weigh(calibration, fixed, extendsLast)
+  async function fitBy({ calibration, lastAcceptedId, plan, fixedTokens = 0 }: SessionFit): Promise<Fitted> {
+    const weights = charsPerToken ? { fixed, accepted: 1, fresh: 1 } : weigh(calibration, fixed, extendsLast)
     const accepted = entries.findLastIndex((entry) => entry.id === lastAcceptedId) + 1
     // A summary is the last chance for turns that were left out, which is worth more than the provider's cache.
     const reusable = kind === "step" || (extendsLast && !plan.omitted.length)
-    const holds = reusable && planKey === memory.planKey && (accepted > 0 || !lastAcceptedId)
-    const tokens = tokenRoom(
-      config,
-      limits.contextLimit,
-      model,
-      kind,
-      Math.max(weights.fixed, extendsLast ? fixedTokens : 0),
-    )
+    const keepsCuts = reusable && sameKey && (accepted > 0 || !lastAcceptedId)
+    const uncuttable = Math.max(weights.fixed, extendsLast ? fixedTokens : 0)
+    const tokens = tokenRoom(config, limits.contextLimit, model, kind, uncuttable)
     const job: Job = {
       entries,
-      plan: holds ? plan : noPlan(),
+      earlier: plan,
+      keepsCuts,
       meter,
       limits,
       rooms: { tokens, bytes },
       // A summary is asked of older history, most of which the provider has counted.
       accepted: accepted || (kind === "compaction" && lastAcceptedId ? entries.length : 0),
-      settled: holds && accepted > 0,
+      settled: keepsCuts && accepted > 0,
       weights,
       floors: { usual: floorAt(UNSET), last: floorAt(LAST_RESORT) },
-      waive: (items) => goesWhole(draft, known, job, items),
+      // A provider that has refused a signature binds its thinking, whatever the model is called.
+      bindsThinking: Boolean(plan.withoutThinking) || /claude/i.test(names) || !OTHER_MAKERS.test(names),
+      // No cut helps where the instructions alone are too many, and a server that truncates keeps more than a cut would.
+      mayGoOver: (size) => (truncates(request) ? uncuttable >= tokens.ceiling : mayFit(request, size, tokens.ceiling)),
     }
-    return withoutStaleThinking({ ...(await fit(job)), draft, known, job, planKey, fixed })
+    const fitted = { ...request, ...job, ...(await fit(job)), planKey, fixed }
+    return { ...fitted, output: outputFor(fitted, sameKey && memory.outputHeld) }
   }
 
-  const shaped = await fitBy(memory)
-  const fitsAsItIs = shaped.before.tokens <= shaped.job.rooms.tokens.ceiling || shaped.waived
-  if (memory.lastAcceptedId || !extendsLast || fitsAsItIs) return shaped
+  const fitted = await fitBy(memory)
+  const fitsAsItIs = fitted.before.tokens <= fitted.rooms.tokens.ceiling || fitted.sentOver
+  if (memory.lastAcceptedId || !extendsLast || fitsAsItIs) return fitted
   const inherited = await inheritedCount(draft, meter, fixed)
-  return inherited ? fitBy({ ...memory, ...inherited }) : shaped
+  return inherited ? fitBy({ ...memory, ...inherited }) : fitted
 }
 
 /** The server drops what does not fit, and answers as if all were well. */
-export const truncates = ({ served }: Knowledge): boolean => served?.server === "Ollama"
+export const truncates = ({ served }: Unfitted): boolean => served?.server === "Ollama"
 
-/** A cut loses content, while a refusal that is recovered from costs a moment. So a request that may fit goes whole. */
-function goesWhole(draft: Draft, known: Knowledge, job: Job, items: Item[]): boolean {
-  const { fixed, ceiling } = job.rooms.tokens
-  // No cut helps where the instructions alone are too many, and such a server keeps more than a cut would.
-  if (truncates(known)) return fixed >= ceiling
-  return providerJudges(draft, known) && leastTokens(known, job, items) <= ceiling
+/**
+ * A cut loses content, while a refusal that is recovered from costs a moment. So a step that the provider might count
+ * as `tokens` or fewer is left for it to judge, unless the user has set the window or the way to count.
+ */
+function mayFit(request: Unfitted, { leastTokens }: Size, tokens: number): boolean {
+  const { draft, config, served, learned, memory } = request
+  const isSet = config.targetRatio ?? config.charsPerToken ?? configuredLimits(config, draft.model.name).contextLimit
+  const isStated = draft.model.context || served || learned.some(({ name }) => name === "contextLimit")
+  const mayRiskRefusal = draft.reshapeable && !memory.trials.contextLimit && !truncates(request)
+  // Low usage can mean a proxy that compresses requests, which may bring one of any size inside the window.
+  const least = memory.lowUsage ? 0 : leastTokens
+  return draft.kind === "step" && !isSet && Boolean(isStated) && mayRiskRefusal && least <= tokens
 }
 
-/** The provider can be the judge of a step's tokens, unless the user has set the window or the way to count. */
-export function providerJudges({ kind, model, reshapeable }: Draft, known: Knowledge): boolean {
-  const { config, served, learned, memory } = known
-  const isSet = config.targetRatio ?? config.charsPerToken ?? configuredLimits(config, model.name).contextLimit
-  const isStated = model.context || served || learned.some(({ name }) => name === "contextLimit")
-  const mayRiskRefusal = reshapeable && !memory.trials.contextLimit && !truncates(known)
-  return kind === "step" && !isSet && Boolean(isStated) && mayRiskRefusal
-}
+function outputFor(fitted: Omit<Fitted, "output">, wasHeld?: boolean): Fitted["output"] {
+  const { draft, memory, limits, before, after, over, sentOver } = fitted
+  const { thinkingBudget = 0 } = memory
+  const window = limits.contextLimit
+  const left = Math.floor(window - after.tokens)
+  if (over) return { outputRoom: Math.max(LEAST_OUTPUT_TOKENS, left) }
+  if (truncates(fitted) && sentOver) return {}
 
-/** The fewest tokens that the provider might count for the request. */
-export function leastTokens({ memory }: Knowledge, { rooms, weights }: Job, items: Item[]): number {
-  // A proxy that compresses requests may bring one of any size inside the window.
-  if (memory.lowUsage) return 0
-  const { fixed } = rooms.tokens
-  const leastOf = (item: Item): number => (weights.counted && !item.fresh ? item.size("tokens") : item.form.leastTokens)
-  return (weights.counted ? fixed : fixed / OVERCOUNT.ascii) + sum(items, leastOf)
+  const reserve = outputReserve(window, draft.model, draft.kind)
+  const wanted = usualOutput(draft.model) + thinkingBudget
+  const overbooked = left < wanted && after.tokens === before.tokens && mayFit(fitted, after, window - wanted)
+  const room = overbooked ? wanted : Math.max(left, reserve)
+  if (!thinkingBudget || draft.kind !== "step") return { outputRoom: room, overbooked }
+
+  // Both hosts give thinking at most half of the room, and each change of its budget voids the provider's cache. So
+  // once the room is too small, it drops to the reserve, which every later step has too.
+  if (wasHeld || room < 2 * thinkingBudget) return { outputRoom: reserve, leastOutput: reserve, held: true }
+  return { outputRoom: room, leastOutput: 2 * thinkingBudget, overbooked }
 }
 
 /** A fork, a change of model or a new install has no correction of its own yet, and would cut history that fits. */
@@ -154,30 +171,8 @@ function survey({ entries }: Draft): { images: number; worstBytes: number } {
   return { images, worstBytes }
 }
 
-function meterFor(model: string, exactBytes: boolean, { config, meter, memory, fileFor }: Knowledge): Meter {
-  if (meter?.settings.exactBytes === exactBytes && meter.settings.model === model) return meter
-  return new Meter({ model, charsPerToken: config.charsPerToken, exactBytes, fileFor, shortNotes: memory.shortNotes })
-}
-
-function withoutStaleThinking(shaped: Shaped): Shaped {
-  const { draft, known, plan, items } = shaped
-  const { entries, model } = draft
-  if (!entries.some((entry) => entry.signed)) return shaped
-  // A provider that has refused a signature binds its thinking, whatever the model is called.
-  if (!known.memory.plan.withoutThinking && !bindsThinking(`${model.name} ${model.id}`)) return shaped
-  const withoutThinking = staleThinking(entries, known.memory.plan, plan)
-  if (!withoutThinking.length) return shaped
-  const stale = new Set(withoutThinking)
-  const isStale = (id: string, piece: Piece) => piece.kind === "text" && piece.reasoning && stale.has(id)
-  return {
-    ...shaped,
-    plan: { ...plan, withoutThinking },
-    items: items.filter(({ entry, piece }) => !isStale(entry.id, piece)),
-  }
-}
-
-/** `historyFile` names the copy of the entries that are left out. */
-export function applyTo({ draft, plan, items }: Shaped, historyFile?: string): void {
+/** Writes the cuts into the draft. `historyFile` names the copy of the entries that are left out. */
+export function applyCuts({ draft, plan, items }: Fitted, historyFile?: string): void {
   for (const { piece, form } of items) if (form.replacement !== undefined) piece.replacement = form.replacement
   const [omitted, withoutThinking] = [new Set(plan.omitted), new Set(plan.withoutThinking)]
   let count = 0

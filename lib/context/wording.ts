@@ -1,11 +1,11 @@
 // What the user is told.
 import { grouped, plural } from "../base/text.ts"
-import type { LearnedLimit, Trial } from "../store/fits.ts"
+import type { Trial } from "../store/fits.ts"
 import type { Fit } from "./fit/fit.ts"
 import { LIMIT_OF } from "./fit/item.ts"
-import { type LimitName, UNITS } from "./limits/names.ts"
-import { HOW_TO_RAISE } from "./limits/server.ts"
-import type { Shaped } from "./shape.ts"
+import { type LimitName, UNITS } from "./limits.ts"
+import { HOW_TO_RAISE } from "./server.ts"
+import type { Fitted } from "./shape.ts"
 
 const SET_CONTEXT = `set the model's "limit.context" in opencode.json to match`
 
@@ -26,35 +26,34 @@ export function describeCuts({ plan, items }: Fit): string {
 }
 
 /** Where the limits come from, if not from the config. */
-function sourcesText({ known, draft, job }: Shaped, learned: LearnedLimit[] = known.learned): string {
-  const { served } = known
-  const limits = learned.map(({ name, value }) => `${grouped(value)} ${UNITS[name as LimitName]}`)
-  const learnedText = limits.length
-    ? ` Learned from its refusals: ${limits.join(", ")}. "guardrails forget" clears that.`
+function sourcesText({ learned, served, draft, limits }: Fitted): string {
+  const named = learned.map(({ name, value }) => `${grouped(value)} ${UNITS[name as LimitName]}`)
+  const learnedText = named.length
+    ? ` Learned from its refusals: ${named.join(", ")}. "guardrails forget" clears that.`
     : ""
-  if (served?.window !== job.limits.contextLimit || served.window === draft.model.context) return learnedText
+  if (served?.window !== limits.contextLimit || served.window === draft.model.context) return learnedText
   const advice = `For more, ${HOW_TO_RAISE[served.server]}, and ${SET_CONTEXT}.`
   return ` ${served.server} serves it with a window of ${grouped(served.window)} tokens. ${advice}${learnedText}`
 }
 
-export const firstCutText = (shaped: Shaped, learned?: LearnedLimit[]): string =>
-  `To fit ${shaped.draft.model.name}: ${describeCuts(shaped)}. Your stored history is whole.${sourcesText(shaped, learned)}`
+export const firstCutText = (fitted: Fitted): string =>
+  `To fit ${fitted.draft.model.name}: ${describeCuts(fitted)}. Your stored history is whole.${sourcesText(fitted)}`
 
 /** `fixedTokens` is the size of the instructions and tools in the request's body, if that is known. */
-export function unfitText(shaped: Shaped, fixedTokens: number = 0): string {
-  const { over = "tokens", job, draft } = shaped
-  const limit = over === "tokens" ? job.limits.contextLimit : job.limits.maxBodyBytes
-  const { ceiling, fixed } = job.rooms[over]
+export function unfitText(fitted: Fitted, fixedTokens: number = 0): string {
+  const { over = "tokens", limits, rooms, draft } = fitted
+  const limit = limits[LIMIT_OF[over]]
+  const { ceiling, fixed } = rooms[over]
   const trueFixed = over === "tokens" ? Math.max(fixed, fixedTokens) : fixed
-  const { named } = shaped.known.memory.trials[LIMIT_OF[over]] ?? {}
-  const rest = trueFixed < ceiling ? `, and the least of the conversation ${grouped(shaped.after[over] - fixed)}` : ""
+  const { named } = fitted.memory.trials[LIMIT_OF[over]] ?? {}
+  const rest = trueFixed < ceiling ? `, and the least of the conversation ${grouped(fitted.after[over] - fixed)}` : ""
   // After a miscount, the provider's limit is the only figure that is known to be true.
   const figures =
     named && named !== limit
       ? `Instructions and tools, some of which OpenCode does not show, fill its ${grouped(named)} ${over}.`
       : `Of its ${grouped(limit)} ${over}, ${grouped(ceiling)} are for input. Instructions and tools take about ${grouped(trueFixed)}${rest}.`
   const advice = "Use a model with a larger window, or fewer MCP servers and shorter instruction files."
-  return `No cut makes this request fit ${draft.model.name}. ${figures} ${advice}${sourcesText(shaped)}`
+  return `No cut makes this request fit ${draft.model.name}. ${figures} ${advice}${sourcesText(fitted)}`
 }
 
 export const lowUsageText = (model: string, reported: number, sent: number): string =>

@@ -2,6 +2,8 @@
 import type { State } from "./state.ts"
 
 const HOUR_MS = 3_600_000
+/** In place of a key that the migration could not work out. The row is valid for the next config that it meets. */
+export const ANY_CONFIG = "*"
 
 /** The cuts in force. Applied again to the next request, they keep its start the same. */
 export interface Plan {
@@ -15,6 +17,9 @@ export interface Plan {
 
 export const noPlan = (): Plan => ({ amounts: {}, omitted: [] })
 
+export const hasCuts = ({ amounts, omitted, withoutThinking }: Plan): boolean =>
+  Boolean(Object.keys(amounts).length || omitted.length || withoutThinking)
+
 /** True tokens are `base` plus `ratio` for each estimated token of history. */
 export interface Calibration {
   base: number
@@ -25,7 +30,7 @@ export interface Calibration {
 
 /** A limit that one session has taken on after a refusal. */
 export interface Trial {
-  /** Unset if the known limit will do, now that no request is let past it. */
+  /** Unset if the known limit will do, now that no request is sent over it. */
   value?: number
   /** The limit that the error named. Once a request inside it is answered, it is stored for `hours`. */
   named?: number
@@ -35,13 +40,13 @@ export interface Trial {
 /** What is known of one session with one model. */
 export interface SessionFit {
   plan: Plan
-  /** A hash of the limits, the config and the start of history that the plan was made for. */
+  /** The limits, the options and the start of history that the plan was made for. */
   planKey?: string
   /** The last entry of the last step that the provider accepted. */
   lastAcceptedId?: string
   calibration?: Calibration
   /** By limit, the largest size that the provider has accepted. */
-  passed: Record<string, number>
+  largestAccepted: Record<string, number>
   trials: Record<string, Trial>
   /** A hash of the configured limits under which the trials began. Whoever changes those has overruled them. */
   trialsKey?: string
@@ -50,8 +55,8 @@ export interface SessionFit {
   /** The provider last reported far fewer tokens than were sent. */
   lowUsage?: boolean
   thinkingBudget?: number
-  /** The plan key under which the output limit is held still. */
-  outputHeldFor?: string
+  /** The output limit is held still, so that the thinking budget is too. */
+  outputHeld?: boolean
   /** Its first cuts were sent with no help on long lines, and a change of their notes would void the cache. */
   shortNotes?: boolean
   /** The latest cuts, in words. */
@@ -61,22 +66,15 @@ export interface SessionFit {
 export function readFit(state: State, session: string, model: string): SessionFit {
   const select = "SELECT memory FROM session_fits WHERE session = ? AND model = ?"
   const row = state.read((db) => db.query<{ memory: string }, string[]>(select).get(session, model))
-  const { terms, through, ...rest } = JSON.parse(row?.memory ?? "{}")
-  return {
-    plan: noPlan(),
-    shortNotes: Boolean(row),
-    passed: {},
-    trials: {},
-    ...rest,
-    planKey: terms,
-    lastAcceptedId: through,
-  }
+  return row ? JSON.parse(row.memory) : { plan: noPlan(), largestAccepted: {}, trials: {} }
 }
 
-export function saveFit(state: State, session: string, model: string, fit: SessionFit): void {
-  const { planKey: terms, lastAcceptedId: through, ...rest } = fit
-  const values = [session, model, JSON.stringify({ ...rest, terms, through }), Date.now()]
-  state.write((db) => db.query("INSERT OR REPLACE INTO session_fits VALUES (?, ?, ?, ?)").run(...values))
+/** With `"later"` it waits for the next transaction, and makes none of its own. */
+export function saveFit(state: State, session: string, model: string, fit: SessionFit, when: "write" | "later"): void {
+  const now = Date.now()
+  state[when]((db) =>
+    db.query("INSERT OR REPLACE INTO session_fits VALUES (?, ?, ?, ?)").run(session, model, JSON.stringify(fit), now),
+  )
 }
 
 export function forgetSession(state: State, session: string): void {
@@ -90,7 +88,7 @@ export interface Cuts {
   cuts: string
 }
 
-const CUTS = "SELECT session, model, updated, memory ->> 'cuts' AS cuts FROM session_fits WHERE cuts != ''"
+const CUTS = "SELECT session, model, updated, json_extract(memory, '$.cuts') AS cuts FROM session_fits WHERE cuts != ''"
 
 export const recentCuts = (state: State, count: number): Cuts[] =>
   state.read((db) => db.query<Cuts, [number]>(`${CUTS} ORDER BY updated DESC LIMIT ?`).all(count))
@@ -104,16 +102,18 @@ export interface LearnedLimit {
   value: number
 }
 
-const LEARNED = "FROM learned WHERE expires > ?"
-
-/** `limitsHash` stands for the model's configured limits. Whoever changes those has overruled what was learned. */
-export function learnedLimits(state: State, model: string, limitsHash: string): LearnedLimit[] {
-  const select = `SELECT name, value ${LEARNED} AND model = ? AND basis = ?`
-  return state.read((db) => db.query<LearnedLimit, [number, string, string]>(select).all(Date.now(), model, limitsHash))
+/** `limitsKey` stands for the model's configured limits. Whoever changes those has overruled what was learned. */
+export function learnedLimits(state: State, model: string, limitsKey: string): LearnedLimit[] {
+  type Row = LearnedLimit & { basis: string }
+  const select = "SELECT name, value, basis FROM learned WHERE expires > ? AND model = ? AND basis IN (?, ?)"
+  const rows = state.read((db) => db.query(select).all(Date.now(), model, limitsKey, ANY_CONFIG)) as Row[]
+  const adopt = "UPDATE learned SET basis = ? WHERE model = ? AND basis = ?"
+  if (rows.some(({ basis }) => basis === ANY_CONFIG)) state.write((db) => db.run(adopt, [limitsKey, model, ANY_CONFIG]))
+  return rows
 }
 
-export function learn(state: State, model: string, limitsHash: string, limit: LearnedLimit, hours: number): void {
-  const values = [model, limit.name, limit.value, limitsHash, Date.now() + hours * HOUR_MS]
+export function learn(state: State, model: string, limitsKey: string, limit: LearnedLimit, hours: number): void {
+  const values = [model, limit.name, limit.value, limitsKey, Date.now() + hours * HOUR_MS]
   state.write((db) => db.run("INSERT OR REPLACE INTO learned VALUES (?, ?, ?, ?, ?)", values))
 }
 
@@ -129,6 +129,6 @@ export interface Learned extends LearnedLimit {
 }
 
 export function allLearned(state: State): Learned[] {
-  const select = `SELECT model, name, value, expires ${LEARNED} ORDER BY model, name`
+  const select = "SELECT model, name, value, expires FROM learned WHERE expires > ? ORDER BY model, name"
   return state.read((db) => db.query<Learned, [number]>(select).all(Date.now()))
 }

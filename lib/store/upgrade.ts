@@ -4,6 +4,7 @@ import { type Database, SQLiteError } from "bun:sqlite"
 import { readdirSync, readFileSync, rmSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { newTally } from "./ledger.ts"
+import { ANY_CONFIG, hasCuts, noPlan, type Plan } from "./fits.ts"
 import { type Row, rowsOf, SCHEMA, tablesOf } from "./schema.ts"
 
 type Stored = Record<string, unknown>
@@ -46,8 +47,22 @@ function addDayGrant(db: Database, { grants, grantDay }: OldTally): void {
   db.query(upsert).run(`dailyCost ${grantDay}`, grants.dailyCost, Date.now())
 }
 
-function convertFit(old: Stored): Stored {
-  return old
+/** The hashes of a config cannot be worked out here. Trials were guesses, and the next refusal starts them anew. */
+function convertFit({ plan, terms, through, passed, outputHeldFor, ...old }: Stored): Stored {
+  const { calibration, fixedTokens, thinkingBudget, cuts } = old
+  return {
+    plan: plan ?? noPlan(),
+    planKey: terms && ANY_CONFIG,
+    lastAcceptedId: through,
+    largestAccepted: passed ?? {},
+    trials: {},
+    outputHeld: Boolean(terms) && outputHeldFor === terms,
+    shortNotes: Boolean(plan) && hasCuts(plan as Plan),
+    calibration,
+    fixedTokens,
+    thinkingBudget,
+    cuts,
+  }
 }
 
 /** A row's table and values in format 2, or nothing if it is dropped. */
@@ -58,8 +73,8 @@ function convertRow(table: string, row: Row): [table: string, row: Row] | undefi
   if (table === "fits") return ["session_fits", withJson(2, convertFit)]
   if (table === "activity") return [table, row.toSpliced(3, 0, null)]
   if (table === "learned") {
-    const [model, name, value, guessed, basis, expires] = row
-    return guessed ? undefined : ["learned", [model, name, value, basis, expires] as Row]
+    const [model, name, value, guessed, , expires] = row
+    return guessed ? undefined : ["learned", [model, name, value, ANY_CONFIG, expires] as Row]
   }
   return UNCHANGED.includes(table) ? [table, row] : undefined
 }

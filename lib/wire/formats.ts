@@ -1,5 +1,7 @@
-// What the events of the four formats say. An event of any other shape says nothing.
-import type { Content, Format, Tokens } from "../core/request.ts"
+// The providers' formats: where each is sent, the fields of its body, and what the events of its answer say.
+// An event of any other shape says nothing.
+import type { Attachment, Content, Format, Tokens } from "../core/contract.ts"
+import { fromDataUrl } from "../core/draft.ts"
 
 /** Collects what one answer's events say. */
 export interface Sink {
@@ -15,14 +17,71 @@ export interface Sink {
 // biome-ignore lint/suspicious/noExplicitAny: JSON from a provider, read with optional chains and checked in the sink
 type Json = any
 
-const PATHS: [Format, RegExp][] = [
-  ["chat", /\/chat\/completions$/],
-  ["responses", /\/responses$/],
-  ["anthropic", /\/messages$|:streamRawPredict$/],
-  ["gemini", /:streamGenerateContent$/],
-]
+export interface WireFormat extends Format {
+  /** Matches the URL of a request, without its query. */
+  path: RegExp
+  read(event: Json, sink: Sink): void
+}
 
-export const formatOf = (url: string): Format | undefined => PATHS.find(([, path]) => path.test(url))?.[0]
+export const FORMATS = {
+  chat: {
+    path: /\/chat\/completions$/,
+    read: chat,
+    messages: "messages",
+    fixed: ["tools"],
+    texts: ["text", "content"],
+    sealed: ["arguments"],
+    textType: "text",
+    outputLimits: ["max_tokens", "max_completion_tokens"],
+    isToolResult: ({ role }) => role === "tool",
+    attachmentIn: ({ image_url, file }: Json) => inDataUrl(image_url?.url ?? file?.file_data),
+  },
+  responses: {
+    path: /\/responses$/,
+    read: responses,
+    messages: "input",
+    fixed: ["tools", "instructions"],
+    texts: ["text", "content", "output"],
+    sealed: ["arguments"],
+    textType: "input_text",
+    outputLimits: ["max_output_tokens"],
+    isToolResult: ({ type }) => String(type).endsWith("_output"),
+    attachmentIn: ({ image_url, file_data }) => inDataUrl(image_url ?? file_data),
+  },
+  anthropic: {
+    path: /\/messages$|:streamRawPredict$/,
+    read: anthropic,
+    messages: "messages",
+    fixed: ["tools", "system"],
+    texts: ["text", "content"],
+    sealed: ["thinking"],
+    textType: "text",
+    outputLimits: ["max_tokens"],
+    isToolResult: ({ content }) => Array.isArray(content) && content.some((part) => part.type === "tool_result"),
+    attachmentIn: ({ source }: Json) => inline(source?.media_type, source?.data),
+  },
+  gemini: {
+    path: /:streamGenerateContent$/,
+    read: gemini,
+    messages: "contents",
+    fixed: ["tools", "toolConfig", "systemInstruction"],
+    texts: ["text", "content", "output"],
+    sealed: [],
+    settings: "generationConfig",
+    outputLimits: ["maxOutputTokens"],
+    isToolResult: ({ parts }) => Array.isArray(parts) && parts.some((part) => part.functionResponse),
+    attachmentIn: ({ inlineData }: Json) => inline(inlineData?.mimeType, inlineData?.data),
+  },
+} satisfies Record<string, WireFormat>
+
+export const formatOf = (url: string): WireFormat | undefined =>
+  Object.values(FORMATS).find(({ path }) => path.test(url))
+
+const inline = (mime: unknown, base64: unknown): Attachment | undefined =>
+  typeof base64 === "string" ? { mime: String(mime), base64 } : undefined
+
+const inDataUrl = (url: unknown): Attachment | undefined =>
+  typeof url === "string" ? fromDataUrl(url, url.slice("data:".length, url.indexOf(";"))) : undefined
 
 /** OpenAI's two formats count cached tokens within the input. */
 function openAiTokens(input: number, output: number, details: Json): Partial<Tokens> {
@@ -109,5 +168,3 @@ function gemini(event: Json, sink: Sink): void {
   sink.finish(candidates?.[0]?.finishReason ?? promptFeedback?.blockReason)
   if (event.error) sink.error(event.error)
 }
-
-export const READERS: Record<Format, (event: Json, sink: Sink) => void> = { chat, responses, anthropic, gemini }

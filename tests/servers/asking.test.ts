@@ -1,6 +1,6 @@
 // What real servers say of their windows, and how their real errors are read.
 import { expect, setDefaultTimeout, test } from "bun:test"
-import { askServer, forgetServed, servedBy } from "../../lib/context/limits/server.ts"
+import { askServer, forgetServed, servedBy } from "../../lib/context/server.ts"
 import { readRefusal } from "../../lib/wire/refusal.ts"
 import { logLines, pdf, png } from "../support/media.ts"
 import { startLlamaCpp, startOllama } from "./support.ts"

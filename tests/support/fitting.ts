@@ -3,6 +3,7 @@ import { estimateTokens } from "../../lib/base/estimate.ts"
 import { contextGuard } from "../../lib/context/guard.ts"
 import { afterFailure } from "../../lib/core/failure.ts"
 import { allLearned } from "../../lib/store/fits.ts"
+import { FORMATS } from "../../lib/wire/formats.ts"
 import { readRefusal } from "../../lib/wire/refusal.ts"
 import { logLines, pdf } from "./media.ts"
 import { draftOf, entriesOf, requestOf, sessionOf, stageHost, usageOf } from "./stage.ts"
@@ -33,7 +34,12 @@ export function start(options = {}, model = {}, { inTurn = true, ...overrides } 
     const sent = pieces.map((piece) => piece.replacement ?? piece.text ?? piece)
     const texts = sent.filter((item) => typeof item === "string")
     guard.admit(request)
-    if (inTurn) guard.watch({ request, body: body ?? JSON.stringify({ padding: " ".repeat(8000), messages: texts }) })
+    if (inTurn)
+      guard.watch({
+        request,
+        format: FORMATS.chat,
+        body: body ?? JSON.stringify({ padding: " ".repeat(8000), messages: texts }),
+      })
     return {
       shaping,
       sent,
@@ -50,7 +56,14 @@ export function start(options = {}, model = {}, { inTurn = true, ...overrides } 
 
   /** Tells the guard of an error, and of what follows it. The host retries a 5xx. */
   async function refuse(text, status = 400, { kind = "step", tries = [], ...fields } = {}) {
-    const failure = { status, text, canRetry: inTurn, ...fields, ...readRefusal({ status, text }) }
+    const failure = {
+      status,
+      text,
+      canRetry: inTurn,
+      format: FORMATS.chat,
+      ...fields,
+      ...readRefusal({ status, text }),
+    }
     const means = await guard.assess({ ...request, kind }, failure)
     const standing = { retries: status >= 500, triesLeft: inTurn ? 10 - tries.length : 0, tries, now: 0 }
     const next = afterFailure(failure, standing, means ?? {})

@@ -1,5 +1,6 @@
 // The events of each format, and an answer that notes what the guards would be told.
 import { Answer } from "../../lib/wire/answer.ts"
+import { FORMATS } from "../../lib/wire/formats.ts"
 import { requestOf, sessionOf } from "./stage.ts"
 
 const chunk = (delta, finish_reason = null) => ({
@@ -97,7 +98,13 @@ export function streamOf(chunks) {
 export function answerFor(format, { remedy } = {}) {
   const facts = { statuses: [], events: 0, content: [], endings: [], causes: [] }
   const request = requestOf(sessionOf("root"), { model: { costOf: ({ output }) => output } })
-  const route = { request, url: "", format, body: "{}", planFor: () => ({ retries: false, triesLeft: 1 }) }
+  const route = {
+    request,
+    url: "",
+    format: FORMATS[format],
+    body: "{}",
+    planFor: () => ({ retries: false, triesLeft: 1 }),
+  }
   const answer = new Answer(route, (flight) => {
     facts.flight = flight
     return {

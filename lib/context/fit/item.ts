@@ -21,6 +21,11 @@ export interface Floor {
   keep: number
 }
 
+/** In bytes, or in tokens as they are estimated. */
+export function sizeOf(piece: Piece, form: Form, dimension: Dimension): number {
+  return form[dimension] + (piece.kind === "text" ? (piece.suffix?.length ?? 0) * SUFFIX[dimension] : 0)
+}
+
 export class Item {
   /** Its amount in the plan. Unset when it is whole. */
   amount?: number
@@ -38,10 +43,7 @@ export class Item {
   ) {}
 
   size(dimension: Dimension, form: Form = this.form): number {
-    const suffix = (this.piece.kind === "text" && this.piece.suffix) || ""
-    return dimension === "bytes"
-      ? form.bytes + suffix.length * SUFFIX.bytes
-      : (form.tokens + suffix.length * SUFFIX.tokens) * this.weight
+    return sizeOf(this.piece, form, dimension) * (dimension === "tokens" ? this.weight : 1)
   }
 
   /** The longer side of an image that can be scaled, else 0. */
@@ -92,10 +94,10 @@ export class Item {
     await this.set(best)
   }
 
-  /** Scales an image to at most `most` pixels, and on down until it `passes`. Failing that, it is left out. */
-  async scale(most: number, passes: (form: Form) => boolean): Promise<void> {
+  /** Scales an image to at most `most` pixels, and on down until it `fits`. Failing that, it is left out. */
+  async scale(most: number, fits: (form: Form) => boolean): Promise<void> {
     for (const side of this.#sides(most)) {
-      if (passes(await this.#at(side))) return this.set(side)
+      if (fits(await this.#at(side))) return this.set(side)
     }
     await this.set(0)
   }

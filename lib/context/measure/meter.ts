@@ -1,7 +1,9 @@
 // The size of a piece as it would be sent, whole or reduced. Pieces recur in every request, so results are kept.
+// Sizes in tokens are estimates, which `calibrate` and `weigh` correct by the usage that the provider reports.
 import { estimateTokens } from "../../base/estimate.ts"
 import type { Attachment, Media, Piece, Text } from "../../core/contract.ts"
-import type { Facts } from "./media.ts"
+import type { Calibration } from "../../store/fits.ts"
+import { type Facts, inspect, mediaTokens, scale } from "./media.ts"
 import { cutText, mediaNote } from "./placeholders.ts"
 
 /** What a provider's format adds around each piece. */
@@ -12,6 +14,11 @@ export const OVERCOUNT = { records: 1.12, ascii: 1.35, accented: 2, otherScript:
 const RECORDS = { from: 0.4, to: 0.55 }
 /** A shorter text is measured faster than it is looked up. */
 const REMEMBER_FROM_CHARS = 300
+/** Usage this far below the estimate is a placeholder, or counts only what was not cached. */
+const LEAST_CREDIBLE = 0.15
+const RATIO = { least: 0.2, mostAtFirst: 1.25, most: 4 }
+/** The estimate can be a tenth too low, and new content need not be like the old. */
+const FRESH = { leastRatio: 0.9, margin: 1.1 }
 
 export interface Form {
   tokens: number
@@ -24,18 +31,18 @@ export interface Form {
   media?: Facts & { length: number; mime: string }
 }
 
-export interface MeterSettings {
+interface MeterSettings {
   model: string
   charsPerToken?: number
   /** Counting escapes costs as much as all the rest, and matters only near a limit on bytes. */
   exactBytes: boolean
-  /** Notes say nothing of long lines. */
+  /** Leaves the help on long lines out of the notes. */
   shortNotes?: boolean
   /** Names the file that a piece is saved in when it is cut. */
   fileFor?(piece: Piece): string
 }
 
-interface Known {
+interface Measured {
   content: string
   whole?: Form
   reduced?: Map<number, Form>
@@ -49,12 +56,9 @@ function overcountOf(bytesPerChar: number, tokensPerChar: number): number {
 }
 
 export class Meter {
-  readonly settings: MeterSettings
-  readonly #known = new Map<string, Known>()
+  readonly #known = new Map<string, Measured>()
 
-  constructor(settings: MeterSettings) {
-    this.settings = settings
-  }
+  constructor(readonly settings: MeterSettings) {}
 
   /** With `keep`, cut to that many characters. */
   text(piece: Text, keep: number = Infinity): Form {
@@ -82,7 +86,7 @@ export class Meter {
     known.reduced ??= new Map()
     let form = known.reduced.get(side)
     if (!form) {
-      const smaller = side ? await (await import("./media.ts")).scale(piece, side) : undefined
+      const smaller = side ? await scale(piece, side) : undefined
       form = smaller
         ? await this.#attachment(piece, smaller)
         : this.#standIn(mediaNote(piece, false, this.fileOf(piece)))
@@ -99,7 +103,7 @@ export class Meter {
     return known.file
   }
 
-  #recall(piece: Piece): Known {
+  #recall(piece: Piece): Measured {
     const content = piece.kind === "text" ? piece.text : piece.base64
     let known = this.#known.get(piece.key)
     if (known?.content !== content) {
@@ -130,7 +134,6 @@ export class Meter {
   }
 
   async #attachment(piece: Media, file: Attachment): Promise<Form> {
-    const { inspect, mediaTokens } = await import("./media.ts")
     const facts = await inspect(file)
     if (facts.broken) return this.#standIn(mediaNote(piece, true))
     const { base64 } = file
@@ -144,5 +147,37 @@ export class Meter {
       replacement: file !== piece || mime !== file.mime ? { mime, base64 } : undefined,
       media: { ...facts, length: base64.length, mime },
     }
+  }
+}
+
+/** `fixed` and `history` are the estimates of a request for which the provider counted `reported`, if it did. */
+export function calibrate(earlier: Calibration | undefined, fixed: number, history: number, reported: number) {
+  if (reported < (fixed + history) * LEAST_CREDIBLE) return undefined
+  // While history is small, an error belongs to the instructions and tools, some of which the host never shows.
+  const base = earlier?.base ?? fixed * Math.min(1, reported / (fixed + history))
+  const fitted = history < Math.max(base, reported / 2) / 2 ? (earlier?.ratio ?? 1) : (reported - base) / history
+  const ratio = Math.min(Math.max(fitted, RATIO.least), earlier ? RATIO.most : RATIO.mostAtFirst)
+  return { base: Math.max(0, reported - ratio * history), ratio, fixed }
+}
+
+/** True tokens for each estimated one that the provider has accepted or has not seen, and those of the fixed part. */
+export interface Weights {
+  fixed: number
+  accepted: number
+  fresh: number
+  /** The provider has counted the fixed part and the accepted entries, so those have no margin. */
+  counted?: boolean
+}
+
+export function weigh(calibration: Calibration | undefined, fixed: number, extendsLast: boolean): Weights {
+  const ratio = calibration?.ratio ?? 1
+  const fresh = Math.max(ratio, FRESH.leastRatio) * FRESH.margin
+  if (!calibration) return { fixed, accepted: fresh, fresh }
+  if (!extendsLast) return { fixed: fixed * fresh, accepted: ratio * FRESH.margin, fresh }
+  return {
+    fixed: calibration.base + Math.max(0, fixed - calibration.fixed) * fresh,
+    accepted: ratio,
+    fresh,
+    counted: true,
   }
 }

@@ -1,5 +1,6 @@
 // A refused summary, fitted in each provider's own format.
 import { expect, test } from "bun:test"
+import { FORMATS } from "../../../lib/wire/formats.ts"
 import { start } from "../../support/fitting.ts"
 import { logLines, png } from "../../support/media.ts"
 
@@ -9,7 +10,7 @@ const url = `data:image/png;base64,${data}`
 const call = JSON.stringify({ path: "log" })
 const note = expect.stringContaining("is left out")
 
-const FORMATS = {
+const BODIES = {
   chat: (text, media = { type: "image_url", image_url: { url } }, output = 32_000) => ({
     max_tokens: output,
     messages: [
@@ -68,13 +69,13 @@ test.each([
   const model = { context: 200_000, output: 32_000 }
   const stage = start({}, model)
   const { send } = stage
-  const refuse = (text, body) => stage.refuse(text, 400, { kind: "compaction", body })
+  const refuse = (text, body) => stage.refuse(text, 400, { kind: "compaction", body, format: FORMATS[format] })
   await send([["user", log, { mime: "image/png", bytes: png(9, 9) }]], { kind: "compaction", reshapeable: false })
-  const first = await refuse("maximum context length is 32000 tokens", JSON.stringify(FORMATS[format](log)))
+  const first = await refuse("maximum context length is 32000 tokens", JSON.stringify(BODIES[format](log)))
   const second = await refuse("This model supports up to 0 images", first.body)
   const cut = expect.stringMatching(/of 200,0\d\d characters are cut/)
-  expect(JSON.parse(first.body)).toEqual(FORMATS[format](cut, undefined, expect.any(Number)))
-  expect(JSON.parse(second.body)).toEqual(FORMATS[format](cut, placeholder, expect.any(Number)))
+  expect(JSON.parse(first.body)).toEqual(BODIES[format](cut, undefined, expect.any(Number)))
+  expect(JSON.parse(second.body)).toEqual(BODIES[format](cut, placeholder, expect.any(Number)))
   expect(second.body.length).toBeWithin(40_000, 62_000)
   expect(Number(second.body.match(/okens":(\d+)/)[1])).toBeWithin(4000, 8000)
 })
@@ -93,6 +94,6 @@ test("a summary that follows a refused step is sent again from its own body", as
   await stage.refuse("Input is too long", 400, { body: JSON.stringify({ messages: [{ role: "user", content: log }] }) })
   await stage.send([["user", log]], { kind: "compaction" })
   expect(
-    (await stage.refuse(TOO_LONG, 400, { kind: "compaction", body: JSON.stringify(FORMATS.chat(log)) })).body,
+    (await stage.refuse(TOO_LONG, 400, { kind: "compaction", body: JSON.stringify(BODIES.chat(log)) })).body,
   ).toContain("Summarise")
 })

@@ -1,5 +1,5 @@
 import { expect, test } from "bun:test"
-import { publishedLimits } from "../../../lib/context/limits/published.ts"
+import { publishedLimits } from "../../../lib/context/limits.ts"
 
 const MIB = 2 ** 20
 

@@ -1,6 +1,7 @@
 // Rows as the first release wrote them.
 import { expect, test } from "bun:test"
 import { digest } from "../../../lib/base/text.ts"
+import { addOldRow } from "../../../lib/store/upgrade.ts"
 import { start } from "../../support/fitting.ts"
 import { logLines } from "../../support/media.ts"
 
@@ -21,17 +22,9 @@ const cutToTwentyThousand = {
 function updated(memory, guessed) {
   const guard = start({ saveCuts: false }, { context: 200_000 })
   guard.host.state.write((db) => {
-    db.run("INSERT INTO session_fits VALUES (?, 'local/big', ?, ?)", [
-      guard.session.id,
-      JSON.stringify(memory),
-      Date.now(),
-    ])
+    addOldRow(db, "fits", [guard.session.id, "local/big", JSON.stringify(memory), Date.now()])
     if (guessed === undefined) return
-    db.run("INSERT INTO learned VALUES ('local/big', 'contextLimit', 20000, ?, ?, ?)", [
-      guessed,
-      HASH_OF_LIMITS,
-      Date.now() + 1e6,
-    ])
+    addOldRow(db, "learned", ["local/big", "contextLimit", 20_000, Number(guessed), HASH_OF_LIMITS, Date.now() + 1e6])
   })
   return guard
 }
@@ -42,7 +35,15 @@ test("its cuts and a named limit hold, so the next request extends its last one 
 })
 
 test("a limit that it guessed, or was about to try, cuts nothing", async () => {
-  expect((await updated(cutToTwentyThousand, true).send(history)).changed).toEqual([])
+  expect((await updated({}, true).send(history)).changed).toEqual([])
   const trials = { contextLimit: { value: 9000, cause: "guess", hours: 1 } }
   expect((await updated({ trials }, undefined).send(history)).changed).toEqual([])
+})
+
+test("its cuts and a named limit hold for the first config that they meet, and no other", async () => {
+  const first = updated(cutToTwentyThousand, false)
+  await first.prompt(history)
+  const raised = start({ contextLimitOverride: 300_000 }, { context: 200_000 }, { state: first.host.state })
+  raised.session.id = first.session.id
+  expect((await raised.send(history)).changed).toEqual([])
 })

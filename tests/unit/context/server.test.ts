@@ -1,6 +1,6 @@
 // LM Studio's and vLLM's answers are shaped as their makers document them. tests/servers has real Ollama and llama.cpp.
 import { expect, spyOn, test } from "bun:test"
-import { askServer, forgetServed, servedBy } from "../../../lib/context/limits/server.ts"
+import { askServer, forgetServed, servedBy } from "../../../lib/context/server.ts"
 
 let servers = 0
 

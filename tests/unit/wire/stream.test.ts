@@ -1,6 +1,6 @@
 import { describe, expect, test } from "bun:test"
 import * as fc from "fast-check"
-import { formatOf } from "../../../lib/wire/formats.ts"
+import { FORMATS, formatOf } from "../../../lib/wire/formats.ts"
 import { publicPart, receive } from "../../../lib/wire/http.ts"
 import { answerFor, STREAMS, sse, streamOf } from "../../support/streams.ts"
 
@@ -170,6 +170,6 @@ test.each([
   ["https://example.com/v1beta/models/gemini:streamGenerateContent?alt=sse&key=key", "gemini"],
   ["https://example.com/model/claude/converse-stream", undefined],
 ])("%s is %p, and its key is not shown", (url, format) => {
-  expect(formatOf(publicPart(url))).toBe(format)
+  expect(formatOf(publicPart(url))).toBe(FORMATS[format])
   expect(publicPart(url)).not.toContain("key")
 })

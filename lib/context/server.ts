@@ -1,8 +1,8 @@
 // Asks a local model server what it really serves, which is often far less than the model is listed with.
-import { isLocal } from "../../base/paths.ts"
-import { keep } from "../../base/process.ts"
-import { remember } from "../../base/records.ts"
-import type { Model } from "../../core/contract.ts"
+import { isLocal } from "../base/paths.ts"
+import { keep } from "../base/process.ts"
+import { remember } from "../base/records.ts"
+import type { Model } from "../core/contract.ts"
 
 export const HOW_TO_RAISE = {
   Ollama: "start Ollama with a larger OLLAMA_CONTEXT_LENGTH, or set num_ctx in the model's Modelfile",
@@ -21,7 +21,7 @@ export interface Served {
 
 type Target = Pick<Model, "name" | "id" | "baseURL">
 /** `unloaded` is a model that the server will load for the request, and only then knows the window of. */
-type Answer = Partial<Served> & { unloaded?: boolean }
+type Finding = Partial<Served> & { unloaded?: boolean }
 /** Whether Ollama should load the model, given the window that it has it loaded with, if any. */
 type ShouldLoad = (window?: number) => boolean
 
@@ -31,7 +31,7 @@ const LOAD_TIMEOUT_MS = 300_000
 const NO_SUCH_ROUTE = [401, 403, 404, 405]
 
 const known = keep("served", () => ({
-  answers: new Map<string, Promise<Answer>>(),
+  answers: new Map<string, Promise<Finding>>(),
   lastWindows: new Map<string, number | undefined>(),
   /** Routes that a server does not have or keeps behind a key, so that its log is not filled with our asking. */
   closed: new Set<string>(),
@@ -58,17 +58,17 @@ export function forgetServed(model: Target): void {
 /** What is served at this moment. It remembers no answer and loads no model. */
 export const askServer = async (model: Target): Promise<Served | undefined> => served(await ask(model, () => false))
 
-const served = ({ server, window, slots }: Answer): Served | undefined =>
+const served = ({ server, window, slots }: Finding): Served | undefined =>
   server && window ? { server, window, slots } : undefined
 
-async function ask({ name, id, baseURL = "" }: Target, shouldLoad: ShouldLoad): Promise<Answer> {
+async function ask({ name, id, baseURL = "" }: Target, shouldLoad: ShouldLoad): Promise<Finding> {
   if (!isLocal(baseURL)) return {}
   const { origin, pathname } = new URL(baseURL)
   const root = origin + pathname.replace(/(\/v1)?\/?$/, "")
   const model = id ?? name.slice(name.indexOf("/") + 1)
   // Asking any other server fails or gives another shape, and either is no answer.
   const answers = await Promise.all(
-    [ollama, llamaCpp, lmStudio, vllm].map((kind) => kind(root, model, shouldLoad).catch((): Answer => ({}))),
+    [ollama, llamaCpp, lmStudio, vllm].map((kind) => kind(root, model, shouldLoad).catch((): Finding => ({}))),
   )
   return answers.find(({ window = 0, unloaded }) => unloaded || (Number.isInteger(window) && window > 0)) ?? {}
 }
@@ -92,7 +92,7 @@ interface OllamaModel {
   details?: { format?: string }
 }
 
-async function ollama(root: string, model: string, shouldLoad: ShouldLoad): Promise<Answer> {
+async function ollama(root: string, model: string, shouldLoad: ShouldLoad): Promise<Finding> {
   const list = async (route: string) => (await call<{ models: OllamaModel[] }>(`${root}/api/${route}`)).models
   const running = await list("ps")
   const names = [model, `${model}:latest`].map((name) => name.toLowerCase())
@@ -120,14 +120,14 @@ async function ollama(root: string, model: string, shouldLoad: ShouldLoad): Prom
   return { server: "Ollama", window: await windowIn(await list("ps"), listed) }
 }
 
-async function llamaCpp(root: string, model: string): Promise<Answer> {
+async function llamaCpp(root: string, model: string): Promise<Finding> {
   type Props = { default_generation_settings: { n_ctx: number }; total_slots: number }
   // The query matters only to a server that routes between several models.
   const props = await call<Props>(`${root}/props?${new URLSearchParams({ model, autoload: "false" })}`)
   return { server: "llama.cpp", window: props.default_generation_settings.n_ctx, slots: props.total_slots }
 }
 
-async function lmStudio(root: string, model: string): Promise<Answer> {
+async function lmStudio(root: string, model: string): Promise<Finding> {
   type Instance = { id: string; config: { context_length: number; parallel?: number } }
   const { models } = await call<{ models: { key: string; loaded_instances: Instance[] }[] }>(`${root}/api/v1/models`)
   const listed = models.find(({ key }) => key === model)
@@ -137,7 +137,7 @@ async function lmStudio(root: string, model: string): Promise<Answer> {
   return { server: "LM Studio", window: instance.config.context_length, slots: instance.config.parallel }
 }
 
-async function vllm(root: string, model: string): Promise<Answer> {
+async function vllm(root: string, model: string): Promise<Finding> {
   const { data } = await call<{ data: { id: string; parent?: string; max_model_len?: number }[] }>(`${root}/v1/models`)
   const card = (name?: string) => data.find(({ id }) => id === name)
   // An adapter has the window of the model that it is laid over.
