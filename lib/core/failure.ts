@@ -1,5 +1,6 @@
 // What a failed request means, and what follows it.
 import { printable } from "../base/text.ts"
+import type { Format } from "./request.ts"
 import { type Deny, deny, type Retry } from "./request.ts"
 
 /** A provider's error: a status, an error inside a stream, or a WebSocket frame. */
@@ -52,6 +53,7 @@ export interface Excess {
 export interface Failure extends Refusal, Reading {
   /** The JSON that was refused, if the wire saw it and knows its format. */
   body?: string
+  format?: Format
   /** The request can be sent again in this turn. It cannot on 1.x without the wire, or once 2.x's retries are spent. */
   canRetry: boolean
 }

@@ -61,7 +61,22 @@ export interface Request {
   size(): { inputTokens: number; outputTokens: number }
 }
 
-export type Format = "chat" | "responses" | "anthropic" | "gemini"
+/** The fields of a request's body in one provider's format. wire/formats.ts has an entry for each. */
+export interface Format {
+  messages: string
+  /** The instructions and tools. */
+  fixed: string[]
+  /** Anywhere in a message: the strings that may be cut, and those that count but must stay whole. */
+  texts: string[]
+  sealed: string[]
+  /** The `type` of a part that holds text, if parts have one. */
+  textType?: string
+  /** The limits on output, and the object that holds them unless that is the body. */
+  outputLimits: string[]
+  settings?: string
+  isToolResult(message: Record<string, unknown>): boolean
+  attachmentIn(part: Record<string, unknown>): { mime: string; base64: string } | undefined
+}
 
 /** A request as the wire sees it, from the moment that it leaves to the end of its answer. */
 export interface Flight {

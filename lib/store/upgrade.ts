@@ -3,8 +3,8 @@
 import { type Database, SQLiteError } from "bun:sqlite"
 import { readdirSync, readFileSync, rmSync } from "node:fs"
 import { dirname, join } from "node:path"
-import { newTally } from "./ledger.ts"
 import { ANY_CONFIG, hasCuts, noPlan, type Plan } from "./fits.ts"
+import { newTally } from "./ledger.ts"
 import { type Row, rowsOf, SCHEMA, tablesOf } from "./schema.ts"
 
 type Stored = Record<string, unknown>

@@ -4,7 +4,6 @@ import type {
   Deny,
   Ending,
   Flight,
-  Format,
   HostPlan,
   Reading,
   Refusal,
@@ -14,7 +13,7 @@ import type {
   Tokens,
 } from "../core/contract.ts"
 import type { Failed, Observer } from "../core/pipeline.ts"
-import { READERS, type Sink } from "./formats.ts"
+import type { Sink, WireFormat } from "./formats.ts"
 import { quotable, readRefusal } from "./refusal.ts"
 
 const MAX_ERROR_CHARS = 65_536
@@ -23,7 +22,7 @@ const KEEP_ALIVES = ["ping", "keepalive"]
 export interface Route {
   request: Request
   url: string
-  format?: Format
+  format?: WireFormat
   body: string
   /** What the host would do about a failure, unless the host will say so itself. */
   planFor(failure: Refusal & Reading): HostPlan | undefined
@@ -69,7 +68,7 @@ export class Answer {
       this.#event = event
       const parsed = JSON.parse(event)
       if (!KEEP_ALIVES.includes(parsed.type)) this.#observer.event()
-      READERS[format](parsed, this.#sink)
+      format.read(parsed, this.#sink)
     } catch (error) {
       return !(error instanceof SyntaxError)
     }
@@ -126,7 +125,7 @@ export class Answer {
     const { format, body, planFor } = this.route
     const failure = withReading({ ...rest, text: text.slice(0, MAX_ERROR_CHARS), headers: this.#headers })
     // Only a known format's body can be edited.
-    this.#end(how, { ...failure, body: format && body, host: planFor(failure) })
+    this.#end(how, { ...failure, format, body: format && body, host: planFor(failure) })
   }
 
   #cutShort(reason: Deny | Retry): void {
