@@ -2,7 +2,7 @@
 import { bar, closest, plural } from "../base/text.ts"
 import type { Loaded } from "../config/layers.ts"
 import type { BudgetView, GaugeView } from "../core/contract.ts"
-import { ledgerOf, localDay, type SessionKey, type StopReport } from "../store/ledger.ts"
+import { ledgerOf, localDay, type StopReport } from "../store/ledger.ts"
 import type { State } from "../store/state.ts"
 import { BUDGET_NAMES, BUDGETS, isWhole } from "./budgets.ts"
 import { type Config, isOwnVariable, rulesOf, spec } from "./config.ts"
@@ -21,22 +21,22 @@ type ConfigIn = (directory: string, env?: typeof process.env) => Loaded<Config>
 
 const refuse = (why: string): Reply => ({ ok: false, text: `Nothing changed: ${why}` })
 
-export function runCommand(session: SessionKey, before: Standing, directory: string, typed: string): Reply {
-  const { ledger, rootId } = before
-  const now = (): Standing => standingOf(ledger.read(session), before)
+export function runCommand(before: Standing, typed: string): Reply {
+  const { ledger, rootId, directory } = before
+  const now = (): Standing => standingOf(ledger.read(before), before)
   // A command that is copied from a stop can hold invisible characters.
   const args = typed.replace(/\p{Cf}/gu, "").trim()
-  const { ok, text } = carryOut(session, before, directory, args)
+  const { ok, text } = carryOut(before, args)
   if (ok && args) {
     for (const account of ledger.tree(rootId).filter(({ own }) => own.stop)) {
       const standing = standingOf(account, before)
       const stop = stopOf(standing)
-      if (stop) recordStop(account, standing, stop, directory)
+      if (stop) recordStop(standing, stop)
       else ledger.change(account, directory, ({ own }) => Object.assign(own, { stop: null }))
     }
     // A tier that the change has moved out of reach is news again when it is reached.
     const ahead = now().gauges.flatMap(({ name, tier }) => TIERS_ABOVE[tier].map((above) => `${name} ${above}`))
-    ledger.change(session, directory, ({ root }) => {
+    ledger.change(before, directory, ({ root }) => {
       root.noticesSent = root.noticesSent.filter((key) => !ahead.some((tier) => key.startsWith(tier)))
     })
     ledger.commit()
@@ -44,8 +44,8 @@ export function runCommand(session: SessionKey, before: Standing, directory: str
   return { ok, text: `${text}\n${viewText(viewOf(now()))}` }
 }
 
-function carryOut(session: SessionKey, standing: Standing, directory: string, args: string): Reply {
-  const { ledger, rules, root, rootId } = standing
+function carryOut(standing: Standing, args: string): Reply {
+  const { ledger, rules, root, rootId, directory } = standing
   const capsStay = "The daily and monthly caps still apply."
   if (!args) return { ok: true, text: `Budget, ${root.off ? "off for this session" : `with onHard "${rules.onHard}"`}` }
   if (args.toLowerCase() === "reset") {
@@ -53,7 +53,7 @@ function carryOut(session: SessionKey, standing: Standing, directory: string, ar
     return { ok: true, text: `This session has a fresh allowance. ${capsStay}` }
   }
   if (args.toLowerCase() === "off") {
-    ledger.change(session, directory, ({ root }) => Object.assign(root, { off: true }))
+    ledger.change(standing, directory, ({ root }) => Object.assign(root, { off: true }))
     return { ok: true, text: `The budgets are off for this session, until /budget reset. ${capsStay}` }
   }
   const [, word, digits] = args.match(/^(?:([a-z]+)\s*)?\+\s*\$?(\d*\.?\d+)$/i) ?? []
@@ -70,7 +70,7 @@ function carryOut(session: SessionKey, standing: Standing, directory: string, ar
   if (objection) return refuse(objection)
   return {
     ok: true,
-    text: gauges.map((gauge) => grant(session, standing, directory, gauge, Number(digits))).join("\n"),
+    text: gauges.map((gauge) => grant(standing, gauge, Number(digits))).join("\n"),
   }
 }
 
@@ -82,13 +82,8 @@ function objectionTo({ name, hard }: Gauge, amount: number): string | undefined 
   return `expected ${whole ? "a whole number" : "an amount"} above 0 and up to 10^12.`
 }
 
-function grant(
-  session: SessionKey,
-  { ledger, rules }: Standing,
-  directory: string,
-  gauge: Gauge,
-  amount: number,
-): string {
+function grant(standing: Standing, gauge: Gauge, amount: number): string {
+  const { ledger, rules, directory } = standing
   const { name, used, hard, tier, scale } = gauge
   const { period, unit } = BUDGETS[name]
   // The last step may have exceeded the limit, and the whole amount is still there to use.
@@ -100,7 +95,7 @@ function grant(
     ledger.setGrant(grantKey(name), { added: 0, ceiling })
     return `${isNow} every session, until ${period.until}.`
   }
-  ledger.change(session, directory, ({ own, root }) => {
+  ledger.change(standing, directory, ({ own, root }) => {
     const before = root.grants[name]?.added ?? 0
     root.grants[name] = unit === "dollars" ? { added: before, ceiling } : { added: before + added, ceiling: 0 }
     if (tier === "hard") own.resuming.push(name)
@@ -117,15 +112,14 @@ function storedStanding(state: State, id: string, directory: string, configIn: C
   const { run } = account.root
   const others = Object.entries(process.env).filter(([name]) => !run || !isOwnVariable(name))
   const rules = rulesOf(configIn(directory, { ...Object.fromEntries(others), ...run?.variables }))
-  return standingOf(account, { ledger, rules })
+  return standingOf(account, { ledger, rules, directory })
 }
 
 /** `/budget` from a shell. A subagent stands for its root. */
 export function grantTo(state: State, id: string, args: string, configIn: ConfigIn): Reply {
   const stored = ledgerOf(state).find(id)
   if (!stored) return refuse(`there is no session ${JSON.stringify(id.slice(0, 60))}.`)
-  const { root, directory } = stored
-  return runCommand({ id: root, ancestors: [] }, storedStanding(state, root, directory, configIn), directory, args)
+  return runCommand(storedStanding(state, stored.root, stored.directory, configIn), args)
 }
 
 /** Today's spend by the config in `directory`, and the `count` sessions that worked last. */
@@ -135,7 +129,7 @@ export function budgetStatus(state: State, configIn: ConfigIn, directory: string
   const sessions = ledger.recentRoots(count).map(({ id, directory, updated }) => {
     const standing = storedStanding(state, id, directory, configIn)
     // The limit that stopped a session may have been changed since.
-    const gauges = allGauges({ ...standing, gauges: [...((standing.own.stop?.gauges ?? []) as Gauge[])] })
+    const gauges = allGauges({ ...standing, gauges: (standing.own.stop?.gauges ?? []) as Gauge[] })
     const stops = ledger
       .tree(id)
       .flatMap(({ id, own }) => (own.stop ? { session: id, reason: stopText(own.stop) } : []))
@@ -166,14 +160,13 @@ export function viewOf(standing: Standing): BudgetView {
     return { name, used, warn, hard, tier, reading: `${isEstimate ? "~" : ""}${reading(gauge)}` }
   })
   const { stop } = own
-  const summary = stop ? stopText({ ...stop, report: stop.summary }) : ""
   return {
     gauges,
     ownCost: root.cost,
     subagentCost: Math.max(0, root.tree.cost - root.cost),
     todayCost: ledger.spentSince(localDay()),
     subagents: root.tree.subagents,
-    stop: stop ? { id: stop.id, report: stopText(stop), summary, grants: stop.grants } : undefined,
+    stop: stop ? { id: stop.id, report: stopText(stop), summary: stop.summary, grants: stop.grants } : undefined,
   }
 }
 

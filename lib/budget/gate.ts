@@ -27,7 +27,7 @@ export interface Gauge extends Omit<GaugeView, "reading"> {
 }
 
 /** `spentByTeam` is unset without a team's server. `isFree` says that the session's model costs nothing. */
-type Sources = { ledger: Ledger; rules: Rules; spentByTeam?: number; isFree?: boolean }
+type Sources = { ledger: Ledger; rules: Rules; directory: string; spentByTeam?: number; isFree?: boolean }
 
 /** All that a session is judged by: its tallies, and a gauge for each budget in use. */
 export type Standing = Account & Sources & { gauges: Gauge[] }

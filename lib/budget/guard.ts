@@ -14,16 +14,8 @@ import { BUDGETS } from "./budgets.ts"
 import { runCommand, viewOf } from "./command.ts"
 import { loosenings, type Rules, rulesOf, spec } from "./config.ts"
 import * as count from "./counts.ts"
-import {
-  gaugeOf,
-  judgeRequest,
-  limitsAgainst,
-  msLeft,
-  reachedIn,
-  type Standing,
-  type Stop,
-  standingOf,
-} from "./gate.ts"
+import type { Standing, Stop } from "./gate.ts"
+import { gaugeOf, judgeRequest, limitsAgainst, msLeft, reachedIn, standingOf } from "./gate.ts"
 import { EMPTY_REPLY, readSignature, signatureOf } from "./loops.ts"
 import { runOnStop } from "./on-stop.ts"
 import { spending } from "./spend.ts"
@@ -96,11 +88,13 @@ function budgetHooks(host: Host, rules: Rules): Guard {
   const spend = spending(host, rules, (cost) => (team ? team.add(cost) : teamLoaded?.then((team) => team.add(cost))))
   const change: Context["change"] = (session, apply) => ledger.change(session, directory, apply)
   const context: Context = { host, rules, activities, clocks, spend, standing, change, stop, log }
+  const activityOf = (session: Session) => remember(activities, session.id, (): Activity => ({ session, calls: [] }))
   // Claude distrusts a line inside a tool's result, and signs its thinking over all that came before it.
   const lineMode = (model: Model) => rules.budgetLine ?? (isClaude(model) ? "tier" : "step")
 
   function standing(session: Session, isFree = activities.get(session.id)?.isFree): Standing {
-    return standingOf(ledger.read(session), { ledger, rules, isFree, spentByTeam: cappedTeam && team?.today() })
+    const spentByTeam = cappedTeam && team?.today()
+    return standingOf(ledger.read(session), { ledger, rules, directory, isFree, spentByTeam })
   }
 
   /** Runs `work`, after asking for the team's spend if a budget needs that. */
@@ -109,7 +103,7 @@ function budgetHooks(host: Host, rules: Rules): Guard {
 
   /** Notes that the session is about to send a request, which starts its clock. */
   function beginWork({ session, model }: Pick<Request, "session" | "model">): [Activity, Standing] {
-    const activity = remember(activities, session.id, (): Activity => ({ session, calls: [] }))
+    const activity = activityOf(session)
     activity.isFree = spend.isFree(model)
     countTime(context, session)
     const now = standing(session)
@@ -139,7 +133,7 @@ function budgetHooks(host: Host, rules: Rules): Guard {
   /** Every line is sent again where it first stood, so that each request extends the last. */
   function appendLines(draft: Draft): undefined {
     const { session, kind, entries } = draft
-    const activity = remember(activities, session.id, (): Activity => ({ session, calls: [] }))
+    const activity = activityOf(session)
     activity.lines ??= ledger.lines(session.id)
     const { lines } = activity
     const newest = entries.at(-1)?.appendTo
@@ -198,7 +192,7 @@ function budgetHooks(host: Host, rules: Rules): Guard {
     const now = standing(session)
     // A stop of the whole tree comes to each of its sessions, and is the root's to tell of.
     const isNew = !now.own.stop && (now.own === now.root || isAlone(now, reason))
-    const report = recordStop(session, now, reason, directory)
+    const report = recordStop(now, reason)
     const denial = deny(reason.code, report.text)
     if (!isNew || !rules.onStop.length) return { denial }
     const program = runOnStop({ command: rules.onStop, report, session }, host.configDirectory)
@@ -331,6 +325,6 @@ function budgetHooks(host: Host, rules: Rules): Guard {
     },
 
     snapshot: (session) => ({ budget: viewOf(standing(session)) }),
-    command: { ...COMMAND, run: (session, args) => runCommand(session, standing(session), directory, args).text },
+    command: { ...COMMAND, run: (session, args) => runCommand(standing(session), args).text },
   }
 }

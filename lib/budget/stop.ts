@@ -2,7 +2,7 @@
 import { isAbsolute, join, relative } from "node:path"
 import { checkout } from "../base/paths.ts"
 import { grouped, plural, waitText } from "../base/text.ts"
-import type { Run, SessionKey, Tally } from "../store/ledger.ts"
+import type { Run, Tally } from "../store/ledger.ts"
 import { BUDGETS, holderOf, type Period, UTC_DAY } from "./budgets.ts"
 import { type Rules, spec, variableFor } from "./config.ts"
 import { type Gauge, isShared, STALLED_COMPACTIONS, type Standing, type Stop } from "./gate.ts"
@@ -14,8 +14,8 @@ const STALL_CAUSE =
   "use a model with a larger one, or fewer MCP servers and shorter instruction files."
 
 /** Returns the report that the `onStop` program reads. A session that is stopped already keeps the id of that stop. */
-export function recordStop(session: SessionKey, standing: Standing, stop: Stop, directory: string) {
-  const { id, own, root, rootId, ledger, rules } = standing
+export function recordStop(standing: Standing, stop: Stop) {
+  const { id, own, root, rootId, ledger, rules, directory } = standing
   const { code, gauges } = stop
   const { cost, tokens, estimates } = root.tree
   const reason = reasonFor(stop, own, isAlone(standing, stop))
@@ -30,7 +30,7 @@ export function recordStop(session: SessionKey, standing: Standing, stop: Stop, 
   const forUser = `${summary}\n${howToGoOn(stop, grants, rules, run)}\nFrom a shell: ${fromShell}`
   // A subagent's stop is read by its parent's model, which must not be handed a command that lifts it.
   const text = own === root ? forUser : reason + userCanLift(grants)
-  ledger.change(session, directory, (account) => {
+  ledger.change(standing, directory, (account) => {
     account.own.stop = { id: crypto.randomUUID(), ...account.own.stop, report: text, summary, grants, gauges }
     for (const { name } of gauges) {
       const { denied } = holderOf(account, BUDGETS[name])

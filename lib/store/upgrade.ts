@@ -20,7 +20,7 @@ function convertTally(old: OldTally): Stored {
   const { stop, stopFacts, onStopFailure, grants = {}, tree, stalled, base, told } = old
   const unchanged = Object.entries(old).filter(([key]) => key in newTally())
   const repeats = Number(stop?.match(/\brepeats (\d+)\//)?.[1] ?? 0)
-  const what = stop?.match(/a loop: ([^)]*)/)?.[1]
+  const what = stop?.match(/a loop: ([^)]*)/)?.[1] ?? "the same calls with the same results"
   const suggested = [...(stop ?? "").matchAll(/\/budget (reset|(?:\w+ )?\+\d+)/g)].map(([, grant]) => grant)
   const words = { report: stop, summary: stop?.split("\n", 2).join("\n"), onStopFailure }
   return {
@@ -34,6 +34,7 @@ function convertTally(old: OldTally): Stored {
     tree: { ...newTally().tree, ...tree },
     grants: Object.fromEntries(Object.entries(grants).map(([name, added]) => [name, { added, ceiling: 0 }])),
     // `reads` is now a plain maximum, with nothing to subtract.
+    reads: /\breads \d/.test(stop ?? "") ? old.reads : 0,
     atPrompt: { ...(old.atPrompt as object), reads: 0 },
     recentSteps: { hashes: [], repeats: repeats && Math.max(repeats, REPEATS + (grants.repeats ?? 0)), what },
     stop: stop && { id: crypto.randomUUID(), grants: suggested.slice(0, 1), gauges: [], ...stopFacts, ...words },
