@@ -16,6 +16,13 @@ export const hard = (limits = {}, rest = {}) => ({
   ...rest,
 })
 
+/** Like `map`, but each call ends before the next begins. */
+export async function inTurn(items, work) {
+  const results = []
+  for (const item of items) results.push(await work(item))
+  return results
+}
+
 /** A call is given as `[tool, input, outcome]`. A step costs a dollar unless its `usage` says otherwise. */
 export function start(limits = {}, rest = {}, overrides = {}) {
   const host = stageHost(hard(limits, rest), overrides)
@@ -30,19 +37,19 @@ export function start(limits = {}, rest = {}, overrides = {}) {
   }
 
   /** Returns the stop, if there is one. */
-  function step(session = root, calls = [], usage = {}) {
+  async function step(session = root, calls = [], usage = {}) {
     const over = new AbortController()
     const request = requestOf(session, { signal: over.signal })
-    const stop = guard.admit(request)?.message
+    const stop = (await guard.admit(request))?.message
     if (stop) return stop
     for (const made of calls) call(session, ...made)
     guard.requestEnded(request, usageOf(usage))
     over.abort()
   }
 
-  function stepsUntilStop(session = root, callsOf = () => [], usage = {}) {
+  async function stepsUntilStop(session = root, callsOf = () => [], usage = {}) {
     let steps = 0
-    while (steps < UNSTOPPED && !step(session, callsOf(steps), usage)) steps++
+    while (steps < UNSTOPPED && !(await step(session, callsOf(steps), usage))) steps++
     return steps
   }
 
@@ -61,11 +68,11 @@ export function start(limits = {}, rest = {}, overrides = {}) {
   }
 
   /** Sends a request past the wire. `endings` collects why the guard ended its answer. */
-  function fly(session = root, { format = "chat", ...fields } = {}) {
+  async function fly(session = root, { format = "chat", ...fields } = {}) {
     const over = new AbortController()
     const request = requestOf(session, { signal: over.signal, ...fields })
     const endings = []
-    const stop = guard.admit(request)?.message
+    const stop = (await guard.admit(request))?.message
     const watcher = guard.watch({ request, format, url: "", body: "", end: (reason) => endings.push(reason) })
     watcher.responded(200, new Headers())
     function end(ending) {

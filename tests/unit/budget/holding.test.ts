@@ -68,7 +68,7 @@ test("trees that fan out spend at most cap, grants and one request, and wait onl
 
 test("a waiter ends at its own abort, and neither a title nor a free request waits for dollars", async () => {
   const stage = start({ cost: 2 })
-  stage.step()
+  await stage.step()
   send(stage, child)
   const waiter = send(stage, other)
   expect(send(stage, root, { kind: "title" }).state).toBe("flying")
@@ -99,10 +99,10 @@ test("the day's cap spans directories, and a model known to cost with no estimat
 
 test.each(["dailyCost", "monthlyCost", "teamDailyCost"])(
   "%s lets a free model work, until a cost is stated for it",
-  (name) => {
+  async (name) => {
     const stage = start({ [name]: 1 })
-    stage.step()
-    expect(stage.step()).toMatch(/The (day|month) ends at \d{4}-\d\d-\d\d 00:00/)
+    await stage.step()
+    expect(await stage.step()).toMatch(/The (day|month) ends at \d{4}-\d\d-\d\d 00:00/)
     const free = send(stage, root, { model: FREE })
     expect(free.state).toBe("flying")
     free.end()
@@ -110,42 +110,42 @@ test.each(["dailyCost", "monthlyCost", "teamDailyCost"])(
   },
 )
 
-test("a bare amount lifts each dollar budget that stops the session, as do the suggested grants", () => {
+test("a bare amount lifts each dollar budget that stops the session, as do the suggested grants", async () => {
   const bare = start({ cost: 2, dailyCost: 2 })
-  bare.stepsUntilStop()
+  await bare.stepsUntilStop()
   bare.budget("+3")
-  expect(bare.stepsUntilStop()).toBe(3)
+  expect(await bare.stepsUntilStop()).toBe(3)
   for (const grant of bare.guard.snapshot(root).budget.stop.grants) bare.budget(grant)
   expect(["cost", "dailyCost"].map((name) => bare.gauge(name).hard)).toEqual([10, 10])
 })
 
-test("a grant from a shell goes by the session's variables, not the shell's", () => {
+test("a grant from a shell goes by the session's variables, not the shell's", async () => {
   const { host, stepsUntilStop } = start({ steps: 2 })
-  stepsUntilStop()
+  await stepsUntilStop()
   process.env.OPENCODE_TRIPWIRE_STEPS_HARD = "1"
   const { text } = grantTo(host.state, root.id, "steps +3", (_, env) => loadConfig(spec, host, env))
   delete process.env.OPENCODE_TRIPWIRE_STEPS_HARD
   expect(text).toStartWith("The steps limit is now 5")
-  expect(stepsUntilStop()).toBe(3)
+  expect(await stepsUntilStop()).toBe(3)
 })
 
-test("under block a tree shares twenty steps past a shared limit, and a wrap-up is reported as a stop", () => {
+test("under block a tree shares twenty steps past a shared limit, and a wrap-up is reported as a stop", async () => {
   const tree = start({ cost: 1 }, { onHard: "block" })
-  expect([tree.stepsUntilStop(child), tree.stepsUntilStop(other)]).toEqual([21, 0])
+  expect([await tree.stepsUntilStop(child), await tree.stepsUntilStop(other)]).toEqual([21, 0])
   const { step, guard } = start({ cost: 2 }, { onHard: "block" })
-  const stopAfter = (steps) => {
-    for (let count = 0; count < steps; count++) step()
+  const stopAfter = async (steps) => {
+    for (let count = 0; count < steps; count++) await step()
     guard.sessionEnded(root)
     return guard.snapshot(root).budget.stop?.report
   }
-  expect([stopAfter(2), stopAfter(1)]).toEqual([undefined, expect.stringContaining("hard limit of cost")])
+  expect([await stopAfter(2), await stopAfter(1)]).toEqual([undefined, expect.stringContaining("hard limit of cost")])
 })
 
-test("a stop in a service names no variable, and 1.x leaves its command whole for the shell", () => {
+test("a stop in a service names no variable, and 1.x leaves its command whole for the shell", async () => {
   const directory = "/it's 503 $HOME/overloaded"
   const { step } = start({ cost: 1 }, {}, { isService: true, directory })
-  step()
-  expect(step()).not.toContain("OPENCODE_TRIPWIRE")
-  const [, quoted] = unretriable(step()).match(/ cd (.*) && /)
+  await step()
+  expect(await step()).not.toContain("OPENCODE_TRIPWIRE")
+  const [, quoted] = unretriable(await step()).match(/ cd (.*) && /)
   expect(Bun.spawnSync(["sh", "-c", `printf %s ${quoted}`]).stdout.toString()).toBe(directory)
 })

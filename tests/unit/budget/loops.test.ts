@@ -5,7 +5,7 @@ import { join } from "node:path"
 import * as fc from "fast-check"
 import { endlessDetector } from "../../../lib/budget/loops.ts"
 import { scratch, usageOf } from "../../support/stage.ts"
-import { child, root, start, UNSTOPPED } from "../../support/tripwire.ts"
+import { child, inTurn, root, start, UNSTOPPED } from "../../support/tripwire.ts"
 
 const roomy = { cost: 0, edits: 0 }
 const shell = (command, outcome) => ["bash", { command, description: String(Math.random()) }, outcome]
@@ -13,33 +13,33 @@ const fails = (command, result) => shell(command, { result, failed: true })
 const edit = (filePath, oldString, error) => ["edit", { filePath, oldString }, { result: error ?? "", failed: !!error }]
 const lines = (count, make) => Array.from({ length: count }, (_, index) => make(index)).join("")
 
-function expectLoop(calls, kind, steps = 21) {
+async function expectLoop(calls, kind, steps = 21) {
   const { step, stepsUntilStop } = start(roomy)
-  expect(stepsUntilStop(root, calls)).toBe(steps)
-  expect(step()).toContain(`hard limit of repeats 20/20 (a loop: ${kind})`)
+  expect(await stepsUntilStop(root, calls)).toBe(steps)
+  expect(await step()).toContain(`hard limit of repeats 20/20 (a loop: ${kind})`)
 }
 
-const expectNoLoop = (calls) => expect(start(roomy).stepsUntilStop(root, calls)).toBe(UNSTOPPED)
+const expectNoLoop = async (calls) => expect(await start(roomy).stepsUntilStop(root, calls)).toBe(UNSTOPPED)
 
 describe("the same calls", () => {
-  test.each([1, 2, 5, 20])("a cycle of %d is stopped after 20 more steps", (length) => {
-    expectLoop((step) => [shell(`c${step % length}`)], "the same bash call with the same result", length + 20)
+  test.each([1, 2, 5, 20])("a cycle of %d is stopped after 20 more steps", async (length) => {
+    await expectLoop((step) => [shell(`c${step % length}`)], "the same bash call with the same result", length + 20)
   })
 
-  test("the order of a step's calls and of their arguments makes no difference", () => {
+  test("the order of a step's calls and of their arguments makes no difference", async () => {
     const calls = (step) =>
       step % 2 ? [["grep", { a: 1, b: 2 }], shell("ls")] : [shell("ls"), ["grep", { b: 2, a: 1 }]]
-    expect(start(roomy).stepsUntilStop(root, calls)).toBe(21)
+    expect(await start(roomy).stepsUntilStop(root, calls)).toBe(21)
   })
 
-  test("calls that come again in no fixed order are a loop", () => {
+  test("calls that come again in no fixed order are a loop", async () => {
     const calls = (step) => [shell(`c${step < 3 ? step : Math.floor(step ** 1.5) % 3}`)]
-    expectLoop(calls, "the same bash call with the same result", 23)
+    await expectLoop(calls, "the same bash call with the same result", 23)
   })
 
-  test("the model is told what repeats, once for each loop", () => {
+  test("the model is told what repeats, once for each loop", async () => {
     const { step, line } = start(roomy)
-    const told = [..."aaaaabbbbb"].map((command) => step(root, [shell(command)]) ?? line())
+    const told = await inTurn([..."aaaaabbbbb"], async (command) => (await step(root, [shell(command)])) ?? line())
     const warning = /the same bash call with the same result.*sleep a few seconds between checks/
     expect(told.flatMap((text, index) => (warning.test(text) ? index : []))).toEqual([3, 8])
   })
@@ -55,15 +55,15 @@ describe("the same calls", () => {
     ["the same test run between different edits", (step) => [step % 2 ? shell("test") : edit("a", `v${step}`)]],
   ])("%s is no loop", (_, calls) => expectNoLoop(calls))
 
-  test("a loop that blocks tools goes on blocking them", () => {
+  test("a loop that blocks tools goes on blocking them", async () => {
     const { stepsUntilStop, call } = start({ cost: 0 }, { onHard: "block" })
-    stepsUntilStop(root, () => [shell("ls")])
+    await stepsUntilStop(root, () => [shell("ls")])
     expect(call(root, "bash", { command: "new" })).toContain("repeats 20/20")
   })
 
-  test("no argument or result is stored", () => {
+  test("no argument or result is stored", async () => {
     const { step, host } = start()
-    step(root, [shell("secret command", { result: "secret result" }), ["read", { filePath: import.meta.path }]])
+    await step(root, [shell("secret command", { result: "secret result" }), ["read", { filePath: import.meta.path }]])
     const stored = Buffer.from(host.state.read((db) => db.serialize())).toString("latin1")
     expect(stored).toContain('"tools":2')
     expect(stored).not.toMatch(/secret|loops\.test/)
@@ -78,12 +78,12 @@ describe("the same failure", () => {
     ["a duration", (step) => `1 failed in 0.${10 + step}s`],
     ["a process id", (step) => `crashed, pid ${4000 + step}`],
     ["a numbered request", (step) => `denied (req-${700 + step})`],
-  ])("with %s in it is a loop", (_, result) => {
-    expectLoop((step) => [fails("deploy", result(step))], "the same failure of bash")
+  ])("with %s in it is a loop", async (_, result) => {
+    await expectLoop((step) => [fails("deploy", result(step))], "the same failure of bash")
   })
 
-  test("is a loop though each try is slow", () => {
-    expectLoop(() => [shell("deploy", { failed: true, durationMs: 30_000 })], "the same failure of bash")
+  test("is a loop though each try is slow", async () => {
+    await expectLoop(() => [shell("deploy", { failed: true, durationMs: 30_000 })], "the same failure of bash")
   })
 
   test.each([
@@ -116,12 +116,12 @@ describe("edits of one file", () => {
 })
 
 describe("empty replies", () => {
-  function repliesUntilStop(contentOf, { format, prompted, woken, ending, onHard = "abort" } = {}) {
+  async function repliesUntilStop(contentOf, { format, prompted, woken, ending, onHard = "abort" } = {}) {
     const { fly, guard, prompt } = start(roomy, { onHard })
     for (let count = 0; count < UNSTOPPED; count++) {
       if (prompted) prompt()
       if (woken) guard.sessionEnded(root)
-      const { stop, say, end, request } = fly(root, { format })
+      const { stop, say, end, request } = await fly(root, { format })
       say(...contentOf(count))
       end(ending)
       if (stop) return `${count}: ${stop}`
@@ -133,12 +133,12 @@ describe("empty replies", () => {
     ["nothing", [""]],
     ["white space", [" \n"]],
     ["only reasoning", ["Hm.", "reasoning"]],
-  ])("that hold %s are a loop", (_, content) => {
-    expect(repliesUntilStop(() => content)).toMatch(/^21: .*a loop: empty replies in a row/)
+  ])("that hold %s are a loop", async (_, content) => {
+    expect(await repliesUntilStop(() => content)).toMatch(/^21: .*a loop: empty replies in a row/)
   })
 
-  test("are stopped under block too, as they make no call that could be blocked", () => {
-    expect(repliesUntilStop(() => [""], { onHard: "block" })).toMatch(/^21: .*empty replies in a row/)
+  test("are stopped under block too, as they make no call that could be blocked", async () => {
+    expect(await repliesUntilStop(() => [""], { onHard: "block" })).toMatch(/^21: .*empty replies in a row/)
   })
 
   test.each([
@@ -148,7 +148,9 @@ describe("empty replies", () => {
     ["each answers a prompt of its own", () => [""], { prompted: true }],
     ["each answers a background task's result", () => [""], { woken: true }],
     ["the wire cannot read their format", () => [""], { format: null }],
-  ])("are no loop if %s", (_, contentOf, options) => expect(repliesUntilStop(contentOf, options)).toBeUndefined())
+  ])("are no loop if %s", async (_, contentOf, options) =>
+    expect(await repliesUntilStop(contentOf, options)).toBeUndefined(),
+  )
 })
 
 describe("an endless answer", () => {
@@ -178,26 +180,28 @@ describe("an endless answer", () => {
     ["49,000 characters of one value", "null,\n".repeat(8200)],
   ])("is not seen in %s", (_, text) => expect(text.match(/.{1,50}/gs).some(endlessDetector())).toBe(false))
 
-  function answer({ fly }, text, kind) {
-    const { say, end, endings } = fly(root, { model: { costOf: () => 2 } })
+  async function answer({ fly }, text, kind) {
+    const { say, end, endings } = await fly(root, { model: { costOf: () => 2 } })
     say(text, kind)
     say(text, kind)
     end({ how: endings.length ? "cut" : "complete", contentChars: text.length })
     return endings
   }
 
-  test.each(["text", "reasoning"])("in the %s is asked for again once, and then stops the session", (kind) => {
+  test.each(["text", "reasoning"])("in the %s is asked for again once, and then stops the session", async (kind) => {
     const session = start()
-    expect(answer(session, endless, kind)).toMatchObject([{ action: "retry" }])
-    expect(answer(session, endless, kind)[0].message).toMatch(/without end.*\nSpent \$4\.00 .* partly estimated/)
+    expect(await answer(session, endless, kind)).toMatchObject([{ action: "retry" }])
+    expect((await answer(session, endless, kind))[0].message).toMatch(
+      /without end.*\nSpent \$4\.00 .* partly estimated/,
+    )
     expect(session.gauge("cost").reading).toBe("~$4.00/$12")
     session.prompt()
-    expect(session.step()).toContain("an answer that repeats itself without end")
+    expect(await session.step()).toContain("an answer that repeats itself without end")
   })
 
-  test("is asked for again if a whole answer came since the last", () => {
+  test("is asked for again if a whole answer came since the last", async () => {
     const session = start()
-    const endings = [endless, "Hello", endless].flatMap((text) => answer(session, text))
+    const endings = (await inTurn([endless, "Hello", endless], (text) => answer(session, text))).flat()
     expect(endings).toMatchObject([{ action: "retry" }, { action: "retry" }])
   })
 
@@ -205,7 +209,9 @@ describe("an endless answer", () => {
     ["in a file that is written", "call", {}, {}],
     ["with repeats off", "text", { repeats: 0 }, {}],
     ["when onHard stops nothing", "text", {}, { onHard: "inject" }],
-  ])("%s is left alone", (_, kind, limits, rest) => expect(answer(start(limits, rest), endless, kind)).toEqual([]))
+  ])("%s is left alone", async (_, kind, limits, rest) =>
+    expect(await answer(start(limits, rest), endless, kind)).toEqual([]),
+  )
 })
 
 describe("reads", () => {
@@ -213,10 +219,10 @@ describe("reads", () => {
   const reading = (step, range = {}) => [["read", { filePath: file, ...range }, { result: String(step) }]]
   writeFileSync(file, "")
 
-  test("the same range of an unchanged file counts, for one session", () => {
+  test("the same range of an unchanged file counts, for one session", async () => {
     const { stepsUntilStop } = start()
-    expect(stepsUntilStop(child, reading)).toBe(5)
-    expect(stepsUntilStop(root, reading)).toBe(5)
+    expect(await stepsUntilStop(child, reading)).toBe(5)
+    expect(await stepsUntilStop(root, reading)).toBe(5)
   })
 
   test.each([
@@ -224,8 +230,8 @@ describe("reads", () => {
     ["a list of things to do", (step) => ["todowrite", { step }]],
     ["an edit that fails", (step) => edit(`file${step}`, "text", "No such text")],
     ["a command that fails", (step) => fails(`try ${step}`, "No")],
-  ])("%s between them is no progress", (_, call) => {
-    expect(start(roomy).stepsUntilStop(root, (step) => (step % 2 ? [call(step)] : reading(step)))).toBe(9)
+  ])("%s between them is no progress", async (_, call) => {
+    expect(await start(roomy).stepsUntilStop(root, (step) => (step % 2 ? [call(step)] : reading(step)))).toBe(9)
   })
 
   test.each([
@@ -243,29 +249,29 @@ describe("reads", () => {
   test.each([
     ["a compaction", ({ guard }) => guard.compacted(root)],
     ["a prompt", ({ prompt }) => prompt()],
-  ])("%s starts the count again", (_, act) => {
+  ])("%s starts the count again", async (_, act) => {
     const session = start()
-    for (let index = 0; index < 4; index++) session.step(root, reading(index))
+    for (let index = 0; index < 4; index++) await session.step(root, reading(index))
     act(session)
-    expect(session.stepsUntilStop(root, reading)).toBe(5)
+    expect(await session.stepsUntilStop(root, reading)).toBe(5)
   })
 
   test.each([
     ["reads +3", 3],
     ["reset", 5],
-  ])("the grant %p allows %d more", (grant, more) => {
+  ])("the grant %p allows %d more", async (grant, more) => {
     const { stepsUntilStop, budget, prompt } = start(roomy)
-    stepsUntilStop(root, reading)
+    await stepsUntilStop(root, reading)
     budget(grant)
     prompt()
-    expect(stepsUntilStop(root, reading)).toBe(more)
+    expect(await stepsUntilStop(root, reading)).toBe(more)
   })
 
-  test("after a grant, other work does not count against the reads that stopped it", () => {
+  test("after a grant, other work does not count against the reads that stopped it", async () => {
     const { stepsUntilStop, budget, gauge } = start(roomy)
-    stepsUntilStop(root, reading)
+    await stepsUntilStop(root, reading)
     budget("reads +1")
-    expect(stepsUntilStop(root, (step) => [["grep", { step }]])).toBe(UNSTOPPED)
+    expect(await stepsUntilStop(root, (step) => [["grep", { step }]])).toBe(UNSTOPPED)
     expect(gauge("reads")).toMatchObject({ used: 0, tier: "ok" })
   })
 })

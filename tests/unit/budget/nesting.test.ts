@@ -6,35 +6,35 @@ import { child, root, start } from "../../support/tripwire.ts"
 afterEach(() => delete process.env.OPENCODE_GUARDRAILS_PARENT)
 
 /** What the root's tree has spent, after a prompt and a step of each of these new sessions. */
-function spentAfter({ guard, step, gauge }, ...ids) {
+async function spentAfter({ guard, step, gauge }, ...ids) {
   for (const session of ids.map((id) => sessionOf(id))) {
     guard.prompted(session)
-    step(session)
+    await step(session)
   }
   return gauge("cost").used
 }
 
 describe("by the shell's variable", () => {
-  test("a run joins the tree of the subagent that started it, until the user takes it up", () => {
+  test("a run joins the tree of the subagent that started it, until the user takes it up", async () => {
     const session = start()
     Object.assign(process.env, session.guard.shellVariables(child))
-    expect(spentAfter(session, "run")).toBe(1)
+    expect(await spentAfter(session, "run")).toBe(1)
     delete process.env.OPENCODE_GUARDRAILS_PARENT
-    expect(spentAfter(session, "run")).toBe(1)
+    expect(await spentAfter(session, "run")).toBe(1)
   })
 
-  test("a run that continues the agent's own session is not its own subagent", () => {
+  test("a run that continues the agent's own session is not its own subagent", async () => {
     const session = start()
     Object.assign(process.env, session.guard.shellVariables(child))
-    expect([spentAfter(session, root.id), session.guard.shellVariables(root)]).toEqual([
+    expect([await spentAfter(session, root.id), session.guard.shellVariables(root)]).toEqual([
       1,
       { OPENCODE_GUARDRAILS_PARENT: root.id },
     ])
   })
 })
 
-test("in a service, a new session has budgets of its own, and counts for the day", () => {
+test("in a service, a new session has budgets of its own, and counts for the day", async () => {
   const session = start({}, {}, { isService: true })
   Object.assign(process.env, session.guard.shellVariables(child))
-  expect([spentAfter(session, "run"), session.gauge("dailyCost").used]).toEqual([0, 1])
+  expect([await spentAfter(session, "run"), session.gauge("dailyCost").used]).toEqual([0, 1])
 })

@@ -1,7 +1,7 @@
 // What counts from the user's last prompt, and how seldom the model is told of it.
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { callOf, draftOf, entriesOf, requestOf, sessionOf } from "../../support/stage.ts"
-import { child, root, start } from "../../support/tripwire.ts"
+import { child, inTurn, root, start } from "../../support/tripwire.ts"
 
 setDefaultTimeout(60_000)
 
@@ -9,10 +9,10 @@ let count = 0
 const writes = (length) => Array.from({ length }, () => ["write", { filePath: `file${++count}` }])
 
 /** How many prompts of one step each pass before the stop. */
-function promptsUntilStop({ prompt, step }, edits) {
+async function promptsUntilStop({ prompt, step }, edits) {
   for (let prompts = 0; prompts < 100; prompts++) {
     prompt()
-    const stop = step(root, writes(edits), { cost: 0 })
+    const stop = await step(root, writes(edits), { cost: 0 })
     if (stop) return `${prompts}: ${stop}`
   }
 }
@@ -24,77 +24,77 @@ describe("activity", () => {
     ["a limit that the user set counts per session", { edits: 50 }, {}, /^2: .*edits 50\/50/],
     ["activityPer puts the defaults per session", {}, { activityPer: "session" }, /^2: .*edits 50\/50/],
     ["activityPer puts the user's per prompt", { edits: 30 }, { activityPer: "prompt" }, /^12: .*edits 300\/300/],
-  ])("%s", (_, limits, rest, stop) => expect(promptsUntilStop(start(limits, rest), 25)).toMatch(stop))
+  ])("%s", async (_, limits, rest, stop) => expect(await promptsUntilStop(start(limits, rest), 25)).toMatch(stop))
 
-  test("the stop at a default limit gives the lines that raise it and keep it per prompt", () => {
-    const [, lines] = promptsUntilStop(start(), 50).match(/ put (.*) in opencode-tripwire.jsonc/)
+  test("the stop at a default limit gives the lines that raise it and keep it per prompt", async () => {
+    const [, lines] = (await promptsUntilStop(start(), 50)).match(/ put (.*) in opencode-tripwire.jsonc/)
     const advised = JSON.parse(`{${lines}}`)
     expect(advised).toEqual({ budgets: { edits: { hard: 75 } }, activityPer: "prompt" })
-    expect(promptsUntilStop(start({}, advised), 30)).toMatch(/^25: .*over all prompts/)
-    expect(promptsUntilStop(start({ steps: 99 }), 50)).toContain("(steps will count per prompt too)")
+    expect(await promptsUntilStop(start({}, advised), 30)).toMatch(/^25: .*over all prompts/)
+    expect(await promptsUntilStop(start({ steps: 99 }), 50)).toContain("(steps will count per prompt too)")
   })
 
   test.each([
     ["cost", 3],
     ["tokens", 330],
-  ])("%s stays per session", (name, limit) => {
+  ])("%s stays per session", async (name, limit) => {
     const { prompt, step } = start({ [name]: limit }, { activityPer: "prompt" })
-    const stops = [1, 2, 3, 4].map(() => prompt() ?? step())
+    const stops = await inTurn([1, 2, 3, 4], async () => prompt() ?? (await step()))
     expect(stops).toEqual([undefined, undefined, undefined, expect.stringContaining(`hard limit of ${name}`)])
   })
 
-  test("compactions and subagents count per prompt too", () => {
+  test("compactions and subagents count per prompt too", async () => {
     const { guard, prompt, step, gauge } = start()
     guard.compacted(root)
-    step(child)
+    await step(child)
     expect([gauge("compactions").used, gauge("subagents").used]).toEqual([1, 1])
     prompt()
     expect([gauge("compactions").used, gauge("subagents").used]).toEqual([0, 0])
   })
 
-  test("a prompt never lifts a stop, and after a grant there is just what was granted", () => {
+  test("a prompt never lifts a stop, and after a grant there is just what was granted", async () => {
     const { prompt, stepsUntilStop, budget } = start({ steps: 3 }, { activityPer: "prompt" })
-    stepsUntilStop()
+    await stepsUntilStop()
     prompt()
-    expect(stepsUntilStop()).toBe(0)
+    expect(await stepsUntilStop()).toBe(0)
     budget("steps +2")
     prompt()
-    expect(stepsUntilStop()).toBe(2)
+    expect(await stepsUntilStop()).toBe(2)
   })
 
-  test("nor does a prompt lift a block", () => {
+  test("nor does a prompt lift a block", async () => {
     const { prompt, step, call } = start({ edits: 1 }, { activityPer: "prompt", onHard: "block" })
-    step(root, writes(1))
+    await step(root, writes(1))
     prompt()
     expect(call(root, "write")).toContain("is blocked")
   })
 
-  test("the grant that a stop at the backstop suggests gives the next prompt room", () => {
+  test("the grant that a stop at the backstop suggests gives the next prompt room", async () => {
     const session = start({ edits: 2 }, { activityPer: "prompt" })
-    expect(promptsUntilStop(session, 1)).toMatch(/^20: .*\/budget edits \+1,/s)
+    expect(await promptsUntilStop(session, 1)).toMatch(/^20: .*\/budget edits \+1,/s)
     session.budget("edits +1")
-    expect(promptsUntilStop(session, 1)).toMatch(/^10: .*edits 30\/30/)
+    expect(await promptsUntilStop(session, 1)).toMatch(/^10: .*edits 30\/30/)
   })
 
-  test("a prompt that ends on its last allowed step leaves the next its whole allowance", () => {
+  test("a prompt that ends on its last allowed step leaves the next its whole allowance", async () => {
     const { prompt, step, stepsUntilStop } = start({ steps: 2 }, { activityPer: "prompt" })
-    expect([step(), step()]).toEqual([undefined, undefined])
+    expect([await step(), await step()]).toEqual([undefined, undefined])
     prompt()
-    expect(stepsUntilStop()).toBe(2)
+    expect(await stepsUntilStop()).toBe(2)
   })
 
-  test("going idle and being woken with no prompt starts nothing again", () => {
+  test("going idle and being woken with no prompt starts nothing again", async () => {
     const { guard, step, stepsUntilStop } = start({ steps: 3 }, { activityPer: "prompt" })
-    step()
+    await step()
     guard.sessionEnded(root)
-    expect(stepsUntilStop()).toBe(2)
+    expect(await stepsUntilStop()).toBe(2)
   })
 
-  test("a subagent that is resumed counts from the root's last prompt", () => {
+  test("a subagent that is resumed counts from the root's last prompt", async () => {
     const { prompt, step, stepsUntilStop } = start({ steps: 3 }, { activityPer: "prompt" })
-    step(child)
+    await step(child)
     prompt()
-    expect(stepsUntilStop(child)).toBe(3)
+    expect(await stepsUntilStop(child)).toBe(3)
   })
 })
 
@@ -102,13 +102,13 @@ describe("nudges", () => {
   const warned = { cost: { warn: 2, hard: 0 }, steps: { warn: 2 }, edits: { warn: 4 } }
   const claude = { name: "anthropic/claude-sonnet-5-5" }
 
-  test("each budget gets one in a session, and those that cross together share it", () => {
+  test("each budget gets one in a session, and those that cross together share it", async () => {
     const { line, step, prompt } = start(warned)
     const nudges = []
     for (let index = 0; index < 20; index++) {
       if (index % 5 === 0) prompt()
       nudges.push(...line().split("\n").slice(1))
-      step(root, writes(1))
+      await step(root, writes(1))
     }
     expect(nudges).toEqual([
       expect.stringMatching(/^Warning \(cost, steps\): reach a checkpoint.*may go on/),
@@ -135,19 +135,19 @@ describe("nudges", () => {
     expect([sent.filter(Boolean).length, host.toldModel.length]).toEqual([lines, notices])
   })
 
-  test("another session gets its own", () => {
+  test("another session gets its own", async () => {
     const { line, step } = start(warned)
     for (const session of [root, sessionOf("another")]) {
-      step(session, [], { cost: 2 })
+      await step(session, [], { cost: 2 })
       expect(line(session)).toContain("Warning (cost)")
     }
   })
 })
 
-test("a line is sent again as it was, also by another process", () => {
+test("a line is sent again as it was, also by another process", async () => {
   const { host, line, step } = start()
   const first = line()
-  step()
+  await step()
   const entries = entriesOf(["user", "hi"], ["user", "more"])
   start({}, {}, { state: host.state }).guard.shape(draftOf(root, entries))
   expect(entries.map(({ appendTo }) => appendTo.suffix)).toEqual([first, expect.stringContaining("steps 1/120")])

@@ -12,14 +12,14 @@ setDefaultTimeout(60_000)
 const MINUTE = 60_000
 
 describe("the report", () => {
-  test("has the reason, the tree's spend and files, and the way on", () => {
+  test("has the reason, the tree's spend and files, and the way on", async () => {
     const { step } = start({ cost: 2 }, {}, { directory: "/app" })
-    step(root, [
+    await step(root, [
       ["write", { filePath: "/app/a.ts" }],
       ["edit", { filePath: "/app/failed.ts" }, { failed: true }],
     ])
-    step(child, [["apply_patch", { patchText: "*** Add File: /etc/b.conf\n*** Update File: /app/a.ts" }]])
-    expect(step().split("\n")).toEqual([
+    await step(child, [["apply_patch", { patchText: "*** Add File: /etc/b.conf\n*** Update File: /app/a.ts" }]])
+    expect((await step()).split("\n")).toEqual([
       "Stopped at the hard limit of cost $2.00/$2 (US dollars, with subagents).",
       "Spent $2.00 and 220 tokens. Changed 2 files: a.ts, /etc/b.conf.",
       "To go on, you can type /budget +5, or raise the limit in opencode-tripwire.jsonc or by OPENCODE_TRIPWIRE_COST_HARD.",
@@ -27,50 +27,50 @@ describe("the report", () => {
     ])
   })
 
-  test("gives a parent's model no command that would lift a subagent's stop", () => {
+  test("gives a parent's model no command that would lift a subagent's stop", async () => {
     const { step, stepsUntilStop } = start({ steps: 1 })
-    stepsUntilStop(child)
-    expect(step(child)).toStartWith("This subagent is stopped")
-    expect(step(child)).not.toContain("From a shell")
+    await stepsUntilStop(child)
+    expect(await step(child)).toStartWith("This subagent is stopped")
+    expect(await step(child)).not.toContain("From a shell")
   })
 })
 
 describe("handoff", () => {
-  test("allows one last step, refuses its calls, and then holds through a prompt until a grant", () => {
+  test("allows one last step, refuses its calls, and then holds through a prompt until a grant", async () => {
     const { guard, step, line, call, prompt, budget } = start({ steps: 1 }, { onHard: "handoff" })
-    step()
+    await step()
     expect(line()).toContain("This is your last step")
     expect(guard.admit(requestOf(root))).toEqual({ action: "last-step" })
     expect(call(root, "read")).toContain("did not run")
-    expect(step()).toContain("hard limit of steps")
+    expect(await step()).toContain("hard limit of steps")
     prompt()
-    expect(step()).toContain("hard limit of steps")
+    expect(await step()).toContain("hard limit of steps")
     budget("steps +1")
     expect([guard.admit(requestOf(root)), call(root, "write")]).toEqual([undefined, undefined])
   })
 
-  test("retries the last step if it fails, and gives none for a request that is out of retries", () => {
+  test("retries the last step if it fails, and gives none for a request that is out of retries", async () => {
     const retry = ({ guard }) => guard.admit(requestOf(root, { retry: true })).action
     const failing = start({ steps: 1, retries: 1 }, { onHard: "handoff" })
-    failing.step()
+    await failing.step()
     failing.guard.admit(requestOf(root))
     expect([retry(failing), retry(failing)]).toEqual(["last-step", "deny"])
   })
 
-  test("ends a subagent with its last words and no error, but gives it no step once its root is stopped", () => {
+  test("ends a subagent with its last words and no error, but gives it no step once its root is stopped", async () => {
     const { guard, step, call, stepsUntilStop } = start({ steps: 1 }, { onHard: "handoff" })
     const other = sessionOf("other", root)
-    for (const session of [child, other]) step(session)
+    for (const session of [child, other]) await step(session)
     expect([guard.admit(requestOf(child)), call(child, "read")]).toEqual([undefined, expect.stringContaining("last")])
-    stepsUntilStop(root)
-    expect(step(other)).toContain("hard limit of steps")
+    await stepsUntilStop(root)
+    expect(await step(other)).toContain("hard limit of steps")
   })
 
-  test("gives no last step to a session that has done no work", () => {
+  test("gives no last step to a session that has done no work", async () => {
     const { step, prompt } = start({ cost: 1 }, { onHard: "handoff" })
-    step()
+    await step()
     prompt()
-    expect(step()).toContain("hard limit of cost")
+    expect(await step()).toContain("hard limit of cost")
   })
 })
 
@@ -84,7 +84,7 @@ describe("onStop", () => {
     const { guard, step, budget, prompt } = start({ cost: 1 }, { onStop }, { configDirectory })
     const reports = () => (existsSync(path) ? readFileSync(path, "utf8").trim().split("\n").map(JSON.parse) : [])
     for (const stops of [1, 2]) {
-      step()
+      await step()
       for (const session of [child, root, root]) await guard.admit(requestOf(session))
       prompt()
       await guard.admit(requestOf(root))
@@ -103,11 +103,11 @@ describe("onStop", () => {
     expect(await runOnStop(job, directory)).toContain(failure)
   })
 
-  test("is not taken from a project", () => {
+  test("is not taken from a project", async () => {
     const directory = scratch()
     writeFile(join(directory, ".opencode", "opencode-tripwire.jsonc"), { onStop: ["true"] })
     const { guard, step } = start({ steps: 1 }, {}, { directory, configDirectory: scratch() })
-    step()
+    await step()
     expect(guard.admit(requestOf(root))).toMatchObject({ action: "deny" })
   })
 })
@@ -117,22 +117,22 @@ describe("time", () => {
   afterEach(() => jest.useRealTimers())
   const pass = (ms) => jest.advanceTimersByTime(ms)
 
-  test("the clock interrupts every session of the tree at its limit, and not before", () => {
+  test("the clock interrupts every session of the tree at its limit, and not before", async () => {
     const { host, step, prompt } = start({ minutes: 1.5 })
-    for (const session of [root, child]) step(session)
+    for (const session of [root, child]) await step(session)
     pass(1.5 * MINUTE - 10)
     expect(host.interruptions).toEqual([])
     pass(20)
     expect(host.interruptions.map(({ session }) => session)).toEqual([root, child])
     prompt()
-    expect(step()).toContain("hard limit of minutes 1.5/1.5")
+    expect(await step()).toContain("hard limit of minutes 1.5/1.5")
   })
 
-  test("a request that is denied just as the time runs out does not save a session that hangs", () => {
+  test("a request that is denied just as the time runs out does not save a session that hangs", async () => {
     const { host, step } = start({ minutes: 1 })
-    step()
+    await step()
     pass(MINUTE)
-    expect(step(child)).toContain("hard limit of minutes")
+    expect(await step(child)).toContain("hard limit of minutes")
     pass(10)
     expect(host.interruptions.map(({ session }) => session)).toContain(root)
   })
@@ -141,51 +141,51 @@ describe("time", () => {
     ["idle", ({ guard }) => [root, child].map((session) => guard.sessionEnded(session))],
     ["waiting for the user", ({ guard }) => [guard.sessionEnded(child), guard.waitingForUser(root, true)]],
     ["waiting for a subagent that waits for the user", ({ guard }) => guard.waitingForUser(child, true)],
-  ])("it stands still while the session is %s", (_, pause) => {
+  ])("it stands still while the session is %s", async (_, pause) => {
     const session = start({ minutes: 2 })
-    for (const working of [root, child]) session.step(working)
+    for (const working of [root, child]) await session.step(working)
     pass(MINUTE)
     pause(session)
     pass(60 * MINUTE)
-    expect([session.step(), session.gauge("minutes").used]).toEqual([undefined, 1])
+    expect([await session.step(), session.gauge("minutes").used]).toEqual([undefined, 1])
     expect(session.host.interruptions).toEqual([])
   })
 
-  test("each prompt has the whole time, with no backstop", () => {
+  test("each prompt has the whole time, with no backstop", async () => {
     const { host, step, prompt } = start({ minutes: 1, cost: 0 })
     for (let prompts = 0; prompts < 20; prompts++) {
       prompt()
-      expect(step()).toBeUndefined()
+      expect(await step()).toBeUndefined()
       pass(0.9 * MINUTE)
     }
     expect(host.interruptions).toEqual([])
   })
 
-  test("handoff has two more minutes for its last step", () => {
+  test("handoff has two more minutes for its last step", async () => {
     const { host, guard, step } = start({ minutes: 10 }, { onHard: "handoff" })
-    step()
+    await step()
     pass(11 * MINUTE)
     expect([guard.admit(requestOf(root)), host.interruptions]).toEqual([{ action: "last-step" }, []])
     pass(MINUTE + 10)
     expect(host.interruptions).toHaveLength(1)
   })
 
-  test("so has block, which then stops the session", () => {
+  test("so has block, which then stops the session", async () => {
     const { host, step } = start({ minutes: 10 }, { onHard: "block" })
-    step()
+    await step()
     pass(11 * MINUTE)
-    expect([step(), host.interruptions]).toEqual([undefined, []])
+    expect([await step(), host.interruptions]).toEqual([undefined, []])
     pass(MINUTE + 10)
-    expect([step(), host.interruptions.length]).toEqual([expect.stringContaining("hard limit of minutes"), 1])
+    expect([await step(), host.interruptions.length]).toEqual([expect.stringContaining("hard limit of minutes"), 1])
   })
 
   test.each([
     ["a limit", { minutes: 60 }, {}, { clockMs: expect.closeTo(50 * MINUTE) }],
     ["no limit", {}, {}, undefined],
     ["a limit that stops nothing", { minutes: 60 }, { onHard: "inject" }, undefined],
-  ])("the time that is left for a wait, with %s", (_, limits, rest, means) => {
+  ])("the time that is left for a wait, with %s", async (_, limits, rest, means) => {
     const { guard, step } = start(limits, rest)
-    step()
+    await step()
     pass(10 * MINUTE)
     expect(guard.assess(requestOf(root), {})).toEqual(means)
   })
@@ -197,17 +197,17 @@ describe("time", () => {
     expect(failed("stop").message).toMatch(/asks to wait 4 h.*minutes 0\/60.*"No quota"/)
   })
 
-  test("the clock ends a wait for a later try", () => {
+  test("the clock ends a wait for a later try", async () => {
     const { guard, host, fly } = start({ minutes: 5 })
-    const { request, end } = fly()
+    const { request, end } = await fly()
     end({ how: "refused", status: 503 })
     guard.failed(request, { words: "Busy" }, { action: "wait", ms: 8 * MINUTE })
     pass(5 * MINUTE + 10)
     expect(host.interruptions).toHaveLength(1)
   })
 
-  test("time asleep is no stall", () => {
-    const { endings } = start().fly()
+  test("time asleep is no stall", async () => {
+    const { endings } = await start().fly()
     const clocks = [performance, Date].map((clock) => {
       const woken = clock.now() + 600 * MINUTE
       return jest.spyOn(clock, "now").mockReturnValue(woken)
@@ -217,8 +217,8 @@ describe("time", () => {
     expect(endings).toEqual([])
   })
 
-  test("a stream with no event for 900 s is ended, to be retried", () => {
-    const { watcher, endings } = start().fly()
+  test("a stream with no event for 900 s is ended, to be retried", async () => {
+    const { watcher, endings } = await start().fly()
     pass(899_000)
     watcher.event()
     pass(899_000)
@@ -232,9 +232,9 @@ describe("time", () => {
     ["the wire cannot read the format", {}, { format: null }, () => undefined],
     ["the answer has ended", {}, {}, (_, flight) => flight.end()],
     ["the host waits for the user", {}, {}, (guard) => guard.waitingForUser(root, true)],
-  ])("silence is no stall if %s", (_, config, fields, act) => {
+  ])("silence is no stall if %s", async (_, config, fields, act) => {
     const { guard, fly } = start({}, config)
-    const flight = fly(root, fields)
+    const flight = await fly(root, fields)
     act(guard, flight)
     pass(60 * MINUTE)
     expect(flight.endings).toEqual([])

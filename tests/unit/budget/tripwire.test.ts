@@ -13,48 +13,48 @@ setDefaultTimeout(60_000)
 afterEach(() => setSystemTime())
 
 describe("caps", () => {
-  test("a cap of N allows exactly N steps", () => {
-    for (const steps of [1, 2, 7]) expect(start({ steps }).stepsUntilStop()).toBe(steps)
+  test("a cap of N allows exactly N steps", async () => {
+    for (const steps of [1, 2, 7]) expect(await start({ steps }).stepsUntilStop()).toBe(steps)
   })
 
-  test("prices that do not sum exactly still stop at the cap", () => {
-    expect(start({ cost: 0.8 }).stepsUntilStop(root, undefined, { cost: 0.1 })).toBe(8)
+  test("prices that do not sum exactly still stop at the cap", async () => {
+    expect(await start({ cost: 0.8 }).stepsUntilStop(root, undefined, { cost: 0.1 })).toBe(8)
   })
 
-  test("a tier of 0 is off", () => {
+  test("a tier of 0 is off", async () => {
     const { stepsUntilStop, line } = start({ cost: { warn: 0, hard: 0 }, steps: { warn: 0, hard: 0 } })
-    expect(stepsUntilStop()).toBe(60)
+    expect(await stepsUntilStop()).toBe(60)
     expect(line()).toBe("[BUDGET] cost $60.00 · steps 60 · edits 0/50 · compactions 0/4")
   })
 
-  test("the calls of one step cannot carry edits past the cap", () => {
+  test("the calls of one step cannot carry edits past the cap", async () => {
     const { guard, call, step } = start({ edits: 2 })
     guard.admit(requestOf(root))
     const refusals = ["write", "apply_patch", "edit", "bash"].map((tool) => Boolean(call(root, tool)))
     expect(refusals).toEqual([false, false, true, false])
-    expect(step()).toContain("edits 2/2")
+    expect(await step()).toContain("edits 2/2")
   })
 
-  test("tokens count the cache and the whole tree", () => {
+  test("tokens count the cache and the whole tree", async () => {
     const { step } = start({ tokens: 1000 })
-    step(root, [], { input: 100, output: 100, cacheRead: 200, cacheWrite: 100 })
-    step(child, [], { input: 490 })
-    expect(step()).toContain("tokens 1,000/1,000")
+    await step(root, [], { input: 100, output: 100, cacheRead: 200, cacheWrite: 100 })
+    await step(child, [], { input: 490 })
+    expect(await step()).toContain("tokens 1,000/1,000")
   })
 
-  test("host compactions and the compress tool both count", () => {
+  test("host compactions and the compress tool both count", async () => {
     const { guard, step } = start({ compactions: 2 })
     guard.compacted(root)
-    step(root, [["compress"]])
-    expect(step()).toContain("compactions 2/2")
+    await step(root, [["compress"]])
+    expect(await step()).toContain("compactions 2/2")
   })
 
-  test("by default, only a compress call with no work since the last one counts", () => {
+  test("by default, only a compress call with no work since the last one counts", async () => {
     const compress = (step) => ["compress", { step }]
     const withWork = start({ cost: 0 })
-    expect(withWork.stepsUntilStop(root, (step) => [["grep", { step }], compress(step)])).toBe(60)
+    expect(await withWork.stepsUntilStop(root, (step) => [["grep", { step }], compress(step)])).toBe(60)
     expect(withWork.gauge("compactions").used).toBe(0)
-    expect(start().stepsUntilStop(root, (step) => [compress(step)])).toBe(5)
+    expect(await start().stepsUntilStop(root, (step) => [compress(step)])).toBe(5)
   })
 
   test.each([
@@ -68,34 +68,34 @@ describe("caps", () => {
     expect(host.notices).toHaveLength(warnings)
   })
 
-  test("retries are not steps, and only those in a row count", () => {
+  test("retries are not steps, and only those in a row count", async () => {
     const { guard, step, budget } = start({ retries: 2, steps: 2 })
     const retry = () => guard.admit(requestOf(root, { retry: true }))?.message
     guard.admit(requestOf(root))
     expect([retry(), retry()]).toEqual([undefined, undefined])
-    expect(step()).toBeUndefined()
+    expect(await step()).toBeUndefined()
     expect([retry(), retry()]).toEqual([undefined, undefined])
     expect(retry()).toStartWith("Stopped at the hard limit of retries 2/2")
     budget("steps +5")
-    expect(step()).toContain("retries 2/2")
+    expect(await step()).toContain("retries 2/2")
     budget("retries +1")
-    expect(step()).toBeUndefined()
+    expect(await step()).toBeUndefined()
   })
 
-  test("the last subagent allowed does its work, and asking for another stops the tree", () => {
+  test("the last subagent allowed does its work, and asking for another stops the tree", async () => {
     const { step, budget } = start({ subagents: 1 })
-    expect([step(child), step(child), step(root)]).toEqual([undefined, undefined, undefined])
-    expect(step(sessionOf("second", root))).toContain("subagents 1/1")
-    expect(step(root)).toContain("/budget subagents +1")
+    expect([await step(child), await step(child), await step(root)]).toEqual([undefined, undefined, undefined])
+    expect(await step(sessionOf("second", root))).toContain("subagents 1/1")
+    expect(await step(root)).toContain("/budget subagents +1")
     budget("subagents +1")
-    expect([step(sessionOf("third", root)), step(root)]).toEqual([undefined, undefined])
+    expect([await step(sessionOf("third", root)), await step(root)]).toEqual([undefined, undefined])
   })
 
-  test("a title is not a step, and is refused only once the session is", () => {
+  test("a title is not a step, and is refused only once the session is", async () => {
     const { guard, step } = start({ steps: 1, cost: 1 })
     const title = () => guard.admit(requestOf(root, { kind: "title" }))?.message
     expect(title()).toBeUndefined()
-    expect(step()).toBeUndefined()
+    expect(await step()).toBeUndefined()
     expect(title()).toContain("hard limit")
   })
 
@@ -130,31 +130,31 @@ describe("onHard", () => {
     expect(call(root, "write")).toBeUndefined()
   })
 
-  test("block lets the calls run of the step whose own cost reaches the cap", () => {
+  test("block lets the calls run of the step whose own cost reaches the cap", async () => {
     const { fly, call } = start({ cost: 1 }, { onHard: "block" })
-    fly().end({ usage: usageOf() })
+    ;(await fly()).end({ usage: usageOf() })
     expect(call(root, "write")).toBeUndefined()
-    fly().end({ usage: usageOf() })
+    ;(await fly()).end({ usage: usageOf() })
     expect(call(root, "write")).toContain("is blocked")
   })
 
-  test("block stops a model that goes on calling blocked tools for twenty steps", () => {
+  test("block stops a model that goes on calling blocked tools for twenty steps", async () => {
     const { stepsUntilStop, budget } = start({ steps: 3, cost: 0, edits: 0 }, { onHard: "block" })
     const writes = (step) => [
       ["write", { step }],
       ["write", { again: step }],
     ]
-    expect(stepsUntilStop(root, writes)).toBe(3 + 20)
+    expect(await stepsUntilStop(root, writes)).toBe(3 + 20)
     budget("steps +2")
-    expect(stepsUntilStop(root, writes)).toBe(2 + 20)
+    expect(await stepsUntilStop(root, writes)).toBe(2 + 20)
   })
 
   test.each([
     ["inject", true],
     ["off", false],
-  ])("%s stops nothing", (onHard, told) => {
+  ])("%s stops nothing", async (onHard, told) => {
     const { stepsUntilStop, call, line, host } = start({ steps: 2 }, { onHard })
-    expect(stepsUntilStop()).toBe(60)
+    expect(await stepsUntilStop()).toBe(60)
     expect(call(root, "write")).toBeUndefined()
     expect(line().includes("Hard limit reached (cost, steps)")).toBe(told)
     expect(host.notices.some((notice) => notice.includes("the hard limit"))).toBe(told)
@@ -162,41 +162,44 @@ describe("onHard", () => {
 })
 
 describe("the tree", () => {
-  test("a child's own limit stops it alone, and the root's stops all", () => {
+  test("a child's own limit stops it alone, and the root's stops all", async () => {
     const { step, stepsUntilStop, budget } = start({ steps: 2 })
     const other = sessionOf("other", root)
-    expect(stepsUntilStop(child)).toBe(2)
-    expect(step(other)).toBeUndefined()
-    expect(stepsUntilStop(root)).toBe(2)
-    expect(step(other)).toContain("Stopped at the hard limit of steps 2/2")
+    expect(await stepsUntilStop(child)).toBe(2)
+    expect(await step(other)).toBeUndefined()
+    expect(await stepsUntilStop(root)).toBe(2)
+    expect(await step(other)).toContain("Stopped at the hard limit of steps 2/2")
     budget("steps +1")
-    expect([step(other), step(child)]).toEqual([undefined, undefined])
+    expect([await step(other), await step(child)]).toEqual([undefined, undefined])
   })
 
-  test("a stop for stalled compaction stops the children too", () => {
+  test("a stop for stalled compaction stops the children too", async () => {
     const { guard, step } = start()
     const compact = () => guard.admit(requestOf(root, { kind: "compaction" }))?.message
-    expect([compact(), compact(), compact(), step(child)]).toEqual(Array(4).fill(undefined))
+    expect([compact(), compact(), compact(), await step(child)]).toEqual(Array(4).fill(undefined))
     expect(compact()).toContain("no progress")
-    expect(step(child)).toContain("no progress")
+    expect(await step(child)).toContain("no progress")
   })
 
-  test("deleting a child refunds nothing", () => {
+  test("deleting a child refunds nothing", async () => {
     const { guard, step } = start({ cost: 2 })
-    step(child, [], { cost: 2 })
+    await step(child, [], { cost: 2 })
     guard.sessionDeleted(child.id)
-    expect(step()).toContain("cost $2.00/$2")
+    expect(await step()).toContain("cost $2.00/$2")
   })
 })
 
 describe("/budget", () => {
-  test.each(["+2", "+$2", "cost +2", " COST + 2.0 ", "+2\u2060.0"])("%p adds two dollars to what is spent", (args) => {
-    const { step, stepsUntilStop, budget } = start({ cost: 3 })
-    step(root, [], { cost: 10 })
-    expect(budget(args)).toStartWith("The cost limit is now $12")
-    expect(stepsUntilStop()).toBe(2)
-    expect(stepsUntilStop(sessionOf("another"))).toBe(3)
-  })
+  test.each(["+2", "+$2", "cost +2", " COST + 2.0 ", "+2\u2060.0"])(
+    "%p adds two dollars to what is spent",
+    async (args) => {
+      const { step, stepsUntilStop, budget } = start({ cost: 3 })
+      await step(root, [], { cost: 10 })
+      expect(budget(args)).toStartWith("The cost limit is now $12")
+      expect(await stepsUntilStop()).toBe(2)
+      expect(await stepsUntilStop(sessionOf("another"))).toBe(3)
+    },
+  )
 
   test.each([
     ["5", "is not understood"],
@@ -207,24 +210,25 @@ describe("/budget", () => {
     ["stpes +5", 'Did you mean "steps"?'],
     ["tokens +5", "has no hard limit"],
     ["constructor +5", "there is no budget"],
-  ])("%p changes nothing", (args, reason) => {
+  ])("%p changes nothing", async (args, reason) => {
     const { stepsUntilStop, budget } = start({ cost: 3 })
     expect(budget(args)).toContain(reason)
-    expect(stepsUntilStop()).toBe(3)
+    expect(await stepsUntilStop()).toBe(3)
   })
 
-  test("reset gives the whole tree the configured allowance again", () => {
+  test("reset gives the whole tree the configured allowance again", async () => {
     const { stepsUntilStop, budget } = start({ steps: 3, cost: 5 })
     budget("+1")
-    expect([stepsUntilStop(child), stepsUntilStop(root)]).toEqual([3, 3])
+    expect([await stepsUntilStop(child), await stepsUntilStop(root)]).toEqual([3, 3])
     budget("reset")
-    expect([stepsUntilStop(child), stepsUntilStop(root)]).toEqual([3, 2])
+    expect([await stepsUntilStop(child), await stepsUntilStop(root)]).toEqual([3, 2])
   })
 
-  test("after a reset the bars are empty", () => {
+  test("after a reset the bars are empty", async () => {
     const { guard, step, budget } = start()
     guard.compacted(root)
-    for (const session of [root, child, root]) step(session, [["write"], ["read", { filePath: import.meta.path }]])
+    for (const session of [root, child, root])
+      await step(session, [["write"], ["read", { filePath: import.meta.path }]])
     budget("reset")
     const inUse = guard.snapshot(root).budget.gauges.filter(({ used }) => used)
     expect(inUse).toMatchObject([
@@ -233,94 +237,98 @@ describe("/budget", () => {
     ])
   })
 
-  test("off lifts one session's stop and limits, but not the daily cap, until a reset", () => {
+  test("off lifts one session's stop and limits, but not the daily cap, until a reset", async () => {
     const { step, stepsUntilStop, budget } = start({ steps: 2, dailyCost: 9 })
-    expect(stepsUntilStop()).toBe(2)
+    expect(await stepsUntilStop()).toBe(2)
     budget("off")
-    expect([stepsUntilStop(sessionOf("another")), step(child), stepsUntilStop()]).toEqual([2, undefined, 4])
-    expect(step()).toContain("dailyCost $9.00/$9")
+    expect([await stepsUntilStop(sessionOf("another")), await step(child), await stepsUntilStop()]).toEqual([
+      2,
+      undefined,
+      4,
+    ])
+    expect(await step()).toContain("dailyCost $9.00/$9")
     budget("reset")
-    expect(stepsUntilStop()).toBe(0)
+    expect(await stepsUntilStop()).toBe(0)
     budget("+5")
-    expect(stepsUntilStop()).toBe(2)
+    expect(await stepsUntilStop()).toBe(2)
   })
 
-  test("a grant ends the stops of the subagents too", () => {
+  test("a grant ends the stops of the subagents too", async () => {
     const { guard, step, stepsUntilStop, budget } = start({ cost: 2 })
-    stepsUntilStop(child)
-    step()
+    await stepsUntilStop(child)
+    await step()
     const stops = () => [root, child].map((session) => guard.snapshot(session).budget.stop?.grants)
     expect(stops()).toEqual([["+5"], ["+5"]])
     budget("+5")
     expect(stops()).toEqual([undefined, undefined])
   })
 
-  test("a grant that lifts one of two limits leaves the same stop, with the other", () => {
+  test("a grant that lifts one of two limits leaves the same stop, with the other", async () => {
     const { guard, stepsUntilStop, budget } = start({ cost: 2, steps: 2 })
-    stepsUntilStop()
+    await stepsUntilStop()
     const { id } = guard.snapshot(root).budget.stop
     budget("+5")
     expect(guard.snapshot(root).budget.stop).toMatchObject({ id, grants: ["steps +1"] })
   })
 
-  test("status shows a stop with the limit as it was then", () => {
+  test("status shows a stop with the limit as it was then", async () => {
     const { host, stepsUntilStop } = start({ steps: 2 })
-    stepsUntilStop()
+    await stepsUntilStop()
     const [{ view }] = budgetStatus(host.state, () => stageHost().configure(spec), host.directory, 5).sessions
     expect(view.gauges).toContainEqual(expect.objectContaining({ name: "steps", reading: "2/2", tier: "hard" }))
     expect(view.gauges).toContainEqual(expect.objectContaining({ name: "cost", reading: "$2.00/$12" }))
   })
 
-  test("it shows the split and the day's total", () => {
+  test("it shows the split and the day's total", async () => {
     const { step, budget } = start()
-    for (const session of [root, child, child, sessionOf("another")]) step(session)
+    for (const session of [root, child, child, sessionOf("another")]) await step(session)
     expect(budget("")).toContain("██░░░░░░░░  cost        $3.00/$12")
     expect(budget("")).toContain("This session $1.00 · 1 subagent $2.00 · today $4.00")
   })
 
-  test("the daily cap and a grant of it both end at local midnight", () => {
+  test("the daily cap and a grant of it both end at local midnight", async () => {
     const { stepsUntilStop, budget } = start({ dailyCost: 2 })
     setSystemTime(new Date(2030, 0, 1, 23, 59))
-    expect(stepsUntilStop()).toBe(2)
+    expect(await stepsUntilStop()).toBe(2)
     budget("dailyCost +1")
-    expect([stepsUntilStop(sessionOf("another")), stepsUntilStop()]).toEqual([1, 0])
+    expect([await stepsUntilStop(sessionOf("another")), await stepsUntilStop()]).toEqual([1, 0])
     setSystemTime(new Date(2030, 0, 2, 0, 1))
-    expect(stepsUntilStop()).toBe(2)
+    expect(await stepsUntilStop()).toBe(2)
   })
 
-  test("the monthly cap and a grant of it span the days of one local month, whatever a reset or off does", () => {
+  test("the monthly cap and a grant of it span the days of one local month, whatever a reset or off does", async () => {
     const { step, stepsUntilStop, budget } = start({ monthlyCost: 3, cost: 0 })
     setSystemTime(new Date(2030, 11, 1, 0, 1))
-    step(sessionOf("another"))
+    await step(sessionOf("another"))
     setSystemTime(new Date(2030, 11, 15))
-    expect(stepsUntilStop()).toBe(2)
+    expect(await stepsUntilStop()).toBe(2)
     for (const args of ["reset", "off"]) budget(args)
-    expect(step()).toMatch(/monthlyCost \$3\.00\/\$3.*The month ends at 2031-01-01 00:00.*MONTHLY_COST_HARD/s)
+    expect(await step()).toMatch(/monthlyCost \$3\.00\/\$3.*The month ends at 2031-01-01 00:00.*MONTHLY_COST_HARD/s)
     expect(budget("+2")).toStartWith("The monthlyCost limit is now $5 for every session, until the month ends.")
     setSystemTime(new Date(2030, 11, 31, 23, 59))
-    expect(stepsUntilStop(sessionOf("another"))).toBe(2)
+    expect(await stepsUntilStop(sessionOf("another"))).toBe(2)
     setSystemTime(new Date(2031, 0, 1, 0, 1))
-    expect(stepsUntilStop()).toBe(3)
+    expect(await stepsUntilStop()).toBe(3)
   })
 })
 
 describe("what the user is told", () => {
-  test("a warning comes once, and again only after a grant has cleared it", () => {
+  test("a warning comes once, and again only after a grant has cleared it", async () => {
     const { host, stepsUntilStop, budget } = start({ cost: { warn: 2, hard: 6 } })
-    stepsUntilStop()
+    await stepsUntilStop()
     budget("+1")
-    stepsUntilStop()
+    await stepsUntilStop()
     expect(host.notices).toEqual([expect.stringContaining("cost $2.00/$6")])
     budget("reset")
-    stepsUntilStop()
+    await stepsUntilStop()
     expect(host.notices).toHaveLength(2)
   })
 
-  test("no stop holds words that make 1.x retry", () => {
+  test("no stop holds words that make 1.x retry", async () => {
     for (const name of ["cost", "steps", "tools", "tokens", "dailyCost"]) {
       const { step } = start({ [name]: 1 })
-      step(root, [["bash"]])
-      expect(step()).toMatch(/^Stopped(?!.*(rate.limit|too many|overloaded|terminated|try again|capacity))/i)
+      await step(root, [["bash"]])
+      expect(await step()).toMatch(/^Stopped(?!.*(rate.limit|too many|overloaded|terminated|try again|capacity))/i)
     }
   })
 
@@ -341,10 +349,10 @@ describe("what the user is told", () => {
     }
   })
 
-  test("the log's last line is the total, whatever its interval", () => {
+  test("the log's last line is the total, whatever its interval", async () => {
     const path = join(scratch(), "deep", "usage.jsonl")
     const { guard, step } = start({}, { log: { enabled: true, path, every: 10 } })
-    step(child, [["write"]])
+    await step(child, [["write"]])
     guard.sessionEnded(child)
     guard.sessionEnded(child)
     expect(JSON.parse(readFileSync(path, "utf8"))).toMatchObject({
