@@ -188,6 +188,20 @@ describe.concurrent.each(hosts)("request pacing on OpenCode $version", (host) =>
     expect(bystander.requests[0].started - refused.requests[0].started).toBeWithin(5900, 60_000)
   })
 
+  test("a request that tripwire stops leaves its place in the minute to the next", async () => {
+    using home = makeHome(host, {
+      tripwire: { budgets: { steps: { warn: 0, hard: 1 } } },
+      concurrency: { requestLimits: { local: { perMinute: 2 } } },
+    })
+    const served = await serve(home)
+    const stopped = await startCase(home, served, { reply: () => ({ calls: [host.shell("echo again")] }) })
+    const next = await startCase(home, served)
+    await stopped.prompt("go")
+    await next.prompt("go")
+    expect([stopped.requests.length, next.requests.length]).toEqual([1, 1])
+    expect(next.requests[0].started - stopped.requests[0].started).toBeLessThan(55_000)
+  })
+
   test("an overload inside a stream is waited out too", async () => {
     const reply = () => (session.requests.length === 1 ? { stream: [{ error: "Overloaded" }] } : {})
     const session = await start("overloaded", { reply })
