@@ -26,7 +26,7 @@ export function paceRequests(host: Host, config: Config, pool: Pool, waits: Wait
   /** Corrects the request's record in the minute, by when it arrived and what it used. One that never left has none. */
   function release(request: Request, { slot, arrivedBy }: Paced): void {
     const { lease } = slot
-    const wasSent = lease.held && (request as { outcome?: string }).outcome !== "unsent"
+    const wasSent = lease.held && request.outcome !== "unsent"
     const ttlMs = wasSent ? MINUTE_MS + Math.min(arrivedBy - performance.now(), 0) : 0
     if (countsMinute(lease)) slot.pool.write(sentMark(lease, ttlMs))
     slot.pool.release(slot)
