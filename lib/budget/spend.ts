@@ -35,6 +35,8 @@ export function wireReport({ model, size }: Request, ending: Ending, sample: str
   return { ...tokens, cost: Math.max(stated?.cost ?? 0, model.costOf(tokens)), estimates: 1 }
 }
 
+const FALL = 0.9
+
 const newTraffic = () => ({
   /** By session, as each sends one request at a time. */
   inFlight: new Map<string, { request: Request; rootId: string; bySize?: Estimate }>(),
@@ -126,7 +128,10 @@ export function spending(host: Host, rules: Rules, onCost: (dollars: number) => 
       if (dollars && !priceOf(model, SOME_TOKENS)) state.recordOnce(statedKey(model))
       // An answer that was cut short says nothing of the model, and a title may come from a free one.
       const isTypical = !total.estimates && kind !== "title"
-      if (isTypical && (dollars || tokens)) lastOfModel.set(model.name, { dollars, tokens })
+      // Another session's small request must not make the large ones beside it look cheap, so the estimate falls slowly.
+      const { dollars: dearer = 0, tokens: larger = 0 } = lastOfModel.get(model.name) ?? {}
+      const estimate = { dollars: Math.max(dollars, dearer * FALL), tokens: Math.max(tokens, larger * FALL) }
+      if (isTypical && (dollars || tokens)) lastOfModel.set(model.name, estimate)
       if ((isTypical || report.host) && !dollars && tokens) warnOfNoCost(request)
     },
 
