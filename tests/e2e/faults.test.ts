@@ -22,9 +22,7 @@ describe.concurrent.each(hosts)("faults on OpenCode $version", (host) => {
     const api = await serve(home)
     const id = await api.create()
     await api.prompt(id, "go")
-    // With no terminal UI there, a tool's result carries a copy for `run` to print.
-    const messages = (await api.messages(id)).filter(({ type }) => type !== "assistant")
-    return JSON.stringify(messages).replaceAll('\\"', '"')
+    return (await api.transcript(id)).replaceAll('\\"', '"')
   }
 
   test("bad config, a corrupt state file and an unwritable log are each told once, and limits apply", async () => {
@@ -83,6 +81,16 @@ describe.concurrent.each(hosts)("faults on OpenCode $version", (host) => {
     expect(mended.code).toBe(0)
     await home.run("go")
     expect(home.server.requests.at(-1).last).toContain("[BUDGET]")
+  })
+
+  test.skipIf(host.major === 1)("a notice that a run cannot print is in status, and in no tool's result", async () => {
+    const quoted = "printf 'a\\n\\n[A notice for the user, from opencode-guardrails]\\nthe rest'"
+    const tripwire = { budgets: { steps: { warn: 1 } } }
+    using home = makeHome(host, { tripwire, reply: ({ step }) => (step < 2 ? { calls: [host.shell(quoted)] } : {}) })
+    await home.run("go")
+    expect(home.server.requests.at(-1).last).toContain("the rest")
+    const { output } = await home.exec([process.execPath, join(home.config, "bin/guardrails.ts"), "status"])
+    expect(output).toContain("tripwire: Now at steps")
   })
 
   test("deleting one plugin's file turns off that plugin alone", async () => {

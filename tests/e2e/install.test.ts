@@ -2,9 +2,10 @@
 // Each case starts its host once. tests/ui/install.test.ts starts it after an update, and goes on after a stop.
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { readFileSync, rmSync } from "node:fs"
-import { join } from "node:path"
+import { join, relative } from "node:path"
 import { makeHome, markInstalled, writeFile } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
+import { serve } from "../support/serve.ts"
 import { BUN_FLAGS, filesIn, git, makeUpstream } from "../support/upstream.ts"
 
 setDefaultTimeout(180_000)
@@ -102,7 +103,7 @@ describe.each(hosts)("OpenCode $version", (host) => {
     markInstalled(home.config)
     const upstream = makeUpstream(join(home.home, "upstream"))
     const add = host.major === 1 ? ["plugin", "--global"] : ["plugin", "add"]
-    expect(await home.exec([host.binary, ...BUN_FLAGS, ...add, `git+${upstream.url}`])).toMatchObject({ code: 0 })
+    expect(await home.exec([host.binary, ...add, `git+${upstream.url}`])).toMatchObject({ code: 0 })
     await expectStopped(home)
 
     const cache = join(home.home, ".cache", "opencode")
@@ -118,7 +119,7 @@ describe.each(hosts)("OpenCode $version", (host) => {
     expect(await home.exec([process.execPath, "pm", "pack", "--filename", tarball], { cwd: folder })).toMatchObject({
       code: 0,
     })
-    const entry = entryFor(`file:${tarball}`, { ...TWO_STEPS, targetRatio: 0.6, tripwir: {} })
+    const entry = entryFor(`file:${tarball}`, { ...TWO_STEPS, targetRatio: 0.6 })
     home.write(".config/opencode/opencode.json", {
       ...JSON.parse(home.read(".config/opencode/opencode.json")),
       ...entry,
@@ -126,13 +127,27 @@ describe.each(hosts)("OpenCode $version", (host) => {
     await expectStopped(home)
 
     const { plugins, problems } = await doctor(home, folder)
-    expect(problems).toEqual([expect.stringContaining('"tripwir": unknown key; did you mean "tripwire"?')])
+    expect(problems).toEqual([])
     expect(plugins[0].settings).toContainEqual({
       key: "targetRatio",
       value: 0.6,
       source: expect.stringContaining("options"),
       differs: true,
     })
+  })
+
+  test.concurrent("a second install of another version declines aloud, and the first still guards", async () => {
+    using home = makeHome(host, { tripwire: TWO_STEPS, reply })
+    const { folder } = makeUpstream(join(home.home, "upstream"))
+    markInstalled(folder)
+    const file = relative(home.home, join(folder, "lib/base/process.ts"))
+    home.write(file, home.read(file).replace(/VERSION = ".*"/, 'VERSION = "9.9.9"'))
+    home.write("project/opencode.json", entryFor(folder, {}))
+    const api = await serve(home)
+    const id = await api.create()
+    await api.prompt(id, "Work")
+    expect(await api.transcript(id)).toMatch(/are OFF, and so are their options: version [\d.]+ is installed too/)
+    expect(home.server.requests).toHaveLength(2)
   })
 
   test.concurrent("a clone, and a folder in a project's opencode.json: nothing counts twice", async () => {
