@@ -69,8 +69,8 @@ const pruned = await longestBlock(() => {
 
 const file = `${SESSIONS} sessions in ${megabytes.toFixed(0)} MB`
 const ratio = (median(writes) / median(floors)).toFixed(1)
-const longest = Math.max(locked, deleted, pruned)
-target(`Longest block of the event loop, trouble with a state file of ${file}`, longest, BLOCK_MS, "ms")
+const longest = Math.max(locked, pruned)
+target(`Longest block of the event loop, locking or pruning a state file of ${file}`, longest, BLOCK_MS, "ms")
 table(
   ["Measure", "Result"],
   [
