@@ -24,7 +24,8 @@ const tokensOf = (usage: Tokens): number => usage.input + usage.output + usage.c
 /** What the wire saw of a request's usage, made whole by estimate. `sample` is the start of the answer's content. */
 export function wireReport({ model, size }: Request, ending: Ending, sample: string): Charge | undefined {
   const { how, status = Infinity, usage, contentChars } = ending
-  const stated = usage && (usage.cost || tokensOf(usage)) ? usage : undefined
+  const stated =
+    usage && (usage.cost || tokensOf(usage)) ? { ...usage, cost: usage.cost || model.costOf(usage) } : undefined
   if (stated && how === "complete") return { ...stated, estimates: 0 }
   // A provider bills only for a request that it has begun to answer.
   if (!stated && !contentChars && (status >= 300 || how === "refused")) return undefined
@@ -62,9 +63,7 @@ export function spending(host: Host, rules: Rules, onCost: (dollars: number) => 
   const priceOf = (model: Model, tokens: Tokens): number => model.costOf(tokens) || byUserPrices(model, tokens)
 
   /** It has no price, and no provider has stated a cost for it. */
-  const isFree = (model: Model): boolean =>
-    !priceOf(model, SOME_TOKENS) &&
-    !state.read((db) => db.query("SELECT 1 FROM told WHERE key = ?").get(statedKey(model)))
+  const isFree = (model: Model): boolean => !priceOf(model, SOME_TOKENS) && !state.isRecorded(statedKey(model))
 
   /** A cost that the provider states wins, then the host's, then the user's prices. */
   function bestOf({ wire, host }: Reports, model: Model): Charge {
@@ -121,7 +120,7 @@ export function spending(host: Host, rules: Rules, onCost: (dollars: number) => 
       const total = bestOf({ ...earlier, ...report }, model)
       charged.set(request, { ...earlier, ...report, total })
       const change = { ...NOTHING }
-      for (const key of Object.keys(change) as (keyof Charge)[]) change[key] = total[key] - before[key]
+      for (const key of Object.keys(change) as "cost"[]) change[key] = total[key] - before[key]
       if (Object.values(change).some((amount) => Math.abs(amount) > EPSILON)) add(request, change)
 
       const [dollars, tokens] = [total.cost, tokensOf(total)]

@@ -17,6 +17,8 @@ export interface Tokens {
   output: number
   cacheRead: number
   cacheWrite: number
+  /** The part of `cacheWrite` that is kept for an hour. */
+  cacheWriteHour?: number
 }
 
 export interface Usage extends Tokens {
@@ -105,8 +107,8 @@ export interface Ending {
   how: "complete" | "refused" | "broken" | "cancelled" | "cut"
   /** The response's status, unless none came. */
   status?: number
-  /** The last that the provider reported, at its own stated cost or else by the host's price list. */
-  usage?: Usage
+  /** The last that the provider reported, with a cost in US dollars only if it stated one. */
+  usage?: Tokens & { cost?: number }
   /** The provider's word for why the answer ended. */
   finish?: string
   /** The length of all its content. */

@@ -115,10 +115,13 @@ export class State {
     return undefined
   }
 
+  isRecorded(key: string): boolean {
+    return this.#queuedKeys.has(key) || !!this.read((db) => db.query("SELECT 1 FROM told WHERE key = ?").get(key))
+  }
+
   /** Records `key`, and returns whether it is new on this machine. It is new again once its row is pruned. */
   recordOnce(key: string): boolean {
-    if (this.#queuedKeys.has(key) || this.read((db) => db.query("SELECT 1 FROM told WHERE key = ?").get(key)))
-      return false
+    if (this.isRecorded(key)) return false
     let isNew = true
     this.#queuedKeys.add(key)
     this.write(

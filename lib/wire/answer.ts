@@ -137,8 +137,7 @@ export class Answer {
   #end(how: Ending["how"], cause?: Failed | Deny | Retry): void {
     if (this.ended) return
     this.ended = true
-    const tokens = this.#tokens
-    const usage = tokens && { ...tokens, cost: this.#cost || this.route.request.model.costOf(tokens) }
+    const usage = this.#tokens && { ...this.#tokens, cost: this.#cost }
     const ending = { how, status: this.#status, usage, finish: this.#finish, contentChars: this.contentChars }
     this.remedy = this.#observer.ended(ending, cause)
   }

@@ -31,7 +31,7 @@ describe.each(Object.entries(STREAMS))("%s", (format, { opening, say, closing, f
       expect(bytes).toEqual(whole)
       expect(facts.content.filter(({ kind }) => kind === "text").map(({ text }) => text)).toEqual(said)
       expect(facts.endings).toMatchObject([
-        { how: "complete", status: 200, usage: { input: 70, output: 12, cacheRead: 30, cacheWrite: 0, cost: 12 } },
+        { how: "complete", status: 200, usage: { input: 70, output: 12, cacheRead: 30, cacheWrite: 0 } },
       ])
     })
     await fc.assert(property, { seed: 9, numRuns: 150 })
