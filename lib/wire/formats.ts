@@ -25,7 +25,7 @@ export interface WireFormat extends Format {
 
 export const FORMATS = {
   chat: {
-    path: /\/chat\/completions$/,
+    path: /\/chat\/completions$|\/(mistralai|ai21)\/.*:streamRawPredict$/,
     read: chat,
     messages: "messages",
     fixed: ["tools"],
@@ -83,32 +83,53 @@ const inline = (mime: unknown, base64: unknown): Attachment | undefined =>
 const inDataUrl = (url: unknown): Attachment | undefined =>
   typeof url === "string" ? fromDataUrl(url, url.slice("data:".length, url.indexOf(";"))) : undefined
 
-/** OpenAI's two formats count cached tokens within the input. */
-function openAiTokens(input: number, output: number, details: Json): Partial<Tokens> {
-  const [cacheRead, cacheWrite] = [details?.cached_tokens ?? 0, details?.cache_write_tokens ?? 0]
-  return { input: input - cacheRead - cacheWrite, output, cacheRead, cacheWrite }
+/** The usage of OpenAI's two formats, under each name that the providers who copy them use. */
+function openAiTokens(usage: Json): Partial<Tokens> {
+  const all = { ...usage, ...usage.prompt_tokens_details, ...usage.input_tokens_details }
+  const [prompt, output] = [all.prompt_tokens ?? all.input_tokens, all.completion_tokens ?? all.output_tokens]
+  const cacheRead = all.cached_tokens || all.prompt_cache_hit_tokens || all.cache_read_input_tokens || 0
+  const cacheWrite = all.cache_write_tokens || all.cache_creation_input_tokens || all.cache_creation_tokens || 0
+  const cached = cacheRead + cacheWrite
+  // Most count cached tokens within the prompt, and reasoning within the output. The total gives away those who do not.
+  const beyond = all.total_tokens - prompt - output
+  const isApart = cached > prompt || (beyond === cached && beyond !== all.completion_tokens_details?.reasoning_tokens)
+  const input = isApart ? prompt : prompt - cached
+  return { input, output: Math.max(output ?? 0, all.total_tokens - input - cached || 0), cacheRead, cacheWrite }
 }
 
-/** With the user's own key, OpenRouter's `cost` is only its fee, and the model's maker bills the rest. */
-const statedCost = ({ cost, is_byok, cost_details }: Json): unknown =>
-  is_byok ? cost + cost_details?.upstream_inference_cost : cost
+/** Passes on an event's tokens with the dollars that it states, which may also come in an event of their own. */
+function report(sink: Sink, event: Json, usage: Json, tokensOf: (usage: Json) => Partial<Tokens>): void {
+  const { cost, is_byok, cost_details, market_cost, cost_in_usd_ticks, estimated_cost } = usage ?? {}
+  const stated = [
+    // With the user's own key, a gateway's `cost` is only its fee, and the model's maker bills the rest.
+    is_byok ? cost + (cost_details?.upstream_inference_cost ?? market_cost) : cost,
+    cost?.total_cost ?? estimated_cost, // Perplexity, DeepInfra
+    (cost_in_usd_ticks ?? Number.NaN) / 1e10, // xAI
+    ((event.copilot_usage ?? event.response?.copilot_usage)?.total_nano_aiu ?? Number.NaN) / 1e11,
+    event.cost?.usd ?? Number.parseFloat(event.cost), // Venice, and OpenCode's Go and Zen
+  ].find(Number.isFinite)
+  if (usage || stated !== undefined) sink.usage(usage ? tokensOf(usage) : {}, stated)
+}
+
+/** Content is a text or a list of parts, and Mistral's thinking is such a list inside a part. */
+function readParts(sink: Sink, kind: Content["kind"], content: Json): void {
+  if (!Array.isArray(content)) sink.content(kind, content?.text ?? content?.summary ?? content)
+  else for (const part of content) readParts(sink, part?.thinking ? "reasoning" : kind, part?.thinking ?? part)
+}
 
 function chat(event: Json, sink: Sink): void {
-  const { delta, finish_reason, error } = event.choices?.[0] ?? {}
+  const { message, delta = message, finish_reason, error, usage } = event.choices?.[0] ?? {}
   if (delta) {
-    sink.content("reasoning", delta.reasoning_content ?? delta.reasoning)
-    sink.content("text", delta.content)
-    for (const call of delta.tool_calls ?? []) {
-      sink.content("call", call.function?.name)
-      sink.content("call", call.function?.arguments)
+    const { reasoning_content, reasoning, reasoning_text, reasoning_details, function_call } = delta
+    readParts(sink, "reasoning", reasoning_content || reasoning || reasoning_text || reasoning_details)
+    readParts(sink, "text", delta.content || delta.refusal || delta.audio?.transcript)
+    for (const call of delta.tool_calls ?? [function_call ?? []].flat()) {
+      const { name, arguments: args, input } = call.function ?? call.custom ?? call
+      sink.content("call", name)
+      sink.content("call", args ?? input)
     }
   }
-  const { usage } = event
-  if (usage)
-    sink.usage(
-      openAiTokens(usage.prompt_tokens, usage.completion_tokens, usage.prompt_tokens_details),
-      statedCost(usage),
-    )
+  report(sink, event, event.usage ?? event.x_groq?.usage ?? usage, openAiTokens)
   if (finish_reason) sink.finish(finish_reason)
   if (event.error ?? error) sink.error(event.error ?? error)
 }
@@ -120,10 +141,11 @@ function responses(event: Json, sink: Sink): void {
     sink.content(isText ? "text" : type.includes("reasoning") ? "reasoning" : "call", event.delta)
     return
   }
-  if (type === "response.output_item.added") sink.content("call", event.item?.name)
+  // The provider's own tools, such as `shell_call`, have a type and no name.
+  if (type === "response.output_item.added")
+    sink.content("call", event.item?.name ?? event.item?.type?.match(/.*_call$/)?.[0])
   const { usage, status, error, incomplete_details } = event.response ?? {}
-  if (usage)
-    sink.usage(openAiTokens(usage.input_tokens, usage.output_tokens, usage.input_tokens_details), statedCost(usage))
+  report(sink, event, usage, openAiTokens)
   if (type === "response.failed") sink.error(error ?? event)
   else if (type === "error" || event.error) sink.error({ status: event.status, ...(event.error ?? event) })
   if (type !== "response.completed" && type !== "response.incomplete" && type !== "response.done") return
@@ -131,24 +153,29 @@ function responses(event: Json, sink: Sink): void {
   sink.done()
 }
 
+function anthropicTokens(usage: Json): Partial<Tokens> {
+  // The outer counts leave out the iterations that a compaction or an advisor took, which are billed too.
+  const turns: Json[] = usage.iterations?.length ? usage.iterations : [usage]
+  const sum = (countOf: (turn: Json) => number | undefined) =>
+    turns.map(countOf).reduce((total, count) => (total ?? 0) + (count ?? 0))
+  return {
+    input: sum((turn) => turn.input_tokens),
+    output: sum((turn) => turn.output_tokens),
+    cacheRead: sum((turn) => turn.cache_read_input_tokens),
+    cacheWrite: sum((turn) => turn.cache_creation_input_tokens),
+    cacheWriteHour: sum((turn) => turn.cache_creation?.ephemeral_1h_input_tokens),
+  }
+}
+
 function anthropic(event: Json, sink: Sink): void {
-  const block = event.delta ?? event.content_block
-  if (block) {
+  // A call that the model's own code makes comes whole, in the opening message.
+  for (const block of event.message?.content ?? [event.delta ?? event.content_block ?? {}]) {
     sink.content("text", block.text)
     sink.content("reasoning", block.thinking)
     sink.content("call", block.partial_json ?? block.name)
-    if (block.stop_reason) sink.finish(block.stop_reason)
   }
-  const usage = event.usage ?? event.message?.usage
-  if (usage) {
-    const { input_tokens: input, output_tokens: output } = usage
-    sink.usage({
-      input,
-      output,
-      cacheRead: usage.cache_read_input_tokens,
-      cacheWrite: usage.cache_creation_input_tokens,
-    })
-  }
+  sink.finish((event.delta ?? event.message)?.stop_reason)
+  report(sink, event, event.usage ?? event.message?.usage, anthropicTokens)
   if (event.error) sink.error(event.error)
   if (event.type === "message_stop") sink.done()
 }
@@ -157,14 +184,15 @@ function gemini(event: Json, sink: Sink): void {
   // Google's Code Assist wraps each event.
   const { candidates, usageMetadata: usage, promptFeedback } = event.response ?? event
   for (const part of candidates?.[0]?.content?.parts ?? []) {
-    if (part.functionCall) sink.content("call", JSON.stringify(part.functionCall))
+    const call = part.functionCall ?? part.executableCode ?? part.toolCall
+    if (call) sink.content("call", JSON.stringify(call))
     else sink.content(part.thought ? "reasoning" : "text", part.text)
   }
-  if (usage?.promptTokenCount !== undefined) {
-    const cacheRead = usage.cachedContentTokenCount ?? 0
-    const output = (usage.candidatesTokenCount ?? 0) + (usage.thoughtsTokenCount ?? 0)
-    sink.usage({ input: usage.promptTokenCount - cacheRead, output, cacheRead })
-  }
+  report(sink, event, usage?.promptTokenCount === undefined ? undefined : usage, (counts) => ({
+    input: counts.promptTokenCount + (counts.toolUsePromptTokenCount ?? 0) - (counts.cachedContentTokenCount ?? 0),
+    output: (counts.candidatesTokenCount ?? 0) + (counts.thoughtsTokenCount ?? 0),
+    cacheRead: counts.cachedContentTokenCount ?? 0,
+  }))
   sink.finish(candidates?.[0]?.finishReason ?? promptFeedback?.blockReason)
   if (event.error) sink.error(event.error)
 }

@@ -310,3 +310,13 @@ test.each([
 ])("the words of %j hold no key and no control code", (message, words = message) => {
   expect(readRefusal({ status: 401, text: JSON.stringify({ error: { message } }) }).words).toBe(words)
 })
+
+test.each([
+  ["Bad file data: unsupported MIME type 'audio/wav'.", "audio"],
+  ["This file has the unsupported media type video/mp4", "video"],
+  ["Unsupported MIME type 'image/tiff'", undefined],
+  ["Unsupported file. Supported types: audio/wav", undefined],
+])("%s refuses the type %p", (text, type) => {
+  const size = sizeOf({ status: 400, text })
+  expect(["audio", "video", "image"].find((name) => name === size?.type)).toBe(type)
+})
