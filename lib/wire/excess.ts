@@ -57,9 +57,11 @@ const NOT_TAKEN = anyOf(
 /** The types that are taken are often listed after the one that is not. */
 const TAKEN = /\b(supported (values|types)|one of|either|try again with|see)\b.*?(?=\btype\b|$)|, expected.*/
 /** The type is taken, though not in this format or state: "The image format Gif is not supported". */
-const BAD_FORMAT = /(\b|_)formats?\b|image\/|\/json|\b(gif|webp|svg)\b|encrypted|password|generation|output/
+const BAD_FORMAT =
+  /(\b|_)formats?\b|image\/|audio\/(?!mpeg|mp3)|video\/(?!mp4)|\/json|\b(gif|webp|svg)\b|encrypted|password|generation|output/
 const TYPES: [Excess["type"], RegExp][] = [
-  ["audio", /audio\//], // OpenAI: "Invalid file data: ... unsupported MIME type 'audio/mpeg'"
+  // Whoever refuses MP3 or MP4 takes no other format. OpenAI: "Invalid file data: ... unsupported MIME type 'audio/mpeg'"
+  ["audio", /audio\//],
   ["video", /video\//],
   ["pdf", /pdf|\bdocuments?\b|(\b|_)file(s|_url|_data)?\b(?! type)/],
   ["image", anyOf(IMAGE, /\bvision/)],

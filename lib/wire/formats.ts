@@ -87,7 +87,8 @@ const inDataUrl = (url: unknown): Attachment | undefined =>
 function openAiTokens(usage: Json): Partial<Tokens> {
   const all = { ...usage, ...usage.prompt_tokens_details, ...usage.input_tokens_details }
   const [prompt, output] = [all.prompt_tokens ?? all.input_tokens, all.completion_tokens ?? all.output_tokens]
-  const cacheRead = all.cached_tokens || all.prompt_cache_hit_tokens || all.cache_read_input_tokens || 0
+  const cacheRead =
+    all.cached_tokens || all.num_cached_tokens || all.prompt_cache_hit_tokens || all.cache_read_input_tokens || 0
   const cacheWrite = all.cache_write_tokens || all.cache_creation_input_tokens || all.cache_creation_tokens || 0
   const cached = cacheRead + cacheWrite
   // Most count cached tokens within the prompt, and reasoning within the output. The total gives away those who do not.
@@ -141,9 +142,9 @@ function responses(event: Json, sink: Sink): void {
     sink.content(isText ? "text" : type.includes("reasoning") ? "reasoning" : "call", event.delta)
     return
   }
-  // The provider's own tools, such as `shell_call`, have a type and no name.
-  if (type === "response.output_item.added")
-    sink.content("call", event.item?.name ?? event.item?.type?.match(/.*_call$/)?.[0])
+  // The items of the provider's own tools, such as `shell_call`, have a type and no name.
+  if (type === "response.output_item.added" && !["message", "reasoning"].includes(event.item?.type))
+    sink.content("call", event.item?.name ?? event.item?.type)
   const { usage, status, error, incomplete_details } = event.response ?? {}
   report(sink, event, usage, openAiTokens)
   if (type === "response.failed") sink.error(error ?? event)

@@ -28,30 +28,40 @@ export async function replayStream({ url, type, body, truth }) {
   if (facts.endings.length !== 1) return [...faults, `it ended ${facts.endings.length} times`]
   if (!format) return faults
 
-  const [{ how, usage }] = facts.endings
+  const [{ how, finish, usage }] = facts.endings
   const chars = (kind) => facts.content.reduce((sum, part) => sum + (part.kind === kind ? part.text.length : 0), 0)
   if (chars("text") < truth.text) faults.push(differs("text", chars("text"), truth.text))
   if (chars("reasoning") < truth.reasoning * LEAST_REASONING)
     faults.push(differs("reasoning", chars("reasoning"), truth.reasoning))
   if (truth.calls && !chars("call")) faults.push("its tool call is missed")
-  const ending = truth.error ? "refused" : truth.finished ? "complete" : "broken"
+  // `[DONE]` completes an answer too, though a label counts only a reason to finish.
+  const isComplete = truth.finished || (how === "complete" && !finish)
+  const ending = truth.error ? "refused" : isComplete ? "complete" : "broken"
   if (how !== ending) faults.push(differs("ending", how, ending))
-  return [...faults, ...usageFaults(usage, truth, FURTHER_TURNS.test(body))]
+  return [...faults, ...usageFaults(usage, truth, body)]
 }
 
-function usageFaults(usage, truth, hasFurtherTurns) {
+/** Labels take a cost only from `usage`. Venice and Copilot state theirs beside it, so it is found in the text here. */
+function costBesideUsage(body) {
+  const last = (pattern) => Number([...body.matchAll(pattern)].at(-1)?.[1] ?? 0)
+  return last(/"usd": ?([\d.e-]+)/g) || last(/"total_nano_aiu": ?(\d+)/g) / 1e11
+}
+
+function usageFaults(usage, truth, body) {
   const label = truth.usage
   if (!label) return []
   if (!usage) return ["its usage is missed"]
   const { input, output, cacheRead, cacheWrite, cost = 0 } = usage
+  const hasFurtherTurns = FURTHER_TURNS.test(body)
   const prompt = input + cacheRead + cacheWrite
   const faults = Object.entries({ prompt, cacheRead, cacheWrite, total: prompt + output }).flatMap(([name, count]) => {
     const labelled = label[name] ?? count
     const isRight = hasFurtherTurns && name !== "total" ? count >= labelled : count === labelled
     return isRight ? [] : differs(name, count, labelled)
   })
+  const stated = label.cost ?? costBesideUsage(body)
   const isJudged = !truth.costUnjudged && !label.costUnjudged
-  if (isJudged && Math.abs(cost - (label.cost ?? 0)) > 1e-9) faults.push(differs("cost", cost, label.cost ?? "none"))
+  if (isJudged && Math.abs(cost - stated) > 1e-9) faults.push(differs("cost", cost, stated))
   return faults
 }
 

@@ -41,6 +41,7 @@ const turn = (input_tokens, output_tokens) => ({ input_tokens, output_tokens, ca
 test.each([
   ["under x_groq", "chat", { x_groq: usage() }, [100, 10, 0, 0]],
   ["inside the choice", "chat", { choices: [usage({ cached_tokens: 30 })] }, [70, 10, 30, 0]],
+  ["with Mistral's cache count", "chat", usage({ num_cached_tokens: 30 }), [70, 10, 30, 0]],
   ["with DeepSeek's cache hits", "chat", usage({ prompt_cache_hit_tokens: 30 }), [70, 10, 30, 0]],
   ["with Anthropic's names", "chat", usage({ cache_read_input_tokens: 30, cache_creation_input_tokens: 5 }), [65, 10, 30, 5]],
   ["with LiteLLM's cache writes", "chat", details({ cache_creation_tokens: 5 }), [95, 10, 0, 5]],

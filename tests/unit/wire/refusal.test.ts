@@ -312,10 +312,10 @@ test.each([
 })
 
 test.each([
-  ["Bad file data: unsupported MIME type 'audio/wav'.", "audio"],
+  ["Bad file data: unsupported MIME type 'audio/mpeg'.", "audio"],
   ["This file has the unsupported media type video/mp4", "video"],
   ["Unsupported MIME type 'image/tiff'", undefined],
-  ["Unsupported file. Supported types: audio/wav", undefined],
+  ["Unsupported file. Supported types: audio/mpeg", undefined],
 ])("%s refuses the type %p", (text, type) => {
   const size = sizeOf({ status: 400, text })
   expect(["audio", "video", "image"].find((name) => name === size?.type)).toBe(type)
