@@ -149,6 +149,7 @@ export class Pipeline {
       responded: (status, headers) => tell((watcher) => watcher.responded?.(status, headers)),
       event: () => tell((watcher) => watcher.event?.()),
       content: (content) => tell((watcher) => watcher.content?.(content)),
+      quota: (quota) => tell((watcher) => watcher.quota?.(quota)),
       ended: async (ending, cause) => {
         Object.assign(request, { outcome: cause ? "failed" : "answered", flight: undefined })
         tell((watcher) => watcher.ended?.(ending))

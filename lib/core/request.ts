@@ -1,4 +1,5 @@
 // Sessions, the requests that they send, each one's flight on the wire, and what a guard can decide about it.
+import type { Quota } from "./snapshot.ts"
 
 export interface Session {
   id: string
@@ -121,6 +122,7 @@ export interface Watcher {
   /** Any event but a keep-alive has come, with or without content. */
   event?(): void
   content?(content: Content): void
+  quota?(quota: Quota): void
   /** Called exactly once, before the guards hear of a failure and before the request's signal aborts. */
   ended?(ending: Ending): void
 }

@@ -1,5 +1,16 @@
 // Where one session stands, as plain JSON. The terminal UI, `/budget` and `guardrails status` all show this.
 
+/** The fullest window of a subscription, as an answer told it. */
+export interface Quota {
+  percent: number
+  /** Such as `5h` or `month`. */
+  window: string
+  /** By `Date.now()`, if the provider said. */
+  resetAt?: number
+  /** The plan is used up, and further use is billed. */
+  overage: boolean
+}
+
 export interface GaugeView {
   name: string
   used: number
@@ -9,6 +20,7 @@ export interface GaugeView {
   tier: "ok" | "warn" | "hard"
   /** Such as `$2.10/$12`. */
   reading: string
+  quota?: Quota
 }
 
 export interface StopView {

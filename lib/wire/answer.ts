@@ -14,6 +14,7 @@ import type {
 } from "../core/contract.ts"
 import type { Failed, Observer } from "../core/pipeline.ts"
 import type { Sink, WireFormat } from "./formats.ts"
+import { quotaIn } from "./quota.ts"
 import { quotable, readRefusal } from "./refusal.ts"
 
 const MAX_ERROR_CHARS = 65_536
@@ -58,6 +59,12 @@ export class Answer {
     this.#status = status
     this.#headers = headers
     if (!this.ended) this.#observer.responded(status, headers)
+    this.#readQuota(headers)
+  }
+
+  #readQuota(source: unknown): void {
+    const quota = quotaIn(source)
+    if (quota) this.#observer.quota(quota)
   }
 
   /** Reads one event. Returns false if it is not JSON. */
@@ -68,6 +75,7 @@ export class Answer {
       this.#event = event
       const parsed = JSON.parse(event)
       if (!KEEP_ALIVES.includes(parsed.type)) this.#observer.event()
+      this.#readQuota(parsed)
       format.read(parsed, this.#sink)
     } catch (error) {
       return !(error instanceof SyntaxError)
