@@ -165,6 +165,7 @@ export function viewOf(standing: Standing): BudgetView {
     ownCost: root.cost,
     subagentCost: Math.max(0, root.tree.cost - root.cost),
     todayCost: ledger.spentSince(localDay()),
+    equivalentCost: root.equivalent || undefined,
     subagents: root.tree.subagents,
     stop: stop ? { id: stop.id, report: stopText(stop), summary: stop.summary, grants: stop.grants } : undefined,
   }
@@ -175,7 +176,16 @@ export function gaugeRow({ name, used, hard, tier, reading }: GaugeView): string
   return `${hard ? bar(used, hard) : "no limit  "}  ${name.padEnd(11)} ${reading}${state}`
 }
 
-function viewText({ gauges, ownCost, subagentCost, todayCost, subagents, stop }: BudgetView): string {
+export const gaugeRows = (gauges: GaugeView[], equivalentCost?: number): string[] =>
+  gauges
+    .map(gaugeRow)
+    .concat(equivalentCost ? `≈${dollars(equivalentCost)} at list prices, for models with no cost` : [])
+
+function viewText({ gauges, ownCost, subagentCost, todayCost, equivalentCost, subagents, stop }: BudgetView): string {
   const split = `This session ${dollars(ownCost)} · ${plural(subagents, "subagent")} ${dollars(subagentCost)}`
-  return [...gauges.map(gaugeRow), `${split} · today ${dollars(todayCost)}`, ...(stop ? [stop.report] : [])].join("\n")
+  return [
+    ...gaugeRows(gauges, equivalentCost),
+    `${split} · today ${dollars(todayCost)}`,
+    ...(stop ? [stop.report] : []),
+  ].join("\n")
 }

@@ -33,7 +33,7 @@ function tiers(budget: Budget) {
 }
 
 const allTiers = Object.fromEntries(BUDGET_NAMES.map((budget) => [budget, tiers(BUDGETS[budget])]))
-const price = (tokens: string) => option(number(0), 0, `US dollars for a million ${tokens}.`)
+const price = (tokens: string) => unset(number(0), `US dollars for a million ${tokens}.`)
 const prices = v.object({
   input: price("input tokens"),
   output: price("output tokens"),
@@ -77,7 +77,12 @@ const schema = v.object({
     "A stream with nothing but keep-alives for this long is ended and retried. 0 is off.",
   ),
   blockTools: option(v.array(name(TOOL_LIST), TOOL_LIST), WORKING_TOOLS, 'The tools that fail under "block".'),
-  prices: option(v.record(modelName, prices), {}, "Prices by provider/model, for models that report no cost."),
+  prices: option(
+    v.record(modelName, prices),
+    {},
+    "Prices by provider/model. Yours win over any other cost, field by field. A project's serve only a model that has none.",
+  ),
+  listPrices: option(flag, false, "Count a model that has no cost at its maker's list price."),
   log: option(log, {}, "The usage log."),
   team: teamOption,
 })
@@ -93,6 +98,8 @@ export type Rules = Config & {
   perPrompt: BudgetName[]
   /** The budgets whose hard limit is no default. */
   setByUser: BudgetName[]
+  /** The `prices` that no project set. */
+  userPrices: Config["prices"]
   /** The variables of tripwire's own that apply. The team's are left out, as they may hold a password. */
   variables: string[]
 }
@@ -101,7 +108,7 @@ const isSet = (sources: Map<string, string>, key: string): boolean => (sources.g
 
 export const isOwnVariable = (name: string): boolean => name.startsWith(PREFIX)
 
-export function rulesOf({ config, sources, variables }: Loaded<Config>): Rules {
+export function rulesOf({ config, user, sources, variables }: Loaded<Config>): Rules {
   const setByUser = BUDGET_NAMES.filter((budget) => isSet(sources, `budgets.${budget}.hard`))
   const perPrompt = BUDGET_NAMES.filter((budget) => {
     if (BUDGETS[budget].perPrompt !== "activity") return BUDGETS[budget].perPrompt
@@ -111,7 +118,15 @@ export function rulesOf({ config, sources, variables }: Loaded<Config>): Rules {
     (budget) => config.budgets[budget].warn || config.budgets[budget].hard || BUDGETS[budget].inLine === "always",
   )
   const enforces = config.onHard !== "inject" && config.onHard !== "off"
-  return { ...config, enforces, inUse, perPrompt, setByUser, variables: variables.filter(isOwnVariable) }
+  return {
+    ...config,
+    enforces,
+    inUse,
+    perPrompt,
+    setByUser,
+    userPrices: user.prices,
+    variables: variables.filter(isOwnVariable),
+  }
 }
 
 export const variableFor = (budget: BudgetName): string =>
@@ -153,7 +168,7 @@ function forbids(key: string, value: unknown, user: Config): string | undefined 
     (key === "enabled" && !value) ||
     (key === "onHard" && isLaxer(value, user.onHard)) ||
     (key === "blockTools" && user.onHard === "block") ||
-    key.startsWith("prices.")
+    (key === "listPrices" && user.listPrices && !value)
   const cap = BUDGET_NAMES.find((budget) => {
     const { hard } = user.budgets[budget]
     const raises = key === `budgets.${budget}.hard` && isHigher(value as number, hard)
@@ -178,13 +193,12 @@ export function loosenings(config: Config, user: Config): string[] {
   if (!config.enabled) return ["tripwire is off"]
   const raised = BUDGET_NAMES.filter((budget) => isHigher(config.budgets[budget].hard, user.budgets[budget].hard))
   const unblocked = user.blockTools.filter((tool) => !config.blockTools.some((other) => isSameTool(tool, other)))
-  const repriced = Object.keys(user.prices).filter((model) => !Bun.deepEquals(user.prices[model], config.prices[model]))
   return [
     ...raised.map((budget) => `${budget} ${user.budgets[budget].hard} → ${config.budgets[budget].hard || "off"}`),
     ...(config.activityPer === "prompt" && user.activityPer !== "prompt" ? ["activityPer prompt"] : []),
     ...(isLaxer(config.onHard, user.onHard) ? [`onHard ${user.onHard} → ${config.onHard}`] : []),
     ...(config.onHard === "block" && unblocked.length ? [`not blocked: ${unblocked.join(", ")}`] : []),
-    ...repriced.map((model) => `other prices for ${model}`),
+    ...(user.listPrices && !config.listPrices ? ["listPrices off"] : []),
   ]
 }
 
@@ -192,7 +206,9 @@ export const spec: ConfigSpec<Config> = {
   schema,
   file: "opencode-tripwire.jsonc",
   project: { logKey: "log.path", forbids },
-  harmless: Object.keys(schema.entries).filter((key) => !["budgets", "onHard", "prices", "enabled"].includes(key)),
+  harmless: Object.keys(schema.entries).filter(
+    (key) => !["budgets", "onHard", "prices", "listPrices", "enabled"].includes(key),
+  ),
   userOnly: ["onStop", "team"],
   variables: (env) => [...ownVariables(env), ...teamVariables(env)],
   advise,

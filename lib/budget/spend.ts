@@ -4,36 +4,38 @@ import { estimateTokens } from "../base/estimate.ts"
 import { isLocal } from "../base/paths.ts"
 import { keep } from "../base/process.ts"
 import { ownValue, remember, sum } from "../base/records.ts"
-import type { Ending, Host, Model, Request, Tokens, Usage } from "../core/contract.ts"
+import type { Ending, Host, Model, Request, Session, Tokens, Usage } from "../core/contract.ts"
 import { ledgerOf } from "../store/ledger.ts"
 import { BUDGETS } from "./budgets.ts"
 import { type Rules, spec } from "./config.ts"
 import { EPSILON, type Standing } from "./gate.ts"
 
-const KINDS = ["input", "output", "cacheRead", "cacheWrite"] as const
-const NOTHING: Charge = { cost: 0, input: 0, output: 0, cacheRead: 0, cacheWrite: 0, estimates: 0 }
+const NO_TOKENS = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 }
+const NOTHING: Charge = { ...NO_TOKENS, cost: 0, equivalent: 0, estimates: 0 }
 const SOME_TOKENS = { input: 1000, output: 1000, cacheRead: 1000, cacheWrite: 1000 }
+const UNCACHED = { ...SOME_TOKENS, cacheRead: 0, cacheWrite: 0 }
+const MANY_CACHED = 10_000
 
-/** `estimates` is 1 if the usage is a guess. */
-type Charge = Usage & { estimates: number }
-type Reports = { wire?: Charge; host?: Usage }
+/** `cost` is one that the provider stated. `estimates` is 1 if the usage is a guess. */
+type Report = Tokens & { cost?: number; estimates: number }
+/** `equivalent` is what a model with no cost would cost at its list price. */
+type Charge = Required<Omit<Report, "cacheWriteHour">> & { equivalent: number }
+type Reports = { wire?: Report; host?: Usage }
 type Estimate = Record<"dollars" | "tokens", number>
 
 const tokensOf = (usage: Tokens): number => usage.input + usage.output + usage.cacheRead + usage.cacheWrite
 
 /** What the wire saw of a request's usage, made whole by estimate. `sample` is the start of the answer's content. */
-export function wireReport({ model, size }: Request, ending: Ending, sample: string): Charge | undefined {
+export function wireReport({ size }: Request, ending: Ending, sample: string): Report | undefined {
   const { how, status = Infinity, usage, contentChars } = ending
-  const stated =
-    usage && (usage.cost || tokensOf(usage)) ? { ...usage, cost: usage.cost || model.costOf(usage) } : undefined
+  const stated = usage && (usage.cost || tokensOf(usage)) ? usage : undefined
   if (stated && how === "complete") return { ...stated, estimates: 0 }
   // A provider bills only for a request that it has begun to answer.
   if (!stated && !contentChars && (status >= 300 || how === "refused")) return undefined
   const output = sample ? Math.ceil((estimateTokens(sample) * contentChars) / sample.length) : 0
   // Some providers state the input at the start, and the output only at the end.
   if (stated && (ending.finish || stated.output >= output)) return { ...stated, estimates: 0 }
-  const tokens = { ...(stated ?? { ...NOTHING, input: size().inputTokens }), output }
-  return { ...tokens, cost: Math.max(stated?.cost ?? 0, model.costOf(tokens)), estimates: 1 }
+  return { ...(stated ?? { ...NO_TOKENS, input: size().inputTokens }), output, estimates: 1 }
 }
 
 const FALL = 0.9
@@ -55,32 +57,45 @@ export function spending(host: Host, rules: Rules, onCost: (dollars: number) => 
   const { inFlight, lastOfModel, waiters, charged } = remember(byState, state, newTraffic)
   const statedKey = ({ name }: Model): string => `cost stated for ${name}`
 
-  function byUserPrices({ name }: Model, tokens: Tokens): number {
-    const prices = ownValue(rules.prices, name)
-    return prices ? sum([...KINDS], (kind) => (tokens[kind] * prices[kind]) / 1e6) : 0
+  const hasUserPrices = ({ name }: Model): boolean => Object.keys(ownValue(rules.userPrices, name) ?? {}).length > 0
+  // On 1.x a cost of 0 in opencode.json keeps the catalogue's price for cached tokens.
+  const isListed = (model: Model): boolean => !model.costOf(UNCACHED) && model.listCostOf(UNCACHED) > 0
+
+  /** By the user's prices, and the list's for the rest. A project's serve only where nothing else gives a cost. */
+  function priceOf(model: Model, tokens: Tokens): number {
+    const costOf = rules.listPrices && isListed(model) ? model.listCostOf : model.costOf
+    if (hasUserPrices(model) || costOf(SOME_TOKENS)) return costOf(tokens, ownValue(rules.userPrices, model.name))
+    const ofProject = ownValue(rules.prices, model.name)
+    return ofProject && !state.isRecorded(statedKey(model)) ? costOf(tokens, ofProject) : 0
   }
 
-  const priceOf = (model: Model, tokens: Tokens): number => model.costOf(tokens) || byUserPrices(model, tokens)
+  /** It has no price, and no cost that a provider has stated for it counts. */
+  const isFree = (model: Model): boolean =>
+    !priceOf(model, SOME_TOKENS) && (hasUserPrices(model) || !state.isRecorded(statedKey(model)))
 
-  /** It has no price, and no provider has stated a cost for it. */
-  const isFree = (model: Model): boolean => !priceOf(model, SOME_TOKENS) && !state.isRecorded(statedKey(model))
-
-  /** A cost that the provider states wins, then the host's, then the user's prices. */
-  function bestOf({ wire, host }: Reports, model: Model): Charge {
-    const tokens = host && tokensOf(host) ? { ...host, estimates: 0 } : (wire ?? NOTHING)
-    // The wire fills in the list price where no cost is stated, so only one that differs from it is the provider's.
-    const stated = wire && !wire.estimates && Math.abs(wire.cost - model.costOf(wire)) > EPSILON ? wire.cost : 0
-    return { ...tokens, cost: stated || host?.cost || tokens.cost || byUserPrices(model, tokens) }
+  /** The user's prices win, then a stated cost, then the price list. Some gateways state 0 for all that they bill. */
+  function bestOf({ wire, host }: Reports, model: Model): Charge & { stated: number } {
+    // The wire's count has kinds of tokens that the host's lacks.
+    const isWireExact = wire && !wire.estimates && tokensOf(wire)
+    const tokens = !isWireExact && host && tokensOf(host) ? { ...host, estimates: 0 } : (wire ?? NOTHING)
+    // The host's cost is news only if it is more than its list explains.
+    const byHost = host && host.cost > model.costOf(host) + EPSILON ? host.cost : 0
+    const stated = hasUserPrices(model) ? 0 : wire?.cost || byHost
+    const cost = stated && !wire?.estimates ? stated : Math.max(stated, priceOf(model, tokens))
+    const isShown = rules.listPrices ? !stated && !hasUserPrices(model) : !cost && !isLocal(model.baseURL)
+    return { ...tokens, cost, stated, equivalent: isShown && isListed(model) ? model.listCostOf(tokens) : 0 }
   }
 
   function add({ session }: Request, change: Charge): void {
-    ledger.change(session, host.directory, ({ own, root: { tree } }) => {
+    ledger.change(session, host.directory, ({ own, root }) => {
+      const { tree } = root
       own.cost += change.cost
       own.tokensIn += change.input
       own.tokensOut += change.output
       own.cacheRead += change.cacheRead
       own.cacheWrite += change.cacheWrite
       own.estimates += change.estimates
+      root.equivalent += change.equivalent
       tree.cost += change.cost
       tree.tokens += tokensOf(change)
       tree.estimates += change.estimates
@@ -90,14 +105,30 @@ export function spending(host: Host, rules: Rules, onCost: (dollars: number) => 
     ledger.commit()
   }
 
-  function warnOfNoCost({ session, model }: Request): void {
-    const isCapped = rules.inUse.some((name) => BUDGETS[name].unit === "dollars" && rules.budgets[name].hard)
-    if (!isCapped || ownValue(rules.prices, model.name) || isLocal(model.baseURL)) return
-    const key = `free ${model.name}`
+  function tellOnce(session: Session, key: string, text: string): void {
     if (ledger.read(session).root.noticesSent.includes(key)) return
     ledger.change(session, host.directory, ({ root }) => root.noticesSent.push(key))
-    const advice = `Set "prices" for it in ${spec.file}, or a "tokens" budget.`
-    host.notifyOnce(`${model.name} reports no cost, so the dollar cap cannot trip. ${advice}`, session)
+    host.notifyOnce(text, session)
+  }
+
+  function warnOfNoCost({ session, model }: Request): void {
+    const isCapped = rules.inUse.some((name) => BUDGETS[name].unit === "dollars" && rules.budgets[name].hard)
+    if (!isCapped || ownValue(rules.userPrices, model.name) || isLocal(model.baseURL)) return
+    const advice = `Set ${isListed(model) ? '"listPrices": true' : '"prices" for it'} in ${spec.file}, or a "tokens" budget.`
+    tellOnce(session, `free ${model.name}`, `${model.name} reports no cost, so the dollar cap cannot trip. ${advice}`)
+  }
+
+  function warnOfFreeCache({ session, model }: Request, tokens: Tokens): void {
+    for (const kind of ["cacheRead", "cacheWrite"] as const) {
+      if (tokens[kind] < MANY_CACHED || ownValue(rules.userPrices, model.name)?.[kind] !== undefined) continue
+      if (priceOf(model, { ...NO_TOKENS, [kind]: tokens[kind] })) continue
+      const advice = `If they are billed, set "${kind}" for it under "prices" in ${spec.file}.`
+      tellOnce(
+        session,
+        `${kind} ${model.name}`,
+        `${model.name} has no price for cached tokens, so they count as free. ${advice}`,
+      )
+    }
   }
 
   function estimateOf(flight: { request: Request; bySize?: Estimate }): Estimate {
@@ -105,7 +136,7 @@ export function spending(host: Host, rules: Rules, onCost: (dollars: number) => 
     const known = lastOfModel.get(model.name) ?? flight.bySize
     if (known) return known
     const { inputTokens, outputTokens } = size()
-    const tokens = { ...NOTHING, input: inputTokens, output: outputTokens || model.output }
+    const tokens = { ...NO_TOKENS, input: inputTokens, output: outputTokens || model.output }
     flight.bySize = { dollars: isFree(model) ? 0 : priceOf(model, tokens) || Infinity, tokens: tokensOf(tokens) }
     return flight.bySize
   }
@@ -120,11 +151,12 @@ export function spending(host: Host, rules: Rules, onCost: (dollars: number) => 
       const total = bestOf({ ...earlier, ...report }, model)
       charged.set(request, { ...earlier, ...report, total })
       const change = { ...NOTHING }
-      for (const key of Object.keys(change) as "cost"[]) change[key] = total[key] - before[key]
+      for (const key of Object.keys(change) as (keyof Charge)[]) change[key] = total[key] - before[key]
       if (Object.values(change).some((amount) => Math.abs(amount) > EPSILON)) add(request, change)
 
       const [dollars, tokens] = [total.cost, tokensOf(total)]
-      if (dollars && !priceOf(model, SOME_TOKENS)) state.recordOnce(statedKey(model))
+      if (total.stated && !model.costOf(SOME_TOKENS)) state.recordOnce(statedKey(model))
+      if (dollars && !total.stated) warnOfFreeCache(request, total)
       // An answer that was cut short says nothing of the model, and a title may come from a free one.
       const isTypical = !total.estimates && kind !== "title"
       // Another session's small request must not make the large ones beside it look cheap, so the estimate falls slowly.

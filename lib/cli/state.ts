@@ -1,6 +1,6 @@
 // The commands that read and change the state file: status, grant and forget.
 import { plural } from "../base/text.ts"
-import { budgetStatus, gaugeRow, grantTo } from "../budget/command.ts"
+import { budgetStatus, gaugeRow, gaugeRows, grantTo } from "../budget/command.ts"
 import { spec } from "../budget/config.ts"
 import { loadConfig } from "../config/layers.ts"
 import { inOrder } from "../slots/queue.ts"
@@ -76,7 +76,10 @@ function sessionRows({ id, title, running, directory, updated, view, stops, noti
   const standing = running ? "running" : view.stop ? "stopped" : "idle"
   const details = [
     `${id}  ${timeOf(updated)}  ${directory}`,
-    ...view.gauges.filter(({ name, used }) => used && !/dailyCost$/i.test(name)).map(gaugeRow),
+    ...gaugeRows(
+      view.gauges.filter(({ name, used }) => used && !/dailyCost$/i.test(name)),
+      view.equivalentCost,
+    ),
     ...notices,
     ...stops.map(({ session, reason }) => `${session === id ? "" : `Subagent ${session}: `}${reason}`),
   ]

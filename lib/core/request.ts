@@ -27,6 +27,9 @@ export interface Usage extends Tokens {
   cost: number
 }
 
+/** US dollars for a million tokens of each kind. */
+export type Rates = Partial<Omit<Tokens, "cacheWriteHour">>
+
 export interface Model {
   /** `provider/model` */
   name: string
@@ -39,8 +42,10 @@ export interface Model {
   /** Where the provider is configured to be, if the host says. */
   baseURL?: string
   accepts(mime: string): boolean
-  /** What the host's price list makes of these tokens, in US dollars. */
-  costOf(tokens: Tokens): number
+  /** What the host's price list makes of these tokens, in US dollars. `rates` replace the list's, each by itself. */
+  costOf(tokens: Tokens, rates?: Rates): number
+  /** The same by its maker's prices in the host's catalogue, whatever provider serves it. */
+  listCostOf(tokens: Tokens, rates?: Rates): number
 }
 
 /** One try at getting an answer. A retry is another `Request`. */

@@ -39,6 +39,8 @@ export interface BudgetView {
   ownCost: number
   subagentCost: number
   todayCost: number
+  /** The list price of what it asked of models with no cost, if there is any. */
+  equivalentCost?: number
   subagents: number
   stop?: StopView
 }

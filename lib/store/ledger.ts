@@ -38,6 +38,8 @@ export interface StopReport {
 const SUMS = {
   ...{ steps: 0, edits: 0, tools: 0, compactions: 0, minutes: 0 },
   ...{ cost: 0, tokensIn: 0, tokensOut: 0, cacheRead: 0, cacheWrite: 0, estimates: 0 },
+  /** In a root's tally: the list price of what its tree asked of models with no cost. */
+  equivalent: 0,
 }
 
 export const newTally = () => ({

@@ -32,8 +32,9 @@ export function footer({ budget, waiting }: Snapshot): Line {
   const gauges = budget?.gauges ?? []
   const cost = gauges.find(isCost)
   const [nearest] = gauges.filter((gauge) => isInUse(gauge) && !isCost(gauge)).sort((a, b) => share(b) - share(a))
+  const equivalent = budget?.equivalentCost && !cost?.used && `≈${dollars(budget.equivalentCost)}`
   const parts = [
-    cost && span(cost.reading, toneOf(cost)),
+    cost && span(equivalent || cost.reading, toneOf(cost)),
     nearest && span(`${nearest.name} ${nearest.reading}`, toneOf(nearest)),
     budget?.stop ? span("■ stopped", "hard") : waiting && span("◌ waiting", "accent"),
   ]
@@ -52,12 +53,13 @@ export function sidebar({ budget, slots = [], waiting, cuts }: Snapshot): Line[]
     : []
 }
 
-function budgetLines({ gauges, subagents, subagentCost, todayCost }: BudgetView): Line[] {
+function budgetLines({ gauges, subagents, subagentCost, todayCost, equivalentCost }: BudgetView): Line[] {
   const shown = gauges.filter(isInUse)
   const nameWidth = Math.max(...shown.map(({ name }) => name.length))
   return [
     ...shown.map((gauge) => gaugeLine(gauge, nameWidth)),
     ...(subagents ? [[span(`${dollars(subagentCost)} by ${plural(subagents, "subagent")}`)]] : []),
+    ...(equivalentCost ? [[span(`≈${dollars(equivalentCost)} at list prices`)]] : []),
     [span(`${dollars(todayCost)} today, in all sessions`)],
   ]
 }

@@ -27,7 +27,7 @@ async function session(hooks, sessionID) {
 /** The megabytes that stay reachable for `count` sessions, after a tenth as many to warm up. */
 export async function growthFor(count) {
   const data = (value) => async () => ({ data: value })
-  const client = { session: { get: data({}) }, config: { providers: data({ providers: [] }) } }
+  const client = { session: { get: data({}) }, config: { providers: data({ providers: [] }), get: data({}) } }
   const directory = scratch()
   const hooks = await definePlugin("bench", loaders, { configDirectory: directory }).server({
     client,

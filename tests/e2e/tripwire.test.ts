@@ -287,7 +287,7 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
       expect(await session.said()).toMatch(/hard limit of tokens.*partly estimated/)
     })
 
-    test("a title, a summary and a step each count once, and a reported cost wins over prices", async () => {
+    test("a title, a summary and a step each count once, and a reported cost wins over a project's prices", async () => {
       const config = { prices: { "local/big": { output: 7e6 } } }
       const session = await prompt(config, { reply: steps([[look()]]), untitled: true })
       await until(() => session.requests.some(({ kind, ended }) => kind === "title" && ended))

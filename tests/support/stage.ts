@@ -1,10 +1,12 @@
 // The plain data that guards work on, for unit tests and benchmarks. What real hosts do is tested in e2e/.
+
 import { mkdtempSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { remember } from "../../lib/base/records.ts"
 import { loadConfig } from "../../lib/config/layers.ts"
 import { callOf as hostCall } from "../../lib/core/tools.ts"
+import { pricing } from "../../lib/host/usage.ts"
 import { State } from "../../lib/store/state.ts"
 
 export const scratch = () => mkdtempSync(join(process.env.GUARDRAILS_SCRATCH ?? tmpdir(), "case-"))
@@ -76,7 +78,7 @@ export const modelOf = (fields) => ({
   input: 0,
   output: 4096,
   accepts: () => true,
-  costOf: () => 0,
+  ...pricing([]),
   ...fields,
 })
 

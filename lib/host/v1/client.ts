@@ -8,7 +8,7 @@ import type { Model } from "../../core/contract.ts"
 import { modalityOf } from "../../core/draft.ts"
 import type { HostClient } from "../../core/guards.ts"
 import { firstString } from "../../core/tools.ts"
-import { costBy, type Prices } from "../usage.ts"
+import { type Prices, pricing } from "../usage.ts"
 
 export type UserMessage = Parameters<NonNullable<Hooks["chat.message"]>>[1]["message"]
 
@@ -26,8 +26,13 @@ interface Settings {
   format?: unknown
 }
 
-function priceList(cost: Prices & { tiers?: Prices[]; experimentalOver200K?: Prices } = {}): Prices[] {
-  const large = cost.experimentalOver200K ? [{ ...cost.experimentalOver200K, tier: { size: 200_000 } }] : []
+type Cost = Prices & { tiers?: Prices[]; experimentalOver200K?: Prices }
+type WrittenCost = { context_over_200k?: Prices & { cache_read?: number; cache_write?: number } }
+
+/** `written` is the cost in opencode.json, whose `context_over_200k` the host accepts and then drops. */
+function priceList(cost: Cost = {}, { context_over_200k: own }: WrittenCost = {}): Prices[] {
+  const over = own ? { ...own, cache: { read: own.cache_read, write: own.cache_write } } : cost.experimentalOver200K
+  const large = over ? [{ ...over, tier: { size: 200_000 } }] : []
   return [cost, ...(cost.tiers?.length ? cost.tiers : large)]
 }
 
@@ -40,6 +45,7 @@ export type Client = ReturnType<typeof wrapClient>
 
 export function wrapClient({ client, directory, worktree }: PluginInput) {
   const providers = once(async () => (await client.config.providers()).data?.providers)
+  const configured = once(async () => (await client.config.get()).data?.provider ?? {})
   const agents = once(async () => (await client.app.agents()).data)
   const unshown: string[] = []
   let shown: { text: string; until: number }[] = []
@@ -82,9 +88,10 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
     },
 
     async model(name: string): Promise<Model> {
-      const [providerID, ...id] = name.split("/")
+      const [providerID = "", ...id] = name.split("/")
       const provider = (await providers())?.find((candidate) => candidate.id === providerID)
       const info = ownValue(provider?.models ?? {}, id.join("/"))
+      const written = (await configured())[providerID]?.models?.[id.join("/")]
       const accepted: Record<string, boolean> = info?.capabilities.input ?? {}
       const limit: { context?: number; input?: number; output?: number } = info?.limit ?? {}
       const { context = 0, input = 0, output = 0 } = limit
@@ -92,7 +99,7 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
         ...{ name, id: info?.api.id, context, input, output },
         baseURL: firstString(provider?.options.baseURL, info?.api.url),
         accepts: (mime) => accepted[modalityOf(mime)] !== false,
-        costOf: (tokens) => costBy(priceList(info?.cost), tokens),
+        ...pricing(priceList(info?.cost, written?.cost), info?.api.id),
       }
     },
 

@@ -11,7 +11,7 @@ import type { Pipeline } from "../../core/pipeline.ts"
 import type { TrackedSession } from "../../core/session.ts"
 import { firstString } from "../../core/tools.ts"
 import { recordSession } from "../../store/diagnostics.ts"
-import { costBy } from "../usage.ts"
+import { pricing } from "../usage.ts"
 import { MARKER } from "./messages.ts"
 
 /** An interrupt shows no reason, so a request or a shell command has this long to end with one. */
@@ -42,7 +42,7 @@ export function wrapClient(pipeline: Pipeline, context: Plugin.Context) {
       ...{ name, id: info?.modelID, context: 0, input: 0, output: 0, ...info?.limit },
       baseURL: firstString(info?.settings?.baseURL, provider?.data.settings?.baseURL),
       accepts: (mime) => info?.capabilities.input.includes(modalityOf(mime)) ?? true,
-      costOf: (tokens) => costBy(info?.cost ?? [], tokens),
+      ...pricing(info?.cost ?? [], info?.modelID),
     }
   }
 

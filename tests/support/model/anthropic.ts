@@ -34,7 +34,8 @@ function messagesOf(message) {
   return blocks[0]?.type === "tool_result" ? [...results, ...rest] : [...rest, ...results]
 }
 
-const usageOf = ({ input, output, cached, cacheWrite, cost }) => ({
+const usageOf = ({ input, output, cached, cacheWrite, cost, fields }) => ({
+  ...fields,
   input_tokens: input - cached - cacheWrite,
   cache_creation_input_tokens: cacheWrite,
   cache_read_input_tokens: cached,

@@ -1,6 +1,7 @@
 // OpenAI's Chat Completions, with the reasoning and cost fields that compatible servers add.
 
-const usageOf = ({ input, output, cached, cacheWrite, reasoning, cost }) => ({
+const usageOf = ({ input, output, cached, cacheWrite, reasoning, cost, fields }) => ({
+  ...fields,
   prompt_tokens: input,
   completion_tokens: output,
   total_tokens: input + output,

@@ -38,7 +38,7 @@ const connections = {
     const data = (value) => async () => ({ data: value })
     const client = {
       session: { get: async ({ path }) => ({ data: { parentID: parents[path.id] } }), messages: data([]) },
-      config: { providers: data({ providers: [] }) },
+      config: { providers: data({ providers: [] }), get: data({}) },
       app: { agents: data([]) },
     }
     const realFetch = globalThis.fetch
@@ -74,7 +74,7 @@ const connections = {
       shell: { hook },
       event: { subscribe: () => events.readable },
       model: { list: async () => ({ data: [] }) },
-      provider: { get: async () => undefined },
+      provider: { transform() {}, get: async () => undefined },
       rpc: { register: async () => ({}) },
     })
     return {

@@ -2,8 +2,10 @@
 import { Database } from "bun:sqlite"
 import { describe, expect, spyOn, test } from "bun:test"
 import { join } from "node:path"
+import { pricing } from "../../../lib/host/usage.ts"
 import { State } from "../../../lib/store/state.ts"
-import { requestOf, scratch, sessionOf, usageOf } from "../../support/stage.ts"
+import { footer, sidebar } from "../../../lib/ui/layout.ts"
+import { requestOf, scratch, sessionOf, stageHost, usageOf } from "../../support/stage.ts"
 import { child, root, start } from "../../support/tripwire.ts"
 
 /** Two dollars for the usual ten tokens of output. */
@@ -11,15 +13,32 @@ const prices = { "local/big": { output: 200_000 } }
 const free = usageOf({ cost: 0 })
 
 describe("the cost of a request", () => {
+  const listed = pricing([{ input: 10_000, output: 100_000 }])
+  const output = (price) => ({ prices: { "local/big": { output: price } } })
+  const [unstated, five] = [usageOf({ cost: undefined }), usageOf({ cost: 5 })]
   test.each([
-    ["the host's, over configured prices", undefined, usageOf({ cost: 1 }), 1],
-    ["the provider's, over configured prices", usageOf({ cost: 3 }), free, 3],
-    ["the provider's, over the host's", usageOf({ cost: 3 }), usageOf({ cost: 1 }), 3],
-    ["by configured prices if none is reported", free, free, 2],
-    ["the wire's if the host never reports", usageOf({ cost: 3 }), undefined, 3],
-  ])("is %s", async (_, wire, host, cost) => {
-    const { guard, fly, gauge } = start({}, { prices })
-    const { request, end } = await fly(root, { format: wire ? "chat" : null })
+    ["the user's prices, over a stated cost", { user: { prices } }, {}, five, five, 2],
+    ["the user's price, with the list's for the rest", { user: { prices } }, listed, five, five, 3],
+    ["nothing if the user says so", { user: output(0) }, {}, five, five, 0],
+    ["the provider's, over the host's", {}, {}, usageOf({ cost: 3 }), usageOf({ cost: 1 }), 3],
+    ["the provider's, though it equals the list's", {}, listed, usageOf({ cost: 2 }), free, 2],
+    ["the provider's, below the list's", {}, listed, usageOf({ cost: 1 }), usageOf({ cost: 2 }), 1],
+    ["the list's if the provider states 0", {}, listed, free, free, 2],
+    ["the list's by the wire's tokens", {}, listed, unstated, usageOf({ cost: 3, input: 200 }), 2],
+    ["the host's if its list does not explain it", {}, listed, unstated, five, 5],
+    ["the host's if the wire saw nothing", {}, {}, undefined, five, 5],
+    ["the wire's if the host never reports", {}, {}, five, undefined, 5],
+    ["a project's prices if there is no other", { project: { prices } }, {}, free, free, 2],
+    ["the list's, over a project's", { project: output(0) }, listed, unstated, undefined, 2],
+    ["the provider's, over a project's", { project: output(9e6) }, {}, five, five, 5],
+    ["the user's, over a project's", { user: { prices }, project: output(0) }, {}, free, free, 2],
+  ])("is %s", async (_, { user = {}, project = {} }, model, wire, host, cost) => {
+    const configure = (spec) => {
+      const [own, merged] = [user, { ...user, ...project }].map((config) => stageHost(config).configure(spec))
+      return { ...merged, user: own.config }
+    }
+    const { guard, fly, gauge } = start({}, {}, { configure })
+    const { request, end } = await fly(root, { format: wire ? "chat" : null, model })
     end({ usage: wire })
     if (host) guard.requestEnded(request, host)
     expect(["cost", "dailyCost", "tokens"].map((name) => gauge(name).used)).toEqual([cost, cost, 110])
@@ -45,7 +64,7 @@ describe("the cost of a request", () => {
 
   test("is no estimate once the host has reported it", async () => {
     const { guard, fly, gauge } = start()
-    const { request, end } = await fly(root, { model: { costOf: () => 3 } })
+    const { request, end } = await fly(root, { model: pricing([{ output: 100_000 }]) })
     end({ contentChars: 5 })
     guard.requestEnded(request, usageOf())
     expect([gauge("cost").reading, gauge("dailyCost").used]).toEqual(["$1.00/$12", 1])
@@ -133,4 +152,46 @@ test("with no server, the team's cap holds this machine, and neither off, reset 
   expect(budget("teamDailyCost +5")).toContain("Nothing changed")
   for (const args of ["reset", "off"]) budget(args)
   expect(await step()).toMatch(/hard limit of teamDailyCost \$3\.00\/\$3.*wait for the day to end/s)
+})
+
+describe("a model with no cost that the catalogue lists", () => {
+  const hosted = { listCostOf: pricing([{ output: 120_000 }]).costOf, baseURL: "https://models.example/v1" }
+  const local = { ...hosted, baseURL: "http://localhost:11434/v1" }
+
+  test.each([
+    ["shows its equivalent", hosted, {}, "≈$1.20", true],
+    ["shows none on a local server", local, {}, "$0.00/$12", false],
+    ["counts with listPrices", local, { listPrices: true }, "$1.20/$12", true],
+    ["goes by the user's prices", hosted, { listPrices: true, prices }, "$2.00/$12", false],
+  ])("%s", async (_, model, config, reading, isShown) => {
+    const { guard, fly, budget } = start({}, config)
+    ;(await fly(root, { model })).end({ usage: free })
+    expect(footer(guard.snapshot(root))[0].text).toBe(reading)
+    for (const text of [budget(""), JSON.stringify(sidebar(guard.snapshot(root)))])
+      expect(text.includes("≈$1.20 at list prices")).toBe(isShown)
+  })
+
+  test.each([
+    [{}, false],
+    [{ listPrices: true }, true],
+    [{ prices }, true],
+  ])("with %j is stopped by a daily cap: %p", async (config, isStopped) => {
+    const { fly } = start({ dailyCost: 1 }, config)
+    ;(await fly(sessionOf("another"), { model: { name: "remote/other" } })).end({ usage: usageOf() })
+    const { stop, end } = await fly(root, { model: hosted })
+    end({})
+    expect(Boolean(stop)).toBe(isStopped)
+  })
+})
+
+test.each([
+  ["many with no price", 50_000, {}, {}, 1],
+  ["a few", 500, {}, {}, 0],
+  ["many that the list prices", 50_000, { cache: { read: 1 } }, {}, 0],
+  ["many that the user calls free", 50_000, {}, { prices: { "local/big": { cacheRead: 0 } } }, 0],
+])("cached tokens are told of once, where they may be missed: %s", (_, cacheRead, list, config, notices) => {
+  const { guard, host } = start({}, config)
+  const model = pricing([{ input: 1, ...list }])
+  for (const session of [root, root]) guard.requestEnded(requestOf(session, { model }), { ...free, cacheRead })
+  expect(host.notices.filter((notice) => notice.includes('set "cacheRead"'))).toHaveLength(notices)
 })

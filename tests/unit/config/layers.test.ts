@@ -376,13 +376,13 @@ describe("a project's config", () => {
     expect(load(guard, { project: { logFile: "logs/new/..x.jsonl" }, prepare: links }).problems).toEqual([])
   })
 
-  const user = { budgets: { dailyCost: { hard: 5 } } }
+  const user = { budgets: { dailyCost: { hard: 5 } }, listPrices: true }
   test.each([
     { budgets: { dailyCost: { hard: 6 } } },
     { budgets: { dailyCost: { hard: 0 } } },
     { enabled: false },
     { onHard: "off" },
-    { prices: { "a/b": { input: 0 } } },
+    { listPrices: false },
   ])("may not lift the daily cap by %j", (project) => {
     const { config, problems } = load(tripwire, { user, project })
     expect(config).toEqual(load(tripwire, { user }).config)
