@@ -9,3 +9,9 @@ test.each([
   const list = [{ input: 1 }, { tier: { size: 500_000 }, input: 3 }, { tier: { size: 200_000 }, input: 2 }]
   expect(costBy(list, { input, cacheRead, cacheWrite: 0, output: 0 })).toBe(cost)
 })
+
+test("a one-hour cache write costs twice the input price, which may be the user's", () => {
+  const list = [{ input: 4, cache: { write: 5 } }]
+  const tokens = { input: 0, output: 0, cacheRead: 0, cacheWrite: 3e6, cacheWriteHour: 1e6 }
+  expect([costBy(list, tokens), costBy(list, tokens, { input: 1 })]).toEqual([18, 12])
+})
