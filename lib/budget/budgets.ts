@@ -1,5 +1,5 @@
 // Every budget is one entry in the table below. The config, the gauges, the commands and the texts follow from it.
-import { type Account, localDay, type Tally } from "../store/ledger.ts"
+import { type Account, localDay, type Plan, type Tally } from "../store/ledger.ts"
 
 /** A stretch of the calendar, at whose end a budget starts again. */
 export interface Period {
@@ -24,6 +24,14 @@ const MONTH: Period = {
   until: "the month ends",
   firstDay: () => `${localDay().slice(0, 8)}01`,
   end: (now = new Date()) => new Date(now.getFullYear(), now.getMonth() + 1),
+}
+
+export const isAhead = (time: number = Infinity): boolean => time > Date.now()
+
+/** What the tree knows of the plan that this session now draws on, until the window resets. */
+export function planOf({ own, root }: Account, provider: string = own.provider): Plan | undefined {
+  const { quota, grant } = root.plans[provider] ?? {}
+  return quota && isAhead(quota.resetAt) ? { quota, grant: isAhead(grant?.until) ? grant : undefined } : undefined
 }
 
 export interface Budget {
@@ -75,6 +83,8 @@ const budgets = {
     perPrompt: "activity", stopsOnRequest: true, total: ({ root }) => root.tree.subagents },
   tokens: { warn: 0, hard: 0, counts: "tokens in and out, cached too, with subagents", scope: "tree",
     unit: "tokens", inLine: "if limited", total: ({ root }) => root.tree.tokens },
+  quota: { warn: 90, hard: 0, counts: "percent of the plan's fullest window", scope: "tree",
+    total: (account) => planOf(account)?.quota.percent ?? 0 },
   dailyCost: { warn: 0, hard: 0, counts: "US dollars today, in all sessions", scope: "machine",
     unit: "dollars", period: DAY },
   monthlyCost: { warn: 0, hard: 0, counts: "US dollars this month, in all sessions", scope: "machine",

@@ -2,14 +2,14 @@
 import { bar, closest, plural } from "../base/text.ts"
 import type { Loaded } from "../config/layers.ts"
 import type { BudgetView, GaugeView } from "../core/contract.ts"
-import { ledgerOf, localDay, type StopReport } from "../store/ledger.ts"
+import { type Ledger, ledgerOf, localDay, type StopReport } from "../store/ledger.ts"
 import type { State } from "../store/state.ts"
-import { BUDGET_NAMES, BUDGETS, isWhole } from "./budgets.ts"
+import { BUDGET_NAMES, BUDGETS, isAhead, isWhole, planOf } from "./budgets.ts"
 import { type Config, isOwnVariable, rulesOf, spec } from "./config.ts"
 import * as count from "./counts.ts"
 import { type Gauge, gaugeOf, grantKey, reachedIn, type Standing, standingOf, stopOf } from "./gate.ts"
 import { recordStop } from "./stop.ts"
-import { dollars, limitText, reading } from "./text.ts"
+import { dollars, limitText, quotaText, reading } from "./text.ts"
 
 const USAGE = "Use /budget, /budget +5 (dollars), /budget steps +50 (any other limit), /budget reset or /budget off."
 const LARGEST_GRANT = 1e12
@@ -20,6 +20,11 @@ export type Reply = { ok: boolean; text: string }
 type ConfigIn = (directory: string, env?: typeof process.env) => Loaded<Config>
 
 const refuse = (why: string): Reply => ({ ok: false, text: `Nothing changed: ${why}` })
+
+const plansIn = (ledger: Ledger) => ledger.quotas().map((quota) => ({ ...quota, reading: quotaText(quota) }))
+
+export const planRow = ({ provider, reading }: { provider: string; reading: string }): string =>
+  `${provider}: ${reading}`
 
 export function runCommand(before: Standing, typed: string): Reply {
   const { ledger, rootId, directory } = before
@@ -41,7 +46,8 @@ export function runCommand(before: Standing, typed: string): Reply {
     })
     ledger.commit()
   }
-  return { ok, text: `${text}\n${viewText(viewOf(now()))}` }
+  const plans = plansIn(ledger).filter(({ provider }) => provider !== before.own.provider || !planOf(before))
+  return { ok, text: [text, viewText(viewOf(now())), ...plans.map(planRow)].join("\n") }
 }
 
 function carryOut(standing: Standing, args: string): Reply {
@@ -74,9 +80,10 @@ function carryOut(standing: Standing, args: string): Reply {
   }
 }
 
-function objectionTo({ name, hard }: Gauge, amount: number): string | undefined {
+function objectionTo({ name, hard, quota }: Gauge, amount: number): string | undefined {
   const whole = isWhole(BUDGETS[name])
   if (!hard) return `${name} has no hard limit.`
+  if (name === "quota" && !quota) return "this session has no figure of a plan, so quota does not stop it."
   if (BUDGETS[name].scope === "team") return `${name} is the whole team's, so only ${spec.file} can raise it.`
   if (amount && amount <= LARGEST_GRANT && (!whole || Number.isInteger(amount))) return undefined
   return `expected ${whole ? "a whole number" : "an amount"} above 0 and up to 10^12.`
@@ -84,7 +91,7 @@ function objectionTo({ name, hard }: Gauge, amount: number): string | undefined 
 
 function grant(standing: Standing, gauge: Gauge, amount: number): string {
   const { ledger, rules, directory } = standing
-  const { name, used, hard, tier, scale } = gauge
+  const { name, used, hard, tier, scale, quota } = gauge
   const { period, unit } = BUDGETS[name]
   // The last step may have exceeded the limit, and the whole amount is still there to use.
   const over = Math.max(0, used - hard)
@@ -94,6 +101,13 @@ function grant(standing: Standing, gauge: Gauge, amount: number): string {
   if (period) {
     ledger.setGrant(grantKey(name), { added: 0, ceiling })
     return `${isNow} every session, until ${period.until}.`
+  }
+  if (quota) {
+    const grant = { added: 0, ceiling, until: quota.resetAt, overage: quota.overage }
+    ledger.change(standing, directory, ({ own, root }) =>
+      Object.assign(root.plans, { [own.provider]: { quota, grant } }),
+    )
+    return `${isNow} this session, until the window resets.`
   }
   ledger.change(standing, directory, ({ own, root }) => {
     const before = root.grants[name]?.added ?? 0
@@ -135,12 +149,12 @@ export function budgetStatus(state: State, configIn: ConfigIn, directory: string
       .flatMap(({ id, own }) => (own.stop ? { session: id, reason: stopText(own.stop) } : []))
     return { id, directory, updated, gauges: gauges.map(asTotals), stops, view: viewOf({ ...standing, gauges }) }
   })
-  return { today: { ...asTotals(today), reading: reading(today) }, sessions }
+  return { today: { ...asTotals(today), reading: reading(today) }, plans: plansIn(ledger), sessions }
 }
 
 /** For scripts, `used` is the session's total, and each limit is the total at which it is reached. */
-function asTotals({ name, used, warn, hard, tier, earlier }: Gauge) {
-  return { name, used: used + earlier, warn: warn && warn + earlier, hard: hard && hard + earlier, tier }
+function asTotals({ name, used, warn, hard, tier, earlier, quota }: Gauge) {
+  return { name, used: used + earlier, warn: warn && warn + earlier, hard: hard && hard + earlier, tier, quota }
 }
 
 const allGauges = (standing: Standing): Gauge[] =>
@@ -151,15 +165,19 @@ const stopText = ({ report, onStopFailure }: StopReport): string => [report, onS
 export function viewOf(standing: Standing): BudgetView {
   const { own, root, rules, ledger, spentByTeam } = standing
   const gauges = allGauges(standing).flatMap((gauge) => {
-    const { name, used, warn, hard, tier } = gauge
+    const { name, used, warn, hard, tier, quota } = gauge
     const { scope, unit, hiddenIfOff } = BUDGETS[name]
     // The command line does not ask the team's server, and this machine's spend must not pass for the team's.
     const isUnknown = scope === "team" && rules.team.redisUrl && spentByTeam === undefined && tier !== "hard"
     if (isUnknown || (hiddenIfOff && !warn && !hard)) return []
+    // A plan's figure takes the place of a cost of nothing.
+    if (name === "quota" ? !quota : name === "cost" && !used && planOf(standing)) return []
     const isEstimate = root.tree.estimates && used && scope === "tree" && (unit === "dollars" || unit === "tokens")
-    return { name, used, warn, hard, tier, reading: `${isEstimate ? "~" : ""}${reading(gauge)}` }
+    return { name, used, warn, hard, tier, quota, reading: `${isEstimate ? "~" : ""}${reading(gauge)}` }
   })
-  const { stop } = own
+  // A stop by a plan alone ends when its window resets.
+  const [first, ...others] = (own.stop?.gauges ?? []) as Gauge[]
+  const stop = others.length || isAhead(first?.quota?.resetAt) ? own.stop : undefined
   return {
     gauges,
     ownCost: root.cost,
@@ -171,9 +189,9 @@ export function viewOf(standing: Standing): BudgetView {
   }
 }
 
-export function gaugeRow({ name, used, hard, tier, reading }: GaugeView): string {
+export function gaugeRow({ name, used, hard, tier, reading, quota }: GaugeView): string {
   const state = { ok: "", warn: "  warning", hard: "  LIMIT" }[tier]
-  return `${hard ? bar(used, hard) : "no limit  "}  ${name.padEnd(11)} ${reading}${state}`
+  return `${hard || quota ? bar(used, hard || 100) : "no limit  "}  ${name.padEnd(11)} ${reading}${state}`
 }
 
 export const gaugeRows = (gauges: GaugeView[], equivalentCost?: number): string[] =>

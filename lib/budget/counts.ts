@@ -1,7 +1,8 @@
 // How each thing that happens changes the tallies.
-import type { Call, Request } from "../core/contract.ts"
+import { providerOf } from "../base/text.ts"
+import type { Call, Model, Quota, Request } from "../core/contract.ts"
 import type { Account, Tally } from "../store/ledger.ts"
-import { BUDGET_NAMES, BUDGETS, holderOf } from "./budgets.ts"
+import { BUDGET_NAMES, BUDGETS, holderOf, planOf } from "./budgets.ts"
 import type { Rules } from "./config.ts"
 import { type Allowed, isShared, reachedIn, type Standing } from "./gate.ts"
 import { afterStep, endsInEmptyReply, type Signature } from "./loops.ts"
@@ -28,9 +29,22 @@ export function reset(account: Account): void {
   const { own } = account
   for (const name of BUDGET_NAMES) {
     BUDGETS[name].clear?.(own)
-    own.atReset[name] = BUDGETS[name].total?.(account)
+    // A plan's use is the provider's count, which nothing here can start again.
+    if (name !== "quota") own.atReset[name] = BUDGETS[name].total?.(account)
   }
   Object.assign(own, { compactionsWithoutProgress: 0, denied: [], resuming: [], grants: {}, off: false })
+  for (const plan of Object.values(own.plans)) delete plan?.grant
+}
+
+export function quota(account: Account, model: Model, quota: Quota): void {
+  const { root } = account
+  const provider = providerOf(model.name)
+  const before = planOf(account, provider)
+  // After a reset, the warning is news again.
+  if (!before && root.plans[provider]) root.noticesSent = root.noticesSent.filter((key) => !key.startsWith("quota "))
+  root.plans[provider] = { ...before, quota }
+  // A plan that shows its use needs no notice that it reports no cost.
+  if (!root.noticesSent.includes(`free ${model.name}`)) root.noticesSent.push(`free ${model.name}`)
 }
 
 /** A request is let through, which ends any stop. */

@@ -3,7 +3,7 @@
 import type { Call, GaugeView, Request } from "../core/contract.ts"
 import { isSameTool } from "../core/tools.ts"
 import type { Account, Ledger } from "../store/ledger.ts"
-import { BUDGETS, type Budget, type BudgetName, holderOf } from "./budgets.ts"
+import { BUDGETS, type Budget, type BudgetName, holderOf, planOf } from "./budgets.ts"
 import type { Rules } from "./config.ts"
 import { endsInEmptyReply } from "./loops.ts"
 
@@ -55,7 +55,8 @@ export function gaugeOf(account: Account & Sources, name: BudgetName): Gauge {
   const ofTeam = budget.scope === "team" ? spentByTeam : undefined
   const total = ofTeam ?? (period ? ledger.spentSince(period.firstDay()) : (budget.total?.(account) ?? 0))
   const limits = root.off && !period ? { warn: 0, hard: 0 } : rules.budgets[name]
-  const grant = period ? ledger.grantFor(grantKey(name)) : root.grants[name]
+  const plan = name === "quota" ? planOf(account) : undefined
+  const grant = period ? ledger.grantFor(grantKey(name)) : (plan?.grant ?? root.grants[name])
   const granted = grant ? Math.max(grant.added, limits.hard && grant.ceiling - limits.hard) : 0
 
   const limit = limits.hard && limits.hard + granted
@@ -70,8 +71,10 @@ export function gaugeOf(account: Account & Sources, name: BudgetName): Gauge {
     limit * scale,
   ]
   const stopsAt = budget.stopsOnRequest && !denied.includes(name) ? hard + 1 : hard
-  const tier = hard && used + EPSILON >= stopsAt ? "hard" : warn && used + EPSILON >= warn ? "warn" : "ok"
-  return { name, used, warn, hard, tier: isFree && period ? "ok" : tier, earlier, scale }
+  // Only a grant that was made in overage agrees to pay for it.
+  const isReached = used + EPSILON >= stopsAt || (plan?.quota.overage && !plan.grant?.overage)
+  const tier = hard && isReached ? "hard" : warn && used + EPSILON >= warn ? "warn" : "ok"
+  return { name, used, warn, hard, tier: isFree && period ? "ok" : tier, earlier, scale, quota: plan?.quota }
 }
 
 export function standingOf(account: Account, sources: Sources): Standing {

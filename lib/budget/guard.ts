@@ -3,14 +3,25 @@
 // watch.ts follows answers and time, and text.ts and stop.ts have the words.
 import { expandPath, jsonLines } from "../base/paths.ts"
 import { remember } from "../base/records.ts"
-import { digest, isClaude } from "../base/text.ts"
-import type { CreateGuard, Deny, Draft, Guard, Host, LastStep, Model, Request, Session } from "../core/contract.ts"
+import { digest, isClaude, providerOf } from "../base/text.ts"
+import type {
+  CreateGuard,
+  Deny,
+  Draft,
+  Guard,
+  Host,
+  LastStep,
+  Model,
+  Quota,
+  Request,
+  Session,
+} from "../core/contract.ts"
 import { deny } from "../core/contract.ts"
 import { checkNames } from "../core/names.ts"
 import { mayDoWork } from "../core/tools.ts"
 import { ledgerOf } from "../store/ledger.ts"
 import type { TeamSpend } from "../store/redis/spend.ts"
-import { BUDGETS } from "./budgets.ts"
+import { BUDGETS, planOf } from "./budgets.ts"
 import { runCommand, viewOf } from "./command.ts"
 import { loosenings, type Rules, rulesOf, spec } from "./config.ts"
 import * as count from "./counts.ts"
@@ -20,7 +31,7 @@ import { EMPTY_REPLY, readSignature, signatureOf } from "./loops.ts"
 import { runOnStop } from "./on-stop.ts"
 import { spending } from "./spend.ts"
 import { isAlone, recordStop } from "./stop.ts"
-import { budgetLine, callRefusalText, noticesFor, nudgeFor } from "./text.ts"
+import { budgetLine, callRefusalText, noticesFor, nudgeFor, quotaText } from "./text.ts"
 import { type Activity, type Clock, type Context, countTime, watchAnswer } from "./watch.ts"
 
 const COMMAND = { name: "budget", description: "Show the budget, or raise it: +5, steps +50, reset, off" }
@@ -105,6 +116,7 @@ function budgetHooks(host: Host, rules: Rules): Guard {
   function beginWork({ session, model }: Pick<Request, "session" | "model">): [Activity, Standing] {
     const activity = activityOf(session)
     activity.isFree = spend.isFree(model)
+    change(session, ({ own }) => Object.assign(own, { provider: providerOf(model.name) }))
     countTime(context, session)
     const now = standing(session)
     if (!session.ancestors.length || now.own.prompt === now.root.prompt) return [activity, now]
@@ -187,6 +199,18 @@ function budgetHooks(host: Host, rules: Rules): Guard {
     }
   }
 
+  function noteQuota({ session, model, kind }: Request, quota: Quota): void {
+    // A title's answer can come before the session's first request has left, which must go out.
+    if (kind === "title") return
+    const provider = providerOf(model.name)
+    if (quota.overage && !planOf(ledger.read(session), provider)?.quota.overage)
+      host.notify(`Your ${provider} plan is used up, and further use is billed: ${quotaText(quota)}.`, session)
+    change(session, (account) => count.quota(account, model, quota))
+    ledger.setQuota(provider, quota)
+    warn(session, standing(session))
+    ledger.commit()
+  }
+
   /** `program` is set if this starts the user's `onStop`, and resolves to its failure, if it fails. */
   function stop(session: Session, reason: Stop): { denial: Deny; program?: Promise<string | undefined> } {
     const now = standing(session)
@@ -234,7 +258,7 @@ function budgetHooks(host: Host, rules: Rules): Guard {
 
     admit: (request) => withTeamSpend(() => admit(request)),
 
-    watch: (flight) => watchAnswer(context, flight),
+    watch: (flight) => ({ ...watchAnswer(context, flight), quota: (quota) => noteQuota(flight.request, quota) }),
 
     assess({ session }) {
       countTime(context, session)

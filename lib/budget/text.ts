@@ -1,6 +1,8 @@
 // Amounts in words, and what the model and the user are told while a session works. Each is told of a tier once.
 import { grouped } from "../base/text.ts"
+import type { Quota } from "../core/contract.ts"
 import type { Tally } from "../store/ledger.ts"
+import { DAY_MS } from "../store/schema.ts"
 import { BUDGETS, type BudgetName, isWhole } from "./budgets.ts"
 import { EPSILON, type Gauge, isShared, reachedIn, type Standing } from "./gate.ts"
 
@@ -8,20 +10,32 @@ import { EPSILON, type Gauge, isShared, reachedIn, type Standing } from "./gate.
 type Message = { text: string; keys: string[] }
 
 const SUGGESTED_DOLLARS = 5
+const SUGGESTED_PERCENT = 10
 const FINAL_ANSWER = "Give your final answer: what is done, and what is left."
 
 export const dollars = (amount: number): string => `$${amount.toFixed(amount > 0 && amount < 0.01 ? 4 : 2)}`
 
 function amountText(name: BudgetName, amount: number): string {
+  if (name === "quota") return `${Math.floor(amount)}%`
   if (isWhole(BUDGETS[name])) return grouped(amount)
   return BUDGETS[name].unit === "dollars" ? dollars(amount) : String(Number(amount.toFixed(2)))
 }
 
 export const limitText = (name: BudgetName, limit: number): string => amountText(name, limit).replace(/\.00$/, "")
 
+/** Such as `5h 62% · resets 14:30`. A reset that is a day or more away has its date in place of its time. */
+export function quotaText({ percent, window, resetAt, overage }: Quota): string {
+  const used = `${window} ${amountText("quota", percent)}${overage ? " in overage" : ""}`
+  if (!resetAt) return used
+  const [date, time] = new Date(resetAt).toLocaleString("sv").split(" ")
+  return `${used} · resets ${resetAt - Date.now() < DAY_MS ? time?.slice(0, 5) : date}`
+}
+
 /** Such as `$2.10/$12`. */
-export const reading = ({ name, used, hard }: Gauge): string =>
-  hard ? `${amountText(name, used)}/${limitText(name, hard)}` : amountText(name, used)
+export function reading({ name, used, hard, quota }: Gauge): string {
+  if (quota) return quotaText(quota)
+  return hard ? `${amountText(name, used)}/${limitText(name, hard)}` : amountText(name, used)
+}
 
 const named = (gauge: Gauge): string => `${gauge.name} ${reading(gauge)}`
 const names = (gauges: Gauge[]): string => gauges.map((gauge) => gauge.name).join(", ")
@@ -29,7 +43,8 @@ const names = (gauges: Gauge[]): string => gauges.map((gauge) => gauge.name).joi
 /** Such as `steps 5/5 (model turns)`. */
 export function explained(gauge: Gauge, { recentSteps }: Tally): string {
   const counts = gauge.name === "repeats" ? `a loop: ${recentSteps.what}` : BUDGETS[gauge.name].counts
-  return `${named(gauge)} (${counts}${gauge.scale > 1 ? ", over all prompts" : ""})`
+  const limit = gauge.quota && gauge.hard ? `, limited to ${limitText(gauge.name, gauge.hard)}` : ""
+  return `${named(gauge)} (${counts}${limit}${gauge.scale > 1 ? ", over all prompts" : ""})`
 }
 
 export const hardLimitOf = (gauges: Gauge[], tally: Tally): string =>
@@ -40,6 +55,7 @@ export const grantsFor = (gauges: Gauge[]): string[] =>
   gauges.flatMap(({ name, hard, scale }) => {
     const { scope, unit } = BUDGETS[name]
     if (scope === "team") return []
+    if (name === "quota") return `${name} +${SUGGESTED_PERCENT}`
     if (unit !== "dollars") return `${name} +${Math.ceil(hard / scale / 2)}`
     // A bare amount lifts every dollar budget that is reached, and the next command would lift one of them again.
     return gauges.some((other) => BUDGETS[other.name].period)
@@ -96,8 +112,12 @@ export function noticesFor({ own, root, gauges, rules: { onHard } }: Standing): 
   return gauges.flatMap((gauge) => {
     const { name, tier } = gauge
     if (tier === "ok" || (tier === "hard" && onHard !== "block" && onHard !== "inject")) return []
+    // Overage has a notice of its own.
+    if (tier === "warn" && gauge.quota?.overage) return []
     const ofSubagent = !isShared(gauge) && own !== root
-    const keys = [[name, tier, ofSubagent, BUDGETS[name].period?.firstDay()].filter(Boolean).join(" ")]
+    const keys = [
+      [name, tier, ofSubagent, gauge.quota && own.provider, BUDGETS[name].period?.firstDay()].filter(Boolean).join(" "),
+    ]
     if (keys.every((key) => root.noticesSent.includes(key))) return []
     const subject = `${ofSubagent ? "A subagent is at" : "Now at"} ${explained(gauge, own)}`
     if (tier === "warn") return { text: `${subject}, the warning level. /budget shows more.`, keys }

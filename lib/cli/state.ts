@@ -1,6 +1,6 @@
 // The commands that read and change the state file: status, grant and forget.
 import { plural } from "../base/text.ts"
-import { budgetStatus, gaugeRow, gaugeRows, grantTo } from "../budget/command.ts"
+import { budgetStatus, gaugeRow, gaugeRows, grantTo, planRow } from "../budget/command.ts"
 import { spec } from "../budget/config.ts"
 import { loadConfig } from "../config/layers.ts"
 import { inOrder } from "../slots/queue.ts"
@@ -22,6 +22,7 @@ export async function status(): Promise<Report> {
   ])
   const lines = sections([
     ["Today", [gaugeRow(data.today)]],
+    ["Plans", data.plans.map(planRow)],
     ["Sessions", data.sessions.flatMap(sessionRows)],
     ["Cuts", cuts],
     ["Slots", slotRows(data)],
@@ -35,11 +36,12 @@ async function readStatus(cwd: string) {
   const loads = recentLoads(state)
   const configIn = (directory: string, env?: typeof process.env) =>
     loadConfig(spec, originFor("tripwire", directory, loads), env)
-  const { today, sessions } = budgetStatus(state, configIn, cwd, RECENT)
+  const { today, plans, sessions } = budgetStatus(state, configIn, cwd, RECENT)
   const { leases, marks } = machineLeases(state)
   const teams = await readTeams(cwd, loads)
   return {
     today,
+    plans,
     sessions: sessions.map((session) => ({ ...session, ...activityOf(state, session.id) })),
     cuts: recentCuts(state, RECENT),
     ...slotsOf(leases, marks),

@@ -1,15 +1,7 @@
 // Where one session stands, as plain JSON. The terminal UI, `/budget` and `guardrails status` all show this.
+import type { Quota } from "../store/ledger.ts"
 
-/** The fullest window of a subscription, as an answer told it. */
-export interface Quota {
-  percent: number
-  /** Such as `5h` or `month`. */
-  window: string
-  /** By `Date.now()`, if the provider said. */
-  resetAt?: number
-  /** The plan is used up, and further use is billed. */
-  overage: boolean
-}
+export type { Quota }
 
 export interface GaugeView {
   name: string

@@ -3,6 +3,7 @@
 import type { Database } from "bun:sqlite"
 import { keep } from "../base/process.ts"
 import { remember, sum } from "../base/records.ts"
+import { DAY_MS } from "./schema.ts"
 import type { State } from "./state.ts"
 
 /** Amounts by the name of their budget. */
@@ -10,6 +11,20 @@ export type Amounts = Record<string, number | undefined>
 
 /** What `/budget` allows beyond a limit: an amount on top of it, or dollars up to a ceiling whatever the limit is. */
 export type Grant = { added: number; ceiling: number }
+
+/** The fullest window of a subscription, as an answer told it. */
+export interface Quota {
+  percent: number
+  /** Such as `5h` or `month`. */
+  window: string
+  /** By `Date.now()`, if the provider said. */
+  resetAt?: number
+  /** The plan is used up, and further use is billed. */
+  overage: boolean
+}
+
+/** A plan's newest figure. What is granted on top of the limit lasts `until` the reset of the window that it was for. */
+export type Plan = { quota: Quota; grant?: Grant & { until?: number; overage: boolean } }
 
 /** `hashes` has the last steps' calls, newest first. `repeats` steps in a row brought nothing new, but `what` again. */
 export type RecentSteps = { hashes: string[][]; repeats: number; what?: string }
@@ -74,10 +89,14 @@ export const newTally = () => ({
   stop: null as StopReport | null,
   /** For a session that an agent started from its shell: the agent's session, then that one's ancestors. */
   launchedBy: [] as string[],
+  /** The provider of its newest request. */
+  provider: "",
   // The rest is kept for the whole tree, in its root's tally.
   tree: { cost: 0, tokens: 0, subagents: 0, estimates: 0, stepsPast: 0 },
   run: null as Run | null,
   grants: {} as Record<string, Grant | undefined>,
+  /** By provider, from the tree's own answers. */
+  plans: {} as Record<string, Plan | undefined>,
   /** `/budget off` is in force. */
   off: false,
   /** The tiers that the user was told of. */
@@ -214,6 +233,17 @@ export class Ledger {
   setGrant(key: string, grant: Grant): void {
     this.#grants.set(key, grant)
     this.#queue()
+  }
+
+  setQuota(provider: string, quota: Quota): void {
+    const row = [provider, JSON.stringify(quota), quota.resetAt ?? Date.now() + DAY_MS]
+    this.#state.later((db) => db.query("INSERT OR REPLACE INTO quotas VALUES (?, ?, ?)").run(...row))
+  }
+
+  /** Each provider's last figure in any session. It is only shown, as the user may have changed account since. */
+  quotas(): (Quota & { provider: string })[] {
+    const rows = this.#rows<{ provider: string; quota: string }>("SELECT * FROM quotas WHERE expires > ?", Date.now())
+    return rows.map(({ provider, quota }) => ({ provider, ...JSON.parse(quota) }))
   }
 
   /** The account of every session in a tree, the root first. */

@@ -15,6 +15,7 @@ export const SCHEMA = `
   CREATE TABLE lines (session TEXT, piece TEXT, line TEXT NOT NULL, PRIMARY KEY (session, piece)) WITHOUT ROWID;
   CREATE TABLE grants (key TEXT PRIMARY KEY, added REAL NOT NULL, ceiling REAL NOT NULL, at INTEGER NOT NULL)
     WITHOUT ROWID;
+  CREATE TABLE quotas (provider TEXT PRIMARY KEY, quota TEXT NOT NULL, expires INTEGER NOT NULL) WITHOUT ROWID;
   CREATE TABLE team_spend (team TEXT, day TEXT, source TEXT, cost REAL NOT NULL, PRIMARY KEY (team, day, source))
     WITHOUT ROWID;
 

@@ -23,7 +23,8 @@ const heading = (text: string, tone: Tone): Span => ({ ...span(text, tone), bold
 const dollars = (amount: number): string => `$${amount.toFixed(2)}`
 const share = ({ used, hard }: GaugeView): number => used / hard
 const isCost = ({ name }: GaugeView): boolean => name === "cost"
-const isInUse = (gauge: GaugeView): boolean => gauge.hard > 0 && (gauge.used > 0 || isCost(gauge))
+const isInUse = (gauge: GaugeView): boolean => !!gauge.quota || (gauge.hard > 0 && (gauge.used > 0 || isCost(gauge)))
+const isSpend = (gauge: GaugeView): boolean => isCost(gauge) || !!gauge.quota
 
 /** A figure within its limits stays as quiet as the host's own. */
 const toneOf = ({ tier }: GaugeView): Tone => (tier === "ok" ? "muted" : tier)
@@ -31,10 +32,12 @@ const toneOf = ({ tier }: GaugeView): Tone => (tier === "ok" ? "muted" : tier)
 export function footer({ budget, waiting }: Snapshot): Line {
   const gauges = budget?.gauges ?? []
   const cost = gauges.find(isCost)
-  const [nearest] = gauges.filter((gauge) => isInUse(gauge) && !isCost(gauge)).sort((a, b) => share(b) - share(a))
+  const plan = gauges.find(({ quota }) => quota)
+  const [nearest] = gauges.filter((gauge) => isInUse(gauge) && !isSpend(gauge)).sort((a, b) => share(b) - share(a))
   const equivalent = budget?.equivalentCost && !cost?.used && `≈${dollars(budget.equivalentCost)}`
   const parts = [
     cost && span(equivalent || cost.reading, toneOf(cost)),
+    plan && span(plan.reading, toneOf(plan)),
     nearest && span(`${nearest.name} ${nearest.reading}`, toneOf(nearest)),
     budget?.stop ? span("■ stopped", "hard") : waiting && span("◌ waiting", "accent"),
   ]
@@ -60,12 +63,12 @@ function budgetLines({ gauges, subagents, subagentCost, todayCost, equivalentCos
     ...shown.map((gauge) => gaugeLine(gauge, nameWidth)),
     ...(subagents ? [[span(`${dollars(subagentCost)} by ${plural(subagents, "subagent")}`)]] : []),
     ...(equivalentCost ? [[span(`≈${dollars(equivalentCost)} at list prices`)]] : []),
-    [span(`${dollars(todayCost)} today, in all sessions`)],
+    ...(todayCost || gauges.some(isCost) ? [[span(`${dollars(todayCost)} today, in all sessions`)]] : []),
   ]
 }
 
 function gaugeLine(gauge: GaugeView, nameWidth: number): Line {
-  const cells = bar(gauge.used, gauge.hard)
+  const cells = bar(gauge.used, gauge.hard || 100)
   return [
     span(cells.replaceAll("░", ""), gauge.tier),
     span(cells.replaceAll("█", "")),
@@ -84,8 +87,8 @@ export function choicesAt({ grants }: StopView): Choice[] {
   const granting = { title: amounts ? `Grant ${amounts} and go on` : "Go on", commands: grants }
   return [
     ...(grants.includes("reset") ? [] : [granting]),
-    // A reset does not lift the cap of a period, such as dailyCost.
-    ...(grants.some((grant) => /Cost /.test(grant))
+    // A reset does not lift the cap of a period, such as dailyCost, nor that of a plan.
+    ...(grants.some((grant) => /Cost |^quota /.test(grant))
       ? []
       : [{ title: "Reset this session's budgets and go on", commands: ["reset"] }]),
     { title: "Stay stopped" },

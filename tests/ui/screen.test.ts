@@ -64,6 +64,25 @@ describe.each(hosts)("OpenCode $version", (host) => {
     expect(home.server.agent()).toHaveLength(7)
   })
 
+  test("a plan's window takes the place of $0.00, and the dialog's grant lifts its stop", async () => {
+    const headers = {
+      "x-codex-primary-used-percent": "62",
+      "x-codex-primary-window-minutes": "300",
+      "x-codex-primary-reset-after-seconds": "3600",
+    }
+    const reply = (request) => ({ ...working(1)(request), headers })
+    using home = makeHome(host, { tripwire: { budgets: { quota: { hard: 60 } } }, reply, free: true })
+    await using terminal = await openTerminal(home)
+    await terminal.submit("Work")
+    await terminal.sees("› Grant quota +10 and go on")
+    expect(terminal.screen()).not.toContain("Reset this")
+    terminal.press("Enter")
+    await terminal.sees("All finished.")
+    await terminal.sees(footerWith("5h 62% · resets "))
+    await terminal.sees(/█[█░]{9} quota +5h 62%/)
+    expect(terminal.screen()).not.toContain("/$12")
+  })
+
   test("a .json file of quoted values stops at five requests, and /budget reset and off redraw the footer", async () => {
     using home = makeHome(host, { reply: working(12) })
     home.write(".config/opencode/opencode-tripwire.json", { onHard: "Abort", budgets: { steps: { hard: "5" } } })
