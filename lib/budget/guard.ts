@@ -30,7 +30,7 @@ import { gaugeOf, judgeRequest, limitsAgainst, msLeft, reachedIn, standingOf } f
 import { EMPTY_REPLY, readSignature, signatureOf } from "./loops.ts"
 import { runOnStop } from "./on-stop.ts"
 import { spending } from "./spend.ts"
-import { isAlone, recordStop } from "./stop.ts"
+import { isAlone, reasonFor, recordStop } from "./stop.ts"
 import { budgetLine, callRefusalText, noticesFor, nudgeFor, quotaText } from "./text.ts"
 import { type Activity, type Clock, type Context, countTime, watchAnswer } from "./watch.ts"
 
@@ -145,7 +145,9 @@ function budgetHooks(host: Host, rules: Rules): Guard {
   /** Every line is sent again where it first stood, so that each request extends the last. */
   function appendLines(draft: Draft): undefined {
     const { session, kind, entries } = draft
-    const activity = activityOf(session)
+    // A question beside the work repeats the lines, and starts no work.
+    const activity: Pick<Activity, "lines"> =
+      kind === "title" ? (activities.get(session.id) ?? {}) : activityOf(session)
     activity.lines ??= ledger.lines(session.id)
     const { lines } = activity
     const newest = entries.at(-1)?.appendTo
@@ -164,8 +166,11 @@ function budgetHooks(host: Host, rules: Rules): Guard {
       return deny("hard-limit", `Nothing was sent, as your ${storedCaps[0]} limit needs the state file ${cause}`)
     }
     if (kind === "title") {
-      const { action } = judgeRequest(standing(session, spend.isFree(model)), request, false)
-      return action === "deny" ? deny("hard-limit", "No title is asked for at a hard limit.") : undefined
+      const now = standing(session, spend.isFree(model))
+      const verdict = judgeRequest(now, request, false)
+      return verdict.action === "deny"
+        ? deny("hard-limit", `Nothing was sent. ${reasonFor(verdict.stop, now.own, false)}`)
+        : undefined
     }
     if (signal.aborted) return deny("hard-limit", "The request ended while it waited for those before it.")
     const [activity, now] = beginWork(request)
@@ -251,7 +256,7 @@ function budgetHooks(host: Host, rules: Rules): Guard {
     },
 
     shape(draft) {
-      if (draft.kind === "title" || !draft.extendsLast) return undefined
+      if (!draft.extendsLast) return undefined
       // The line announces a handoff, which the team's spend can bring about.
       return rules.onHard === "handoff" ? withTeamSpend(() => appendLines(draft)) : appendLines(draft)
     },

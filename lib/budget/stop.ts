@@ -54,7 +54,7 @@ function lastPeriodOf(gauges: Gauge[], { team }: Rules): Period | undefined {
   return periods.sort((a, b) => +b.end() - +a.end())[0]
 }
 
-function reasonFor({ code, gauges, wait }: Stop, own: Tally, alone: boolean): string {
+export function reasonFor({ code, gauges, wait }: Stop, own: Tally, alone: boolean): string {
   const subject = alone ? "This subagent is stopped" : "Stopped"
   if (code === "stalled-compaction") {
     return `${subject}: the history was compacted ${STALLED_COMPACTIONS} times in a row with no progress. ${STALL_CAUSE}`

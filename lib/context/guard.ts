@@ -55,7 +55,13 @@ function fitRequests(host: Host, config: Config): Guard {
     fitsRequests: true,
 
     async shape(draft) {
-      if (draft.kind === "title") return (await fitAndApply(draft, readTurn(draft))).output
+      if (draft.kind === "title") {
+        // A question beside the work repeats the cuts of the last step, and changes nothing that is known.
+        const turn = turns.get(draft.session.id)
+        return (
+          await fitAndApply(draft, draft.extendsLast && turn?.model === draft.model.name ? turn : readTurn(draft))
+        ).output
+      }
       const turn = turnFor(draft)
       turn.firstBody = undefined
       const { output, crowded, over } = await shape(draft, turn)
@@ -215,7 +221,7 @@ function fitRequests(host: Host, config: Config): Guard {
       memory: memoryOf(turn),
       learned,
       served,
-      withCopies: withCopies && kind !== "title",
+      withCopies: withCopies && (kind !== "title" || draft.extendsLast),
     }
     // The last request's measurements and copies serve again only under the same settings.
     const last = turn.last?.config === config && turn.last.withCopies === withCopies ? turn.last : undefined

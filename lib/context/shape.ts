@@ -77,7 +77,7 @@ export async function fitRequest(request: Unfitted, lastMeter?: Meter): Promise<
     const weights = charsPerToken ? { fixed, accepted: 1, fresh: 1 } : weigh(calibration, fixed, extendsLast)
     const accepted = entries.findLastIndex((entry) => entry.id === lastAcceptedId) + 1
     // A summary is the last chance for turns that were left out, which is worth more than the provider's cache.
-    const reusable = kind === "step" || (extendsLast && !plan.omitted.length)
+    const reusable = kind === "step" || (extendsLast && (kind === "title" || !plan.omitted.length))
     const keepsCuts = reusable && sameKey && (accepted > 0 || !lastAcceptedId)
     const uncuttable = Math.max(weights.fixed, extendsLast ? fixedTokens : 0)
     const tokens = tokenRoom(config, limits.contextLimit, model, kind, uncuttable)

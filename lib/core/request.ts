@@ -8,7 +8,7 @@ export interface Session {
   root: string
 }
 
-/** A title is any request that the host makes beside the session's work. */
+/** A title is any request that the host makes beside the session's work, such as 2.x's `/btw` too. */
 export type RequestKind = "step" | "compaction" | "title"
 
 export interface Tokens {

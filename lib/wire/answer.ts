@@ -25,6 +25,8 @@ export interface Route {
   url: string
   format?: WireFormat
   body: string
+  /** The body cannot be edited. */
+  isSigned?: boolean
   /** What the host would do about a failure, unless the host will say so itself. */
   planFor(failure: Refusal & Reading): HostPlan | undefined
 }
@@ -130,10 +132,10 @@ export class Answer {
 
   #fail(how: Ending["how"], { text, ...rest }: Refusal): void {
     if (this.ended) return
-    const { format, body, planFor } = this.route
+    const { format, body, isSigned, planFor } = this.route
     const failure = withReading({ ...rest, text: text.slice(0, MAX_ERROR_CHARS), headers: this.#headers })
     // Only a known format's body can be edited.
-    this.#end(how, { ...failure, format, body: format && body, host: planFor(failure) })
+    this.#end(how, { ...failure, format, body: format && !isSigned ? body : undefined, host: planFor(failure) })
   }
 
   #cutShort(reason: Deny | Retry): void {

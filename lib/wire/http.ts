@@ -13,6 +13,13 @@ export function publicPart(url: string): string {
   return origin + pathname
 }
 
+export interface Outgoing {
+  isTitle: boolean
+  url: string
+  body: string
+  headers?: Headers
+}
+
 /**
  * Finds the request that is leaving now and lets the guards watch it. Returns its answer, which has yet to come, or why
  * it is denied, or nothing for traffic that is no request of the session's.
@@ -20,7 +27,7 @@ export function publicPart(url: string): string {
 export async function depart(
   pipeline: Pipeline,
   tracked: TrackedSession,
-  { isTitle, url, body }: { isTitle: boolean; url: string; body: string },
+  { isTitle, url, body, headers }: Outgoing,
   planFor: (request: TrackedRequest) => Route["planFor"],
 ): Promise<{ answer: Answer; request: TrackedRequest } | { denial: Deny } | undefined> {
   const known = isTitle ? tracked.titles : [tracked.request ?? []].flat()
@@ -31,7 +38,9 @@ export async function depart(
     (failed && (await pipeline.admit(tracked, failed, failed)))
   if (!(request instanceof TrackedRequest)) return request && { denial: request }
   if (request.signal.aborted) return undefined
-  const route = { request, url, format: formatOf(url), body: request.body ?? body, planFor: planFor(request) }
+  // AWS signs the body before we see it, and would refuse one that was edited.
+  const isSigned = headers?.get("authorization")?.startsWith("AWS4-")
+  const route = { request, url, isSigned, format: formatOf(url), body: request.body ?? body, planFor: planFor(request) }
   return { request, answer: new Answer(route, (flight) => pipeline.watch(request, flight)) }
 }
 

@@ -77,6 +77,7 @@ const routes = {
       compact: (id) => finished(id, "compact"),
       shell: (id, command) => finished(id, "shell", { command }),
       abort: (id) => at(id, "interrupt"),
+      generate: (id, prompt) => at(id, "generate", { prompt }),
       background: (id) => at(id, "background"),
       fork: (id) => at(id, "fork"),
       messages: async (id) => [...(await messages(id)), ...(await call("GET", `/api/session/${id}/inbox`))],

@@ -6,7 +6,7 @@ import { pipelineFor } from "../../core/pipeline.ts"
 import { type TrackedRequest, type TrackedSession, trackedSessions } from "../../core/session.ts"
 import type { Route } from "../../wire/answer.ts"
 import { formatOf } from "../../wire/formats.ts"
-import { type Divert, depart, inPlaceOf, publicPart, receive } from "../../wire/http.ts"
+import { type Divert, depart, inPlaceOf, type Outgoing, publicPart, receive } from "../../wire/http.ts"
 import { isRetried, RETRIES, retriable, unretriable } from "./errors.ts"
 
 const SESSION_HEADERS = ["x-opencode-session-id", "x-session-affinity", "x-opencode-session"]
@@ -19,34 +19,47 @@ export function wrapFetch(): void {
   keep("fetch", () => {
     const original = globalThis.fetch
     const wrapper: Fetch = (input, init) => {
-      const tracked = senderOf(input, init)
-      return tracked ? send(tracked, original, input, init) : original(input, init)
+      const seen = look(input, init)
+      return seen ? send(seen, original, input, init) : original(input, init)
     }
     globalThis.fetch = Object.assign(wrapper, original)
     return true
   })
 }
 
-function senderOf(...[input, init]: Parameters<Fetch>): TrackedSession | undefined {
+/** A request as its provider gets it. `wrap` makes an edited body ready to be sent. */
+interface Seen extends Pick<Outgoing, "url" | "headers"> {
+  tracked: TrackedSession
+  body?: string
+  wrap(body: string): string
+}
+
+function look(...[input, init]: Parameters<Fetch>): Seen | undefined {
   try {
     const request = input instanceof Request ? input : undefined
     if ((init?.method ?? request?.method)?.toUpperCase() !== "POST") return undefined
-    const headers = new Headers(init?.headers ?? request?.headers)
-    return trackedSessions.get(SESSION_HEADERS.map((name) => headers.get(name)).find(Boolean) ?? "")
+    const url = publicPart(request?.url ?? String(input))
+    const body = typeof init?.body === "string" ? init.body : undefined
+    // Cloudflare's AI Gateway takes the provider's whole request, headers and all, as its body.
+    const inner = body?.startsWith('[{"endpoint":') ? JSON.parse(body)[0] : undefined
+    const headers = new Headers(inner?.headers ?? init?.headers ?? request?.headers)
+    const tracked = trackedSessions.get(SESSION_HEADERS.map((name) => headers.get(name)).find(Boolean) ?? "")
+    if (!tracked || !inner) return tracked && { tracked, url, headers, body, wrap: String }
+    const wrap = (edited: string) => JSON.stringify([{ ...inner, query: JSON.parse(edited) }])
+    return { tracked, url: publicPart(`${url}/${inner.endpoint}`), headers, body: JSON.stringify(inner.query), wrap }
   } catch {
     // Whatever is wrong with the arguments is for `fetch` to say.
     return undefined
   }
 }
 
-async function send(tracked: TrackedSession, fetch: Fetch, ...[input, init]: Parameters<Fetch>): Promise<Response> {
+async function send(seen: Seen, fetch: Fetch, ...[input, init]: Parameters<Fetch>): Promise<Response> {
+  const { tracked, url, headers, wrap } = seen
   const pipeline = pipelineFor(tracked.directory)
   const leaving = await pipeline.guards.contain(async () => {
-    const url = publicPart(input instanceof Request ? input.url : String(input))
-    const given = init?.body ?? (input instanceof Request ? await input.clone().text() : "")
-    const body = typeof given === "string" ? given : ""
+    const body = seen.body ?? (input instanceof Request && !init?.body ? await input.clone().text() : "")
     const isTitle = tracked.titles.length > 0 && (!tracked.request || TITLE.test(body))
-    return depart(pipeline, tracked, { isTitle, url, body }, (request) => planFor(request, url))
+    return depart(pipeline, tracked, { isTitle, url, body, headers }, (request) => planFor(request, url))
   })
   if (!leaving) return fetch(input, init)
   if ("denial" in leaving) throw new Error(unretriable(leaving.denial.message))
@@ -56,11 +69,11 @@ async function send(tracked: TrackedSession, fetch: Fetch, ...[input, init]: Par
     if (remedy.action === "surface") return undefined
     if (remedy.action === "deny") return new Error(unretriable(remedy.message))
     if (remedy.action === "retry") return new Error(retriable(remedy.message))
-    return startsAnew(request, answer.route.url) ? "empty" : new Error(retriable(request.failure?.words ?? ""))
+    return startsAnew(request, url) ? "empty" : new Error(retriable(request.failure?.words ?? ""))
   }
   const hostSignal = init?.signal ?? (input instanceof Request ? input.signal : undefined)
   const signal = hostSignal ? AbortSignal.any([hostSignal, answer.cut]) : answer.cut
-  const outcome = await fetch(input, { ...init, ...(request.body && { body: request.body }), signal }).then(
+  const outcome = await fetch(input, { ...init, ...(request.body && { body: wrap(request.body) }), signal }).then(
     (response) => receive(response, answer, divert),
     async (error: Error) => {
       // The host's timeouts abort the request too, and give a reason of their own.

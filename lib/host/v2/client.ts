@@ -25,7 +25,7 @@ interface ModelRef {
   id: string
 }
 
-const nameOf = (model: ModelRef): string => `${model.providerID}/${model.id}`
+export const nameOf = (model: ModelRef): string => `${model.providerID}/${model.id}`
 
 export type Client = ReturnType<typeof wrapClient>
 

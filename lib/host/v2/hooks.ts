@@ -11,10 +11,10 @@ import { audienceOf, RPC } from "../../core/snapshot.ts"
 import { agentIn, callOf, effectOf, firstString, modelIn } from "../../core/tools.ts"
 import { type HostInfo, loadGuards, type PluginEntry } from "../load.ts"
 import { lastCounted } from "../usage.ts"
-import { type Client, wrapClient } from "./client.ts"
+import { type Client, nameOf, wrapClient } from "./client.ts"
 import { catchUp, listen, notesOn, settled } from "./events.ts"
 import { type Message, outputLimit, readMessages } from "./messages.ts"
-import { wireHooks } from "./wire.ts"
+import { DENIAL, wireHooks } from "./wire.ts"
 
 const PRINTING_MS = 400
 const SUMMARY_INSTRUCTION_CHARS = 5000
@@ -94,7 +94,12 @@ async function register(pipeline: Pipeline, client: Client, context: Plugin.Cont
     return tools.text
   }
 
-  async function shape(tracked: TrackedSession, event: SessionRequest & { tools?: object }, kind: RequestKind) {
+  async function shape(
+    tracked: TrackedSession,
+    event: SessionRequest & { tools?: object },
+    kind: RequestKind,
+    extendsLast = true,
+  ) {
     const { sessionID, options } = event
     const model = await client.model(event.model)
     const { entries, commit } = readMessages(event.messages as unknown as Message[], model)
@@ -105,7 +110,7 @@ async function register(pipeline: Pipeline, client: Client, context: Plugin.Cont
         kind,
         model,
         entries,
-        extendsLast: kind !== "title",
+        extendsLast,
         reshapeable: kind === "step",
       },
       fixed: () => ({ texts, unseenChars: kind === "compaction" ? SUMMARY_INSTRUCTION_CHARS : 0 }),
@@ -114,7 +119,8 @@ async function register(pipeline: Pipeline, client: Client, context: Plugin.Cont
     })
     const { cut, messages } = commit()
     event.messages = messages as unknown as typeof event.messages
-    if (options.maxTokens) options.maxTokens = outputLimit(options.maxTokens, model, shaping, cut && kind === "step")
+    if (options.maxTokens)
+      options.maxTokens = outputLimit(options.maxTokens, model, shaping, cut && extendsLast && kind !== "compaction")
     if (kind !== "title" && tracked.request) tracked.request.outputTokens = options.maxTokens ?? 0
   }
 
@@ -128,7 +134,7 @@ async function register(pipeline: Pipeline, client: Client, context: Plugin.Cont
     notesOn(tracked).replaying = true
   }
 
-  async function admit({ sessionID, agent, model, kind: hostKind }: SessionHooks["model.request"]) {
+  async function admit({ sessionID, agent, model, headers, kind: hostKind }: SessionHooks["model.request"]) {
     const kind = KINDS[hostKind] ?? "title"
     const tracked = await pipeline.claim(sessionID)
     const notes = notesOn(tracked)
@@ -151,7 +157,11 @@ async function register(pipeline: Pipeline, client: Client, context: Plugin.Cont
       client.show(request.message, tracked.session.root)
       await context.session.interrupt({ sessionID })
     }
-    return request.message
+    const last = tracked.request ?? tracked.previous
+    if (hostKind !== "generate" || !last?.seen || last.model.name !== nameOf(model)) return request.message
+    // A throw would reach the user as a bare 500. This model's requests are known to pass the wire, which answers instead.
+    headers[DENIAL] = encodeURIComponent(request.message.toWellFormed())
+    return undefined
   }
 
   /** Only an event says which call started a child. */
@@ -239,7 +249,8 @@ async function register(pipeline: Pipeline, client: Client, context: Plugin.Cont
   const shapesEarly = context.session.hook("context", shapeStep)
   const handlers: { [Name in keyof SessionHooks]?: (event: SessionHooks[Name]) => unknown } = {
     prompt: prompted,
-    title: async (event) => shape(await pipeline.claim(event.sessionID), event, "title"),
+    title: async (event) => shape(await pipeline.claim(event.sessionID), event, "title", false),
+    generate: async (event) => shape(await pipeline.claim(event.sessionID), event, "title"),
     compaction: compact,
     "model.request": admit,
     "experimental.idle": finishing,

@@ -16,6 +16,9 @@ const TITLE_HEADERS_MS = 60_000
 /** The host answers an overflow that it recognises with a summary and not a retry, so this must not read like one. */
 const NEUTRAL = { type: "invalid_request_error", message: "The provider refused this request for its size." }
 
+/** A request with this header is never sent, and gets the header's text as its error. */
+export const DENIAL = "x-guardrails-denial"
+
 type Where = { sessionID: string; kind: string }
 
 const isTitle = ({ kind }: Where): boolean => kind !== "primary" && kind !== "compaction"
@@ -38,9 +41,19 @@ const divertFor =
 
 export function wireHooks(pipeline: Pipeline) {
   /** Returns the body to send, or why the request is denied. Answers are kept by session, as a plugin may replace a `Request`. */
-  async function leave(where: Where, url: string, body: string): Promise<{ body: string; denial?: string }> {
+  async function leave(
+    where: Where,
+    url: string,
+    body: string,
+    headers?: Headers,
+  ): Promise<{ body: string; denial?: string }> {
     const tracked = await pipeline.claim(where.sessionID)
-    const leaving = await depart(pipeline, tracked, { isTitle: isTitle(where), url: publicPart(url), body }, planFor)
+    const leaving = await depart(
+      pipeline,
+      tracked,
+      { isTitle: isTitle(where), url: publicPart(url), body, headers },
+      planFor,
+    )
     if (!leaving || "denial" in leaving) return { body, denial: leaving?.denial.message }
     const { answer } = leaving
     const notes = notesOn(tracked)
@@ -52,13 +65,20 @@ export function wireHooks(pipeline: Pipeline) {
   }
 
   async function request(event: SessionHooks["http.request"]): Promise<string | undefined> {
-    const given = await event.request.clone().text()
-    const { body, denial } = await leave(event, event.request.url, given)
-    if (body !== given) event.request = new Request(event.request, { body })
+    const { url, headers } = event.request
+    if (headers.has(DENIAL)) return void Object.assign(event, { request: new Request("data:,", { headers }) })
+    const isZstd = headers.get("content-encoding") === "zstd"
+    const bytes = Buffer.from(await event.request.clone().arrayBuffer())
+    const given = (isZstd ? await Bun.zstdDecompress(bytes) : bytes).toString()
+    const { body, denial } = await leave(event, url, given, headers)
+    if (body !== given)
+      event.request = new Request(event.request, { body: isZstd ? await Bun.zstdCompress(body) : body })
     return denial
   }
 
   async function response(event: SessionHooks["http.response"]): Promise<void> {
+    const message = decodeURIComponent(event.request.headers.get(DENIAL) ?? "")
+    if (message) return void Object.assign(event, { response: Response.json({ error: { message } }, { status: 400 }) })
     const tracked = await pipeline.claim(event.sessionID)
     const notes = notesOn(tracked)
     const current = notes.answer?.route.request === tracked.request ? notes.answer : undefined

@@ -5,8 +5,9 @@ import { responses } from "./responses.ts"
 const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value))
 
 export async function overHttp(format, incoming, response, handle) {
-  const raw = (await buffer(incoming)).toString()
   const { url, headers } = incoming
+  const bytes = await buffer(incoming)
+  const raw = (headers["content-encoding"] === "zstd" ? Bun.zstdDecompressSync(bytes) : bytes).toString()
   const gap = (format.lineEnd ?? "\n").repeat(2)
   const framed = (event) => `${format.namesEvents ? `event: ${event.type}\n` : ""}data: ${asText(event)}${gap}`
   await handle(
