@@ -46,6 +46,8 @@ export class Answer {
   #cost?: number
   #finish?: string
   #event = ""
+  /** Its last event has come. Over HTTP it ends only with its stream, as Go and Zen state the cost after that event. */
+  isDone = false
 
   constructor(
     readonly route: Route,
@@ -89,6 +91,7 @@ export class Answer {
   readFrame(frame: string): void {
     if (!this.#status) this.responded(200, new Headers())
     this.read(frame)
+    if (this.isDone) this.close("complete")
   }
 
   /** The provider answered with an error status. */
@@ -98,13 +101,13 @@ export class Answer {
 
   /** The connection failed or timed out. */
   lost(text: string): void {
-    if (this.#finish) this.close("complete")
+    if (this.#finish || this.isDone) this.close("complete")
     else this.#fail("broken", { text, lost: true })
   }
 
   /** The answer has ended with no error from the provider. A host often cancels one that it has read to its finish. */
   close(how: "complete" | "broken" | "cancelled"): void {
-    this.#end(this.#finish ? "complete" : how)
+    this.#end(this.#finish || this.isDone ? "complete" : how)
   }
 
   readonly #sink: Sink = {
@@ -122,7 +125,9 @@ export class Answer {
     finish: (reason) => {
       if (reason && typeof reason === "string") this.#finish = reason
     },
-    done: () => this.close("complete"),
+    done: () => {
+      this.isDone = true
+    },
     error: (error) => {
       const { status, code } = Object(error)
       const named = [status, code].find((value) => Number.isInteger(value) && value >= 400 && value < 600)

@@ -122,8 +122,8 @@ class Events {
       const line = text.slice(start + DATA.length, next)
       const data = this.#unread ? this.#unread + line : line
       const isRead = this.answer.read(data)
-      if (!isRead && data.trim() === "[DONE]") this.answer.close("complete")
-      this.#unread = isRead || data.length > MAX_MULTILINE_CHARS ? "" : data
+      if (!isRead && data.trim() === "[DONE]") this.answer.isDone = true
+      this.#unread = isRead || this.answer.isDone || data.length > MAX_MULTILINE_CHARS ? "" : data
     }
   }
 }

@@ -74,12 +74,12 @@ describe.concurrent.each(hosts)("the wire on OpenCode $version", (host) => {
       const usage = { input: 900, output: OUTPUT_TOKENS, cached: 300 }
       const first = { reasoning: "Hm.", calls: [host.read("missing")], usage, headers: { "x-test": "seen" } }
       const healthy = await go("HOLD", [first, { stream: ["Hé", "llo"] }])
-      const counted = { input: 600, output: OUTPUT_TOKENS, cacheRead: 300, cacheWrite: 0, cost: 1 }
+      const counted = { input: 600, output: OUTPUT_TOKENS, cacheRead: 300, cacheWrite: 0 }
       expect(healthy.facts("how")).toMatchObject([
-        { format, how: "complete", reasoning: "Hm.", call: expect.stringContaining("missing"), usage: counted },
-        { format, how: "complete", text: "Héllo" },
+        { how: "complete", reasoning: "Hm.", call: expect.stringContaining("missing"), usage: counted },
+        { how: "complete", text: "Héllo" },
       ])
-      expect(healthy.facts("reported")[0].reported).toEqual(counted)
+      expect(healthy.facts("reported")[0].reported).toEqual({ ...counted, cost: 1 })
       expect(healthy.facts("over")).toHaveLength(2)
       expect(healthy.facts("released")[0].released).toBeLessThan(
         performance.timeOrigin + healthy.seen()[0].started + 20,
@@ -119,7 +119,7 @@ describe.concurrent.each(hosts)("the wire on OpenCode $version", (host) => {
     const titled = await go("FIRST", [], { untitled: true })
     const titles = () => titled.facts("how").filter(({ kind }) => kind === "title")
     await until(() => titles().length)
-    expect(titles()).toMatchObject([{ how: "complete", usage: { cost: 1 } }])
+    expect(titles()).toMatchObject([{ how: "complete", usage: { output: OUTPUT_TOKENS } }])
 
     const summarised = await go("FIRST", [], once(refusal(400, "Please try smaller")))
     await api.compact(summarised.id)

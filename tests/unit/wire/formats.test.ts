@@ -71,6 +71,9 @@ test.each([
   ["Copilot", "responses", [{ type: "response.completed", response: {}, copilot_usage: { total_nano_aiu: 5e10 } }]],
   ["OpenRouter in Anthropic's format", "anthropic", [{ usage: { output_tokens: 3, cost: 0.5 } }]],
   ["Zen after the finish", "chat", [{ choices: [{ finish_reason: "stop" }], ...usage() }, { choices: [], cost: "0.5" }]],
+  ["Zen after [DONE]", "chat", [usage(), "[DONE]", { choices: [], cost: "0.5" }]],
+  ["Zen after message_stop", "anthropic", [{ type: "message_stop" }, { type: "ping", cost: "0.5" }]],
+  ["Zen after response.completed", "responses", [{ type: "response.completed" }, { type: "ping", cost: "0.5" }]],
   ["Zen in a ping", "gemini", [{ type: "ping", cost: "0.5" }]],
 ])("the cost is read from %s", async (_, format, events) => expect((await read(format, ...events)).usage.cost).toBe(0.5))
 
