@@ -8,7 +8,7 @@ import { digest } from "../base/text.ts"
 import type { Draft, Piece } from "../core/contract.ts"
 import type { Plan } from "../store/fits.ts"
 import { DAY_MS } from "../store/schema.ts"
-import type { Fit } from "./fit/fit.ts"
+import type { Fit } from "./fit.ts"
 
 const KEEP_DAYS = 7
 const MAX_BYTES = 256_000_000

@@ -1,8 +1,8 @@
 // What the user is told.
 import { grouped, plural } from "../base/text.ts"
 import type { Trial } from "../store/fits.ts"
-import type { Fit } from "./fit/fit.ts"
-import { LIMIT_OF } from "./fit/item.ts"
+import type { Fit } from "./fit.ts"
+import { LIMIT_OF } from "./item.ts"
 import { type LimitName, UNITS } from "./limits.ts"
 import { HOW_TO_RAISE } from "./server.ts"
 import type { Fitted } from "./shape.ts"

@@ -1,11 +1,11 @@
 // Finds the cuts that make a request fit, the least missed first. It reads the entries and changes none.
 import { setImmediate } from "node:timers/promises"
-import { sum } from "../../base/records.ts"
-import type { Entry, Piece } from "../../core/contract.ts"
-import { hasCuts, noPlan, type Plan } from "../../store/fits.ts"
-import { countLimitOf, everyLimit, type Limits, type Room } from "../limits.ts"
-import { type Form, type Meter, OVERCOUNT, type Weights } from "../measure/meter.ts"
+import { sum } from "../base/records.ts"
+import type { Entry, Piece } from "../core/contract.ts"
+import { hasCuts, noPlan, type Plan } from "../store/fits.ts"
 import { type Dimension, type Floor, Item, NOTE, sizeOf } from "./item.ts"
+import { countLimitOf, everyLimit, type Limits, type Room } from "./limits.ts"
+import { type Form, type Meter, OVERCOUNT, type Weights } from "./measure/meter.ts"
 
 /** The host's other work gets a turn after this long. */
 const SLICE_MS = 20

@@ -1,6 +1,6 @@
 // One piece of a request while it is being fitted: its present form, and the ways to make it smaller.
-import type { Entry, Piece } from "../../core/contract.ts"
-import type { Form, Meter } from "../measure/meter.ts"
+import type { Entry, Piece } from "../core/contract.ts"
+import type { Form, Meter } from "./measure/meter.ts"
 
 /** The sizes that an image is scaled to, by its longer side. Below the last, text in it cannot be read. */
 const SIDES = [2000, 1568, 1024, 768, 512]
