@@ -1,7 +1,7 @@
 // A request's JSON as it is on the wire, in any of the providers' formats. The hosts cannot shape a summary or a title
 // a second time, so a refused one is fitted in this form.
 import { estimateTokens } from "../base/estimate.ts"
-import { isRecord } from "../base/records.ts"
+import { isRecord, recordsIn } from "../base/records.ts"
 import type { Attachment, Draft, Entry, Format, Request } from "../core/contract.ts"
 import { Reader, setter } from "../core/draft.ts"
 
@@ -10,7 +10,6 @@ type Json = Record<string, unknown>
 const BUDGET_FIELD = '"budget_tokens":'
 const LEAST_THINKING_TOKENS = 1024
 
-const recordsIn = (value: unknown): Json[] => (Array.isArray(value) ? value.filter(isRecord) : [])
 const isInstruction = ({ role }: Json): boolean => role === "system" || role === "developer"
 const isThinking = ({ type }: Json): boolean => type === "thinking" || type === "redacted_thinking"
 
@@ -66,7 +65,7 @@ export function readBody({ session, kind, model }: Request, json: string, format
   const messages = recordsIn(body[format.messages]).map((message, index): [Json, Entry?] => {
     if (isInstruction(message)) return [message]
     // Tool results go with the call that they answer, whichever role they have.
-    const role = format.isToolResult(message) ? "result" : message.role === "user" ? "user" : "assistant"
+    const role = format.resultsIn(message).length ? "result" : message.role === "user" ? "user" : "assistant"
     // The Responses format has an item for each part of one answer.
     const continues = role === "result" || (role === "assistant" && previous === role)
     if (!continues || !previous) reader.begin(`#${index}`, role === "user" ? role : "assistant", false)

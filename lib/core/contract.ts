@@ -3,7 +3,7 @@ import type { ConfigOrigin, ConfigSpec, Loaded } from "../config/layers.ts"
 import type { State } from "../store/state.ts"
 import type { Draft, Shaping } from "./draft.ts"
 import type { Failure, Means, Next } from "./failure.ts"
-import type { Deny, Flight, LastStep, Request, Session, Usage, Watcher } from "./request.ts"
+import type { Deny, Flight, Format, LastStep, Request, Session, Usage, Watcher } from "./request.ts"
 import type { Snapshot } from "./snapshot.ts"
 
 export type * from "./draft.ts"
@@ -26,6 +26,8 @@ export interface Guard {
   shape?(draft: Draft): MayWait<Shaping | undefined>
   /** May wait, until the request's signal aborts. The host's timeouts do not run meanwhile. */
   admit?(request: Request): MayWait<Deny | LastStep | undefined>
+  /** Returns the JSON to send in place of `body`, which over a WebSocket may hold only the newest messages. */
+  rewrite?(request: Request, body: string, format: Format): string | undefined
   /** The request is about to leave, and the wire sees it. */
   watch?(flight: Flight): Watcher | undefined
   /** A step or summary has failed. The guard says what it knows, and changes nothing. A title is left to the host. */

@@ -62,6 +62,8 @@ export interface Failure extends Refusal, Reading {
 export interface Means {
   /** context-guard can make the request smaller. `named`: the error names a size that this request exceeds. */
   smaller?: "named" | "guess"
+  /** The history holds something that providers are known to refuse, and context-guard can mend it. */
+  repairable?: boolean
   /** For the user to read after the provider's error, if the turn ends with it. */
   advice?: string
   /** The working time that the user's `minutes` leaves. */
@@ -73,8 +75,9 @@ export interface Means {
 /**
  * `host`: the host gets the error as it came. `smaller`: the request is fitted and sent again. `wait`: it is sent again
  * after `ms`. `stop`: the stated delay outlasts the user's clock. `fail`: the turn ends with the provider's first error.
+ * `repair`: it is sent again with its history mended.
  */
-export type Next = { action: "host" | "smaller" | "stop" | "fail" } | { action: "wait"; ms: number }
+export type Next = { action: "host" | "smaller" | "repair" | "stop" | "fail" } | { action: "wait"; ms: number }
 
 /**
  * What an adapter does in place of passing a failure on as it came. `again`: the request is sent again in the same
@@ -122,6 +125,8 @@ export function afterFailure(failure: Failure, standing: Standing, means: Means)
 
   const mayShrink = triesLeft && (means.smaller === "named" || (means.smaller && hostGivesUp))
   if (mayShrink && timesTried("smaller") < MOST_SMALLER_TRIES) return { action: "smaller" }
+
+  if (means.repairable && triesLeft && hostGivesUp && !timesTried("repair")) return { action: "repair" }
 
   if (retries && delayMs >= (means.clockMs ?? Infinity)) return { action: "stop" }
 

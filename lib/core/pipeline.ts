@@ -5,7 +5,7 @@ import { printable, providerOf } from "../base/text.ts"
 import { isWireOn } from "../config/opencode.ts"
 import { forgetActivity, recordSession, recordSight, type Sight } from "../store/diagnostics.ts"
 import { sharedState } from "../store/state.ts"
-import type { Call, Draft, Outcome, Remedy, Shaping, Snapshot } from "./contract.ts"
+import type { Call, Draft, Format, Guard, Outcome, Remedy, Shaping, Snapshot } from "./contract.ts"
 import { afterFailure, type Failure, type HostPlan, lastWord, type Means } from "./failure.ts"
 import { Guards, isDenial, signed } from "./guards.ts"
 import type { Deny, Ending, Flight, Model, Request, Retry, Session, Usage, Watcher } from "./request.ts"
@@ -132,6 +132,12 @@ export class Pipeline {
     return denial ?? request
   }
 
+  /** The body to send in place of the host's, if there is one. */
+  rewrite(request: TrackedRequest, body: string, format?: Format): string | undefined {
+    const ask = (guard: Guard) => format && guard.rewrite?.(request, request.body ?? body, format)
+    return this.guards.tell(request.session, ask).at(-1) ?? request.body
+  }
+
   /** The wire has the request in sight, and tells the guards of its answer through what this returns. */
   watch(request: TrackedRequest, flight: Flight): Observer {
     const { guards } = this
@@ -196,7 +202,7 @@ export class Pipeline {
     if (isDenial(answer)) return answer
     request.body = answer?.body ?? request.body
     if (next.action === "fail") return lastWord(failure, standing, means)
-    return next.action === "smaller" || next.action === "wait" ? { action: "again" } : undefined
+    return ["smaller", "repair", "wait"].includes(next.action) ? { action: "again" } : undefined
   }
 
   /** Returns why the call must not run. */

@@ -82,7 +82,10 @@ export interface Format {
   /** The limits on output, and the object that holds them unless that is the body. */
   outputLimits: string[]
   settings?: string
-  isToolResult(message: Record<string, unknown>): boolean
+  /** The tool calls and the results in a message, and the fields that hold a call's id, a result's, and the input. */
+  callsIn(message: Record<string, unknown>): Record<string, unknown>[]
+  resultsIn(message: Record<string, unknown>): Record<string, unknown>[]
+  toolFields: { call: string; result: string; input: string }
   attachmentIn(part: Record<string, unknown>): { mime: string; base64: string } | undefined
 }
 

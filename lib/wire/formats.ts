@@ -1,5 +1,6 @@
 // The providers' formats: where each is sent, the fields of its body, and what the events of its answer say.
 // An event of any other shape says nothing.
+import { recordsIn } from "../base/records.ts"
 import type { Attachment, Content, Format, Tokens } from "../core/contract.ts"
 import { fromDataUrl } from "../core/draft.ts"
 
@@ -33,7 +34,9 @@ export const FORMATS = {
     sealed: ["arguments"],
     textType: "text",
     outputLimits: ["max_tokens", "max_completion_tokens"],
-    isToolResult: ({ role }) => role === "tool",
+    callsIn: ({ tool_calls }) => recordsIn(tool_calls),
+    resultsIn: (message) => (message.role === "tool" ? [message] : []),
+    toolFields: { call: "id", result: "tool_call_id", input: "arguments" },
     attachmentIn: ({ image_url, file }: Json) => inDataUrl(image_url?.url ?? file?.file_data),
   },
   responses: {
@@ -45,7 +48,9 @@ export const FORMATS = {
     sealed: ["arguments"],
     textType: "input_text",
     outputLimits: ["max_output_tokens"],
-    isToolResult: ({ type }) => String(type).endsWith("_output"),
+    callsIn: (item) => (String(item.type).endsWith("_call") ? [item] : []),
+    resultsIn: (item) => (String(item.type).endsWith("_output") ? [item] : []),
+    toolFields: { call: "call_id", result: "call_id", input: "arguments" },
     attachmentIn: ({ image_url, file_data }) => inDataUrl(image_url ?? file_data),
   },
   anthropic: {
@@ -57,7 +62,9 @@ export const FORMATS = {
     sealed: ["thinking"],
     textType: "text",
     outputLimits: ["max_tokens"],
-    isToolResult: ({ content }) => Array.isArray(content) && content.some((part) => part.type === "tool_result"),
+    callsIn: ({ content }) => recordsIn(content).filter(({ type }) => type === "tool_use"),
+    resultsIn: ({ content }) => recordsIn(content).filter(({ type }) => type === "tool_result"),
+    toolFields: { call: "id", result: "tool_use_id", input: "input" },
     attachmentIn: ({ source }: Json) => inline(source?.media_type, source?.data),
   },
   gemini: {
@@ -69,7 +76,9 @@ export const FORMATS = {
     sealed: [],
     settings: "generationConfig",
     outputLimits: ["maxOutputTokens"],
-    isToolResult: ({ parts }) => Array.isArray(parts) && parts.some((part) => part.functionResponse),
+    callsIn: ({ parts }) => recordsIn(recordsIn(parts).map((part) => part.functionCall)),
+    resultsIn: ({ parts }) => recordsIn(recordsIn(parts).map((part) => part.functionResponse)),
+    toolFields: { call: "id", result: "id", input: "args" },
     attachmentIn: ({ inlineData }: Json) => inline(inlineData?.mimeType, inlineData?.data),
   },
 } satisfies Record<string, WireFormat>

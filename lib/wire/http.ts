@@ -22,14 +22,14 @@ export interface Outgoing {
 
 /**
  * Finds the request that is leaving now and lets the guards watch it. Returns its answer, which has yet to come, or why
- * it is denied, or nothing for traffic that is no request of the session's.
+ * it is denied, or nothing for traffic that is no request of the session's. `edited` replaces the host's body.
  */
 export async function depart(
   pipeline: Pipeline,
   tracked: TrackedSession,
   { isTitle, url, body, headers }: Outgoing,
   planFor: (request: TrackedRequest) => Route["planFor"],
-): Promise<{ answer: Answer; request: TrackedRequest } | { denial: Deny } | undefined> {
+): Promise<{ answer: Answer; request: TrackedRequest; edited?: string } | { denial: Deny } | undefined> {
   const known = isTitle ? tracked.titles : [tracked.request ?? []].flat()
   const failed = known.findLast(({ outcome }) => outcome === "failed")
   const request =
@@ -40,8 +40,10 @@ export async function depart(
   if (request.signal.aborted) return undefined
   // AWS signs the body before we see it, and would refuse one that was edited.
   const isSigned = headers?.get("authorization")?.startsWith("AWS4-")
-  const route = { request, url, isSigned, format: formatOf(url), body: request.body ?? body, planFor: planFor(request) }
-  return { request, answer: new Answer(route, (flight) => pipeline.watch(request, flight)) }
+  const format = formatOf(url)
+  const edited = isSigned ? undefined : pipeline.rewrite(request, body, format)
+  const route = { request, url, isSigned, format, body: edited ?? body, planFor: planFor(request) }
+  return { request, edited, answer: new Answer(route, (flight) => pipeline.watch(request, flight)) }
 }
 
 /** Returns the response for the host, or the error that it gets in its place. */

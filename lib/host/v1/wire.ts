@@ -64,7 +64,7 @@ async function send(seen: Seen, fetch: Fetch, ...[input, init]: Parameters<Fetch
   if (!leaving) return fetch(input, init)
   if ("denial" in leaving) throw new Error(unretriable(leaving.denial.message))
 
-  const { request, answer } = leaving
+  const { request, answer, edited } = leaving
   const divert: Divert = (remedy) => {
     if (remedy.action === "surface") return undefined
     if (remedy.action === "deny") return new Error(unretriable(remedy.message))
@@ -73,7 +73,7 @@ async function send(seen: Seen, fetch: Fetch, ...[input, init]: Parameters<Fetch
   }
   const hostSignal = init?.signal ?? (input instanceof Request ? input.signal : undefined)
   const signal = hostSignal ? AbortSignal.any([hostSignal, answer.cut]) : answer.cut
-  const outcome = await fetch(input, { ...init, ...(request.body && { body: wrap(request.body) }), signal }).then(
+  const outcome = await fetch(input, { ...init, ...(edited && { body: wrap(edited) }), signal }).then(
     (response) => receive(response, answer, divert),
     async (error: Error) => {
       // The host's timeouts abort the request too, and give a reason of their own.
