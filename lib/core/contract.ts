@@ -48,8 +48,11 @@ export interface Guard {
   waitingForUser?(session: Session, waiting: boolean): void
   /** Variables for a command that the session runs in a shell. */
   shellVariables?(session: Session): Record<string, string> | undefined
-  /** The session stopped working, for now. A guard keeps nothing of it in memory after this. */
-  sessionEnded?(session: Session, aborted?: boolean): void
+  /**
+   * The session stopped working, for now. A guard keeps nothing of it in memory after this. `providerError` has the
+   * provider's words, if its error ended the work in mid-task.
+   */
+  sessionEnded?(session: Session, aborted?: boolean, providerError?: string): void
   sessionDeleted?(id: string): void
   /** The host is closing this directory, and may be about to exit. */
   closing?(): void

@@ -3,7 +3,7 @@
 import { keep } from "../base/process.ts"
 import { printable, providerOf } from "../base/text.ts"
 import { isWireOn } from "../config/opencode.ts"
-import { forgetActivity, recordSession, recordSight, type Sight } from "../store/diagnostics.ts"
+import { type End, forgetActivity, recordSession, recordSight, type Sight } from "../store/diagnostics.ts"
 import { sharedState } from "../store/state.ts"
 import type { Call, Draft, Format, Guard, Outcome, Remedy, Shaping, Snapshot } from "./contract.ts"
 import { afterFailure, type Failure, type HostPlan, lastWord, type Means } from "./failure.ts"
@@ -88,9 +88,9 @@ export class Pipeline {
     })
   }
 
-  setWorking(tracked: TrackedSession, working: boolean): void {
+  setWorking(tracked: TrackedSession, working: boolean, end?: End): void {
     const { id, root } = tracked.session
-    if (id === root && tracked.working !== working) recordSession(this.state, id, { running: working })
+    if (id === root && tracked.working !== working) recordSession(this.state, id, { running: working, end })
     tracked.working = working
   }
 
@@ -116,7 +116,10 @@ export class Pipeline {
     if (kind === "title") {
       request.inputTokens = tracked.titleTokens
       tracked.titles = [...tracked.titles.filter(({ signal }) => !signal.aborted), request]
-    } else this.setWorking(tracked, true)
+    } else {
+      this.setWorking(tracked, true)
+      tracked.error = undefined
+    }
     // In reverse, so that tripwire judges a request after any wait.
     const decisions = await this.guards.ask(
       session,
@@ -125,6 +128,8 @@ export class Pipeline {
     )
     const denial = tracked.interruption ?? decisions.find(isDenial)
     request.lastStep = !denial && (request.lastStep || decisions.length > 0)
+    request.denial = denial
+    if (request.retry) recordSession(this.state, session.root, { until: null })
     if (denial) request.close()
     else if (!request.signal.aborted) request.outcome = "sent"
     if (kind === "title") setTimeout(() => request.seen || request.close(), UNSEEN_TITLE_MS).unref()
@@ -161,6 +166,7 @@ export class Pipeline {
         tell((watcher) => watcher.ended?.(ending))
         this.changed()
         if (cause && !("action" in cause)) return this.failed(request, cause)
+        if (isDenial(cause)) request.denial = cause
         request.decision = cause && Promise.resolve(cause)
         request.close()
         return cause
@@ -199,7 +205,12 @@ export class Pipeline {
     request.tries = [...tries, { failure: { ...failure, body: undefined }, next, at: standing.now }]
     const answer = (await this.guards.ask(session, (guard) => guard.failed?.(request, failure, next))).at(-1)
     request.close()
-    if (isDenial(answer)) return answer
+    if (isDenial(answer)) {
+      request.denial = answer
+      return answer
+    }
+    const waitMs = next.action === "wait" ? next.ms : next.action === "host" && host.retries && failure.delayMs
+    if (waitMs) recordSession(this.state, session.root, { until: standing.now + waitMs })
     request.body = answer?.body ?? request.body
     if (next.action === "fail") return lastWord(failure, standing, means)
     return ["smaller", "repair", "wait"].includes(next.action) ? { action: "again" } : undefined
@@ -209,6 +220,7 @@ export class Pipeline {
   async startCall(tracked: TrackedSession, asked: Omit<Call, "signal">): Promise<Deny | undefined> {
     const { request, calls, session } = tracked
     tracked.midTask = true
+    if (request) request.called = true
     // Where the wire cannot see the answer end, its first call is the best sign of that.
     if (request?.outcome === "sent" && !request.seen) answered(request)
     const over = new AbortController()
@@ -291,12 +303,14 @@ export class Pipeline {
   stopped(tracked: TrackedSession, aborted?: boolean): void {
     const { session, working, questions, calls } = tracked
     if (!working && !calls.size && !questions.size && !session.ancestors.length) return
-    this.setWorking(tracked, false)
+    const end = tracked.end(aborted)
+    const providerError = tracked.midTask && end?.code === "provider-error" ? end.reason : undefined
+    this.setWorking(tracked, false, end)
     tracked.retire()
-    tracked.interruption = undefined
+    tracked.interruption = tracked.error = undefined
     for (const id of [...questions]) this.question(tracked, id, false)
     for (const id of [...calls.keys()]) this.endCall(tracked, id, { result: "", failed: true, background: false })
-    this.guards.tell(session, (guard) => guard.sessionEnded?.(session, aborted))
+    this.guards.tell(session, (guard) => guard.sessionEnded?.(session, aborted, providerError))
     this.changed()
   }
 

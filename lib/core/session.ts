@@ -2,6 +2,8 @@
 import { estimateTokens } from "../base/estimate.ts"
 import { keep } from "../base/process.ts"
 import { sum } from "../base/records.ts"
+import { withoutKeys } from "../base/secrets.ts"
+import type { End } from "../store/diagnostics.ts"
 import type { Call, Draft, FailedTry, Failure, Flight, Model, Remedy, Shaping } from "./contract.ts"
 import type { Deny, Request, RequestKind, Session } from "./request.ts"
 
@@ -24,6 +26,10 @@ export class TrackedRequest implements Request {
   judged = false
   /** A guard allowed it as the session's last step. */
   lastStep = false
+  /** Why a guard refused it, cut it or allowed no other try. */
+  denial?: Deny
+  /** Its answer made a call, so it is not the end of the work. */
+  called = false
   /** The body to send in place of the host's. */
   body?: string
   /** Whether the wire has seen it leave, and its flight until that ends. */
@@ -109,6 +115,8 @@ export class TrackedSession {
   readonly questions = new Set<string>()
   /** Why the next request is denied, whatever the guards say. */
   interruption?: Deny
+  /** The error that the host has reported since it last asked to send a request. */
+  error?: string
   /** Messages that wait for a moment when they can be stored for the model. */
   readonly forModel: string[] = []
   readonly noticesSent = new Set<string>()
@@ -134,6 +142,22 @@ export class TrackedSession {
     this.retire()
     this.request = next
     return next
+  }
+
+  /** How the work has ended, once the session is idle. 1.x reports no abort between two steps or two tries. */
+  end(aborted?: boolean): End | undefined {
+    const { request, error } = this
+    const { code, message } = this.interruption ?? request?.denial ?? {}
+    if (code) return { outcome: code === "provider-error" ? "failed" : "stopped", code, reason: message }
+    if (error !== undefined) {
+      const failures = request?.failure ? [request.tries[0]?.failure ?? request.failure, request.failure] : []
+      const words = [...new Set(failures.map(({ words }) => words))].join("\nAt the last try: ")
+      const reason = words || withoutKeys(error)
+      return { outcome: "failed", code: failures.length ? "provider-error" : "host-error", reason }
+    }
+    // A command that the user runs in the session sends no request.
+    if (!request && !aborted) return undefined
+    return { outcome: !aborted && request?.reported && !request.called ? "done" : "aborted" }
   }
 
   /** Ends the newest request, and lets go of its content. */

@@ -43,37 +43,50 @@ const allProcesses = (state: State) =>
 export const runningProcesses = (state: State): RunningProcess[] =>
   allProcesses(state).flatMap(({ owner, ...running }) => (lives(state, owner) ? running : []))
 
+/** How a session's last work ended. A stop or a failure has a `code` and a `reason`. */
+export type End = { outcome: "done" | "aborted" | "stopped" | "failed"; code?: string; reason?: string }
+
+/** `owner` is the process in which it works, and `until` the time of a next try that it waits for. */
+type ActivityRow = Record<"title" | "owner" | "notices" | "ending", string | null> & { until: number | null }
+
 export function recordSession(
   state: State,
   id: string,
-  change: { title?: string; running?: boolean; notice?: string },
+  change: { title?: string; running?: boolean; end?: End; notice?: string; until?: number | null },
 ): void {
-  function set(column: "title" | "owner" | "notices", value: string | null): void {
-    const upsert = `INSERT INTO activity (session, ${column}, updated) VALUES (?1, ?2, ?3)
-      ON CONFLICT DO UPDATE SET ${column} = ?2, updated = ?3`
-    state.write((db) => db.query(upsert).run(id, value, Date.now()))
+  function set(row: Partial<ActivityRow>): void {
+    const columns = Object.keys(row)
+    const upsert = `INSERT INTO activity (session, updated, ${columns}) VALUES (?, ?, ${columns.map(() => "?")})
+      ON CONFLICT DO UPDATE SET ${["updated", ...columns].map((column) => `${column} = excluded.${column}`)}`
+    state.write((db) => db.query(upsert).run(id, Date.now(), ...Object.values(row)))
   }
+  const { running, end, notice, until } = change
   const title = change.title?.slice(0, 200)
   // The hosts repeat the title with every change to a session.
-  if (title !== undefined && title !== activityRow(state, id)?.title) set("title", title)
-  if (change.notice) {
-    set("notices", JSON.stringify([...activityOf(state, id).notices, change.notice].slice(-NOTICES_KEPT)))
+  if (title !== undefined && title !== activityRow(state, id)?.title) set({ title })
+  if (notice) {
+    const notices = new Set([...activityOf(state, id).notices, notice])
+    set({ notices: JSON.stringify([...notices].slice(-NOTICES_KEPT)) })
   }
-  if (change.running !== undefined) set("owner", change.running ? ownerIn(state) : null)
+  if (until !== undefined) set({ until })
+  if (running !== undefined)
+    set({ owner: running ? ownerIn(state) : null, ending: end ? JSON.stringify(end) : null, until: null })
 }
 
 export function forgetActivity(state: State, id: string): void {
   state.write((db) => db.run("DELETE FROM activity WHERE session = ?", [id]))
 }
 
-function activityRow(state: State, id: string) {
-  const select = "SELECT title, owner, notices FROM activity WHERE session = ?"
-  return state.read((db) => db.query<Record<"title" | "owner" | "notices", string | null>, [string]>(select).get(id))
-}
+const activityRow = (state: State, id: string) =>
+  state.read((db) => db.query<ActivityRow, [string]>("SELECT * FROM activity WHERE session = ?").get(id))
 
-export function activityOf(state: State, id: string): { title: string | null; running: boolean; notices: string[] } {
-  const { title = null, owner = null, notices } = activityRow(state, id) ?? {}
-  return { title, running: lives(state, owner), notices: JSON.parse(notices ?? "[]") }
+export function activityOf(state: State, id: string) {
+  const { title = null, owner = null, notices, ending, until } = activityRow(state, id) ?? {}
+  const running = lives(state, owner)
+  const end: End | undefined = ending ? JSON.parse(ending) : undefined
+  const waitingUntil = running && until && until > Date.now() ? until : null
+  const outcome = waitingUntil ? "waiting" : running ? "running" : owner ? "killed" : (end?.outcome ?? "idle")
+  return { title, running, outcome, waitingUntil, end, notices: JSON.parse(notices ?? "[]") as string[] }
 }
 
 /** For every request. It writes at a change and once a day, so that a service which runs for weeks stays recent. */

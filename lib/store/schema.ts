@@ -32,7 +32,8 @@ export const SCHEMA = `
     at INTEGER NOT NULL, PRIMARY KEY (plugin, host, directory));
   CREATE TABLE processes (owner TEXT, checkout TEXT, pid INTEGER NOT NULL, host TEXT NOT NULL,
     loaded INTEGER NOT NULL, PRIMARY KEY (owner, checkout)) WITHOUT ROWID;
-  CREATE TABLE activity (session TEXT PRIMARY KEY, title TEXT, owner TEXT, notices TEXT, updated INTEGER NOT NULL);
+  CREATE TABLE activity (session TEXT PRIMARY KEY, title TEXT, owner TEXT, notices TEXT, ending TEXT, until INTEGER,
+    updated INTEGER NOT NULL);
   CREATE TABLE sights (provider TEXT PRIMARY KEY, sight TEXT NOT NULL, at INTEGER NOT NULL) WITHOUT ROWID;
 
   PRAGMA user_version = ${FORMAT};`

@@ -72,7 +72,7 @@ function convertRow(table: string, row: Row): [table: string, row: Row] | undefi
     row.with(column, JSON.stringify(convert(JSON.parse(row[column] as string))))
   if (table === "sessions") return ["tallies", withJson(3, convertTally)]
   if (table === "fits") return ["session_fits", withJson(2, convertFit)]
-  if (table === "activity") return [table, row.toSpliced(3, 0, null)]
+  if (table === "activity") return [table, row.toSpliced(3, 0, null, null, null)]
   if (table === "learned") {
     const [model, name, value, guessed, , expires] = row
     return guessed ? undefined : ["learned", [model, name, value, ANY_CONFIG, expires] as Row]

@@ -47,6 +47,7 @@ export async function handleEvent(pipeline: Pipeline, event: Event): Promise<voi
       return pipeline.question(tracked, event.properties.requestID, false)
     case "session.error": {
       const { error } = event.properties
+      if (error && error.name !== "MessageAbortedError") tracked.error = firstString(error.data.message) ?? error.name
       const overflow = (error?.name as string) === "ContextOverflowError"
       const request = tracked.request ?? tracked.previous
       if (!request?.judged || request.failure || (error?.name !== "APIError" && !overflow)) return

@@ -140,6 +140,7 @@ function translate(pipeline: Pipeline, tracked: TrackedSession, event: Event): u
       // A prompt that was waiting may have started the session again before this event arrived.
       if (event.created < (notes.requestedAt ?? 0)) return
       Object.assign(notes, { replaying: false, answer: undefined })
+      if (event.type === "session.execution.failed") tracked.error = event.data.error.message
       return pipeline.stopped(tracked, event.type === "session.execution.interrupted" && event.data.reason === "user")
   }
 }
