@@ -2,13 +2,13 @@
 import { bar, closest, plural } from "../base/text.ts"
 import type { Loaded } from "../config/layers.ts"
 import type { BudgetView, GaugeView } from "../core/contract.ts"
-import { type Ledger, ledgerOf, localDay, type StopReport } from "../store/ledger.ts"
+import { type Ledger, ledgerOf, localDay, type StopReport, type StoredSession } from "../store/ledger.ts"
 import type { State } from "../store/state.ts"
 import { BUDGET_NAMES, BUDGETS, isAhead, isWhole, planOf } from "./budgets.ts"
 import { type Config, isOwnVariable, rulesOf, spec } from "./config.ts"
 import * as count from "./counts.ts"
 import { type Gauge, gaugeOf, grantKey, reachedIn, type Standing, standingOf, stopOf } from "./gate.ts"
-import { recordStop } from "./stop.ts"
+import { budgetOf, recordStop } from "./stop.ts"
 import { dollars, limitText, quotaText, reading } from "./text.ts"
 
 const USAGE = "Use /budget, /budget +5 (dollars), /budget steps +50 (any other limit), /budget reset or /budget off."
@@ -136,17 +136,15 @@ export function grantTo(state: State, id: string, args: string, configIn: Config
   return runCommand(storedStanding(state, stored.root, stored.directory, configIn), args)
 }
 
-/** Today's spend by the config in `directory`, and the `count` sessions that worked last. */
-export function budgetStatus(state: State, configIn: ConfigIn, directory: string, count: number) {
+/** Today's spend by the config in `directory`, and the budgets and stops of these sessions. */
+export function budgetStatus(state: State, configIn: ConfigIn, directory: string, roots: StoredSession[]) {
   const ledger = ledgerOf(state)
   const today = gaugeOf(storedStanding(state, "", directory, configIn), "dailyCost")
-  const sessions = ledger.recentRoots(count).map(({ id, directory, updated }) => {
+  const sessions = roots.map(({ root: id, directory, updated }) => {
     const standing = storedStanding(state, id, directory, configIn)
     // The limit that stopped a session may have been changed since.
     const gauges = allGauges({ ...standing, gauges: (standing.own.stop?.gauges ?? []) as Gauge[] })
-    const stops = ledger
-      .tree(id)
-      .flatMap(({ id, own }) => (own.stop ? { session: id, reason: stopText(own.stop) } : []))
+    const stops = ledger.tree(id).flatMap(({ id, own }) => (own.stop ? { session: id, ...stopFacts(own.stop) } : []))
     return { id, directory, updated, gauges: gauges.map(asTotals), stops, view: viewOf({ ...standing, gauges }) }
   })
   return { today: { ...asTotals(today), reading: reading(today) }, plans: plansIn(ledger), sessions }
@@ -161,6 +159,13 @@ const allGauges = (standing: Standing): Gauge[] =>
   BUDGET_NAMES.map((name) => standing.gauges.find((gauge) => gauge.name === name) ?? gaugeOf(standing, name))
 
 const stopText = ({ report, onStopFailure }: StopReport): string => [report, onStopFailure].filter(Boolean).join("\n")
+
+const stopFacts = (stop: StopReport) => ({
+  code: stop.code ?? null,
+  budget: budgetOf(stop.gauges) as string | null,
+  reason: stopText(stop),
+  handoff: stop.handoff ?? null,
+})
 
 export function viewOf(standing: Standing): BudgetView {
   const { own, root, rules, ledger, spentByTeam } = standing

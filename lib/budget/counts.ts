@@ -1,6 +1,7 @@
 // How each thing that happens changes the tallies.
 import { providerOf } from "../base/text.ts"
 import type { Call, Model, Quota, Request } from "../core/contract.ts"
+import { mayDoWork } from "../core/tools.ts"
 import type { Account, Tally } from "../store/ledger.ts"
 import { BUDGET_NAMES, BUDGETS, holderOf, planOf } from "./budgets.ts"
 import type { Rules } from "./config.ts"
@@ -43,8 +44,6 @@ export function quota(account: Account, model: Model, quota: Quota): void {
   // After a reset, the warning is news again.
   if (!before && root.plans[provider]) root.noticesSent = root.noticesSent.filter((key) => !key.startsWith("quota "))
   root.plans[provider] = { ...before, quota }
-  // A plan that shows its use needs no notice that it reports no cost.
-  if (!root.noticesSent.includes(`free ${model.name}`)) root.noticesSent.push(`free ${model.name}`)
 }
 
 /** A request is let through, which ends any stop. */
@@ -78,8 +77,9 @@ export function step(own: Tally, standing: Standing, calls: (Signature | undefin
 }
 
 /** `read` is the hash of the range and version of the file that the call reads. */
-export function call(own: Tally, { effect }: Call, rules: Rules, read?: string): void {
+export function call(own: Tally, { tool, effect }: Call, rules: Rules, read?: string): void {
   own.tools++
+  if (effect === "edit" || effect === "delegate" || !mayDoWork(tool)) own.tracedTools++
   own.compactionsWithoutProgress = 0
   if (effect === "edit") own.edits++
   if (effect === "compress") compaction(own)

@@ -30,7 +30,7 @@ import { gaugeOf, judgeRequest, limitsAgainst, msLeft, reachedIn, standingOf } f
 import { EMPTY_REPLY, readSignature, signatureOf } from "./loops.ts"
 import { runOnStop } from "./on-stop.ts"
 import { spending } from "./spend.ts"
-import { isAlone, reasonFor, recordStop } from "./stop.ts"
+import { failureReport, isAlone, reasonFor, recordStop } from "./stop.ts"
 import { budgetLine, callRefusalText, noticesFor, nudgeFor, quotaText } from "./text.ts"
 import { type Activity, type Clock, type Context, countTime, watchAnswer } from "./watch.ts"
 
@@ -192,7 +192,7 @@ function budgetHooks(host: Host, rules: Rules): Guard {
     change(session, (account) => count.request(account, request, verdict, rules))
     // These count for the whole tree, so its other processes have to see them at once.
     if (verdict.drawsOn === "subagents" || verdict.reached.length) ledger.commit()
-    Object.assign(activity, { model, overBudget: verdict.reached.length > 0, isEmpty: false })
+    Object.assign(activity, { model, overBudget: verdict.reached.length > 0, isEmpty: false, handoff: undefined })
     // A subagent's last words are its result, so its parent gets those and no error.
     return verdict.action === "last-step" && !session.ancestors.length ? { action: "last-step" } : undefined
   }
@@ -221,12 +221,15 @@ function budgetHooks(host: Host, rules: Rules): Guard {
     const now = standing(session)
     // A stop of the whole tree comes to each of its sessions, and is the root's to tell of.
     const isNew = !now.own.stop && (now.own === now.root || isAlone(now, reason))
-    const report = recordStop(now, reason)
-    const denial = deny(reason.code, report.text)
-    if (!isNew || !rules.onStop.length) return { denial }
+    const report = recordStop(now, reason, activities.get(session.id)?.handoff?.trim())
+    return { denial: deny(reason.code, report.text), program: isNew ? startProgram(session, report) : undefined }
+  }
+
+  function startProgram(session: Session, report: { directory: string }): Promise<string | undefined> | undefined {
+    if (!rules.onStop.length) return undefined
     const program = runOnStop({ command: rules.onStop, report, session }, host.configDirectory)
     void program.then((failure) => failure && host.notify(failure, session))
-    return { denial, program }
+    return program
   }
 
   /** Writes the session's totals to the usage log, if its steps are a multiple of `every`. */
@@ -329,10 +332,13 @@ function budgetHooks(host: Host, rules: Rules): Guard {
       activities.get(session.id)?.lines?.clear()
     },
 
-    sessionEnded(session) {
+    sessionEnded(session, _, providerError) {
       const activity = activities.get(session.id)
       if (activity) change(session, count.idle)
-      if (rules.onHard === "block" && activity?.overBudget) {
+      // A subagent's error is a result for its parent, which goes on.
+      if (providerError && !ledger.read(session).ancestors.length) {
+        startProgram(session, failureReport(standing(session), providerError))
+      } else if (rules.onHard === "block" && activity?.overBudget) {
         // Work that wraps up under "block" was cut short all the same, so it is reported as any stop is.
         const now = standing(session)
         const gauges = reachedIn(now)

@@ -2,6 +2,7 @@
 // own, which outlives the host, holds the program to its time limit and records a failure.
 import { expandPath } from "../base/paths.ts"
 import { messageOf } from "../base/text.ts"
+import { recordSession } from "../store/diagnostics.ts"
 import { ledgerOf, type SessionKey } from "../store/ledger.ts"
 import { sharedState } from "../store/state.ts"
 
@@ -12,7 +13,7 @@ const STDERR_WAIT_MS = 100
 
 interface Job {
   command: string[]
-  report: { directory: string }
+  report: { directory: string; code?: string }
   session: SessionKey
   timeLimitMs?: number
 }
@@ -54,6 +55,8 @@ if (import.meta.main) {
   if (failure) {
     const onStopFailure = `The onStop program ${job.command[0]} failed (${failure}).`
     const ledger = ledgerOf(sharedState())
+    // A provider's error leaves no stop to hold it.
+    if (job.report.code === "provider-error") recordSession(sharedState(), job.session.id, { notice: onStopFailure })
     ledger.change(job.session, job.report.directory, ({ own }) => Object.assign(own.stop ?? {}, { onStopFailure }))
     ledger.commit()
     await Bun.write(Bun.stdout, onStopFailure)

@@ -4,6 +4,7 @@ import { estimateTokens } from "../base/estimate.ts"
 import { isLocal } from "../base/paths.ts"
 import { keep } from "../base/process.ts"
 import { ownValue, remember, sum } from "../base/records.ts"
+import { providerOf } from "../base/text.ts"
 import type { Ending, Host, Model, Request, Session, Tokens, Usage } from "../core/contract.ts"
 import { ledgerOf } from "../store/ledger.ts"
 import { BUDGETS } from "./budgets.ts"
@@ -114,6 +115,8 @@ export function spending(host: Host, rules: Rules, onCost: (dollars: number) => 
   function warnOfNoCost({ session, model }: Request): void {
     const isCapped = rules.inUse.some((name) => BUDGETS[name].unit === "dollars" && rules.budgets[name].hard)
     if (!isCapped || ownValue(rules.userPrices, model.name) || isLocal(model.baseURL)) return
+    // A plan shows its use in place of a cost.
+    if (ledger.read(session).root.plans[providerOf(model.name)]) return
     const advice = `Set ${isListed(model) ? '"listPrices": true' : '"prices" for it'} in ${spec.file}, or a "tokens" budget.`
     tellOnce(session, `free ${model.name}`, `${model.name} reports no cost, so the dollar cap cannot trip. ${advice}`)
   }

@@ -1,6 +1,7 @@
 // Records a stop, and says why, where the work stands and how to go on. The report needs no request to a model.
 import { isAbsolute, join, relative } from "node:path"
 import { checkout } from "../base/paths.ts"
+import { withoutKeys } from "../base/secrets.ts"
 import { grouped, plural, waitText } from "../base/text.ts"
 import type { Run, Tally } from "../store/ledger.ts"
 import { BUDGETS, holderOf, type Period, UTC_DAY } from "./budgets.ts"
@@ -13,34 +14,65 @@ const STALL_CAUSE =
   "Most likely the instructions and tool definitions alone nearly fill the model's window: " +
   "use a model with a larger one, or fewer MCP servers and shorter instruction files."
 
-/** Returns the report that the `onStop` program reads. A session that is stopped already keeps the id of that stop. */
-export function recordStop(standing: Standing, stop: Stop) {
-  const { id, own, root, rootId, ledger, rules, directory } = standing
+/** Returns the report that the `onStop` program reads. A stop that is recorded again keeps its id and handoff. */
+export function recordStop(standing: Standing, stop: Stop, lastAnswer?: string) {
+  const { id, own, root, ledger, rules, directory } = standing
   const { code, gauges } = stop
-  const { cost, tokens, estimates } = root.tree
   const reason = reasonFor(stop, own, isAlone(standing, stop))
-  const files = [...new Set(ledger.tree(rootId).flatMap(({ own }) => own.files))]
   const grants = { "hard-limit": grantsFor(gauges), "stalled-compaction": ["reset"], "long-wait": [] }[code]
-  const run = root.run ?? { binary: "opencode", directory, flags: [], variables: {} }
-  const { resume, fromShell } = shellCommands(rootId, grants, run)
+  const { facts, work, fromShell } = workOf(standing, grants)
   const period = lastPeriodOf(gauges, rules)
   const ends = period ? ` The ${period.name} ends at ${period.end().toLocaleString("sv").slice(0, 16)}.` : ""
-  const spent = `Spent ${dollars(cost)} and ${grouped(tokens)} tokens${estimates ? ", partly estimated" : ""}.`
-  const summary = `${reason}${ends}\n${spent} ${filesText(files, directory)}`
-  const forUser = `${summary}\n${howToGoOn(stop, grants, rules, run)}\nFrom a shell: ${fromShell}`
+  const summary = `${reason}${ends}\n${work}`
+  const forUser = `${summary}\n${howToGoOn(stop, grants, rules, root.run?.isService)}\n${fromShell}`
   // A subagent's stop is read by its parent's model, which must not be handed a command that lifts it.
   const text = own === root ? forUser : reason + userCanLift(grants)
+  const handoff = lastAnswer ? withoutKeys(lastAnswer) : own.stop?.handoff
   ledger.change(standing, directory, (account) => {
-    account.own.stop = { id: crypto.randomUUID(), ...account.own.stop, report: text, summary, grants, gauges }
+    account.own.stop = {
+      id: crypto.randomUUID(),
+      ...account.own.stop,
+      code,
+      report: text,
+      summary,
+      grants,
+      gauges,
+      handoff,
+    }
     for (const { name } of gauges) {
       const { denied } = holderOf(account, BUDGETS[name])
       if (BUDGETS[name].stopsOnRequest && !denied.includes(name)) denied.push(name)
     }
   })
   ledger.commit()
-  const who = { sessionID: rootId, subagentID: own === root ? undefined : id, directory }
-  const budget = gauges[0]?.name ?? "compactions"
-  return { ...who, code, budget, reason, cost, tokens, estimated: !!estimates, files, grants, resume, text }
+  const subagentID = own === root ? undefined : id
+  return { ...facts, subagentID, code, budget: budgetOf(gauges), reason, handoff, text }
+}
+
+/** The same report for a provider's error. It is not recorded as a stop, since the next prompt may well be answered. */
+export function failureReport(standing: Standing, words: string) {
+  const { facts, work, fromShell } = workOf(standing, [])
+  const reason = `Failed at an error of the provider: ${words}`
+  return { ...facts, code: "provider-error", budget: null, reason, text: `${reason}\n${work}\n${fromShell}` }
+}
+
+/** A stop with no gauge is that of a stalled compaction. */
+export const budgetOf = (gauges: { name: string }[]): string => gauges[0]?.name ?? "compactions"
+
+/** What the tree has spent and changed and how it is resumed, as data and in words. */
+function workOf({ root, rootId, ledger, directory }: Standing, grants: string[]) {
+  const { cost, tokens, estimates } = root.tree
+  const tallies = ledger.tree(rootId).map(({ own }) => own)
+  const files = [...new Set(tallies.flatMap(({ files }) => files))]
+  const allFilesKnown = tallies.every(({ tools, tracedTools }) => tools === tracedTools)
+  const run = root.run ?? { binary: "opencode", directory, flags: [], variables: {} }
+  const { resume, fromShell } = shellCommands(rootId, grants, run)
+  const spent = `Spent ${dollars(cost)} and ${grouped(tokens)} tokens${estimates ? ", partly estimated" : ""}.`
+  return {
+    facts: { sessionID: rootId, directory, cost, tokens, estimated: !!estimates, files, allFilesKnown, grants, resume },
+    work: `${spent} ${filesText(files, allFilesKnown, directory)}`,
+    fromShell: `From a shell: ${fromShell}`,
+  }
 }
 
 /** Only this subagent is stopped, and the rest of its tree goes on. */
@@ -67,17 +99,17 @@ export function reasonFor({ code, gauges, wait }: Stop, own: Tally, alone: boole
   return `${subject} at ${hardLimitOf(gauges, own)}.${stalled ? ` ${STALL_CAUSE}` : ""}`
 }
 
-function filesText(files: string[], directory: string): string {
-  if (!files.length) return "No file was edited."
+function filesText(files: string[], allKnown: boolean, directory: string): string {
+  if (!files.length) return allKnown ? "No file was edited." : "Commands or other tools may have changed files."
   const shown = files.slice(-LISTED_FILES).map((file) => {
     const inside = relative(directory, file)
     return inside.startsWith("..") || isAbsolute(inside) ? file : inside
   })
   const more = files.length > LISTED_FILES ? ` and ${files.length - LISTED_FILES} more` : ""
-  return `Changed ${plural(files.length, "file")}: ${shown.join(", ")}${more}.`
+  return `Changed ${plural(files.length, "file")}: ${shown.join(", ")}${more}.${allKnown ? "" : " Commands or other tools may have changed more."}`
 }
 
-function howToRaise(gauges: Gauge[], rules: Rules, { isService }: Run): string {
+function howToRaise(gauges: Gauge[], rules: Rules, isService?: boolean): string {
   const activity = rules.perPrompt.filter((name) => BUDGETS[name].perPrompt === "activity")
   // To set a limit of one's own would make such a budget count per session.
   if (rules.activityPer || !gauges.some(({ name }) => activity.includes(name))) {
@@ -90,9 +122,9 @@ function howToRaise(gauges: Gauge[], rules: Rules, { isService }: Run): string {
   return `put ${lines} in ${spec.file} to raise the limit for each prompt${moved && ` (${moved} will count per prompt too)`}`
 }
 
-function howToGoOn({ code, gauges }: Stop, grants: string[], rules: Rules, run: Run): string {
+function howToGoOn({ code, gauges }: Stop, grants: string[], rules: Rules, isService?: boolean): string {
   if (code === "long-wait") return "To go on, you can send a prompt after that time, or choose another model."
-  const raise = howToRaise(gauges, rules, run)
+  const raise = howToRaise(gauges, rules, isService)
   if (!grants.length) return `To go on, you can wait for the day to end, or ${raise}.`
   return `To go on, you can type ${commandsFor(grants)}${gauges.length ? `, or ${raise}` : ""}.`
 }

@@ -11,6 +11,7 @@ import { type spending, wireReport } from "./spend.ts"
 
 /** This much of an answer is kept, to estimate its tokens by. */
 const SAMPLE_CHARS = 2000
+const HANDOFF_CHARS = 8000
 /** Silence is counted in ticks of a timer, not read from a clock, so that time asleep is no stall. */
 const TICK_SECONDS = 1
 const LONGEST_TIMER_MS = 2 ** 31 - 1
@@ -30,6 +31,8 @@ export interface Activity {
   isFree?: boolean
   /** A hard limit was already reached when that request left. */
   overBudget?: boolean
+  /** The end of the text of its last step's answer, if that step was past a hard limit. */
+  handoff?: string
   waitingForUser?: boolean
   /** The budget lines that it has sent, by the key of the text that each follows. */
   lines?: Map<string, string>
@@ -107,6 +110,8 @@ export function watchAnswer(context: Context, flight: Flight): Watcher {
       contentChars += text.length
       if (sample.length < SAMPLE_CHARS) sample += text.slice(0, SAMPLE_CHARS)
       if (activity?.isEmpty && kind !== "reasoning" && text.trim()) activity.isEmpty = false
+      if (activity?.overBudget && kind === "text" && request.kind === "step")
+        activity.handoff = ((activity.handoff ?? "") + text).slice(-HANDOFF_CHARS)
       if (foundEndless || kind === "call" || !isEndless[kind](text)) return
       foundEndless = true
       const reason = judgeEndless()

@@ -10,7 +10,7 @@ const EXIT = { fine: 0, wrong: 1, usage: 2 }
 const HELP = `Usage: guardrails <command> [--json]
 
   doctor [--all]       Say what is wrong and what differs from the defaults; with --all, show every setting
-  status               Show spending, sessions, stops, cuts and slots
+  status [session]     Show spending, how sessions ended, cuts and slots, or one session
   grant <session> +5   Do what /budget does in that session: +5 (dollars), steps +50, reset or off
   forget [model]       Forget the limits learned from refusals, for all models or one provider/model
   install              Connect a clone in guardrails/ to the config directory around it
@@ -33,7 +33,7 @@ const OPTIONS = {
 // Those that need valibot are imported late, since it may have to be fetched.
 const COMMANDS: Record<string, (args: string[], all: boolean) => Report | Promise<Report>> = {
   doctor: async (_, all) => (await import("./doctor.ts")).doctor(all),
-  status: async () => (await import("./state.ts")).status(),
+  status: async ([session]) => (await import("./state.ts")).status(session),
   grant: async ([session = "", ...words]) => (await import("./state.ts")).grant(session, words),
   forget: async ([model]) => (await import("./state.ts")).forget(model),
   install,
@@ -41,7 +41,7 @@ const COMMANDS: Record<string, (args: string[], all: boolean) => Report | Promis
   uninstall,
 }
 
-const MOST_ARGUMENTS: Record<string, number> = { grant: 3, forget: 1 }
+const MOST_ARGUMENTS: Record<string, number> = { status: 1, grant: 3, forget: 1 }
 
 /** Returns the exit code. */
 export async function main(args: string[]): Promise<number> {

@@ -7,14 +7,16 @@ import { inOrder } from "../slots/queue.ts"
 import { activityOf, recentLoads } from "../store/diagnostics.ts"
 import { allLearned, forgetLearned, recentCuts } from "../store/fits.ts"
 import { type Lease, type Mark, machineLeases } from "../store/leases.ts"
-import { inspectState } from "../store/state.ts"
+import { ledgerOf } from "../store/ledger.ts"
+import { inspectState, type State } from "../store/state.ts"
 import { originFor, readTeams } from "./plugins.ts"
 import { type Report, sections, timeOf } from "./report.ts"
 
 const RECENT = 10
 
-export async function status(): Promise<Report> {
-  const data = await readStatus(process.cwd())
+export async function status(id?: string): Promise<Report> {
+  const data = await readStatus(process.cwd(), id)
+  if (id !== undefined) return { data: { sessions: data.sessions }, lines: data.sessions.flatMap(sessionRows) }
   const cuts = data.cuts.map(({ session, model, updated, cuts }) => `${session}  ${timeOf(updated)}  ${model}: ${cuts}`)
   const teams = data.teams.map((team): [string, string[]] => [
     `Team "${team.prefix}" on ${team.server}`,
@@ -31,22 +33,33 @@ export async function status(): Promise<Report> {
   return { data, lines }
 }
 
-async function readStatus(cwd: string) {
+async function readStatus(cwd: string, id?: string) {
   const state = inspectState("readonly")
+  const roots = id === undefined ? ledgerOf(state).recentRoots(RECENT) : [ledgerOf(state).find(id) ?? []].flat()
+  if (id !== undefined && !roots.length) throw new Error(`There is no session ${JSON.stringify(id.slice(0, 60))}.`)
   const loads = recentLoads(state)
   const configIn = (directory: string, env?: typeof process.env) =>
     loadConfig(spec, originFor("tripwire", directory, loads), env)
-  const { today, plans, sessions } = budgetStatus(state, configIn, cwd, RECENT)
+  const { today, plans, sessions } = budgetStatus(state, configIn, cwd, roots)
   const { leases, marks } = machineLeases(state)
-  const teams = await readTeams(cwd, loads)
+  const teams = id === undefined ? await readTeams(cwd, loads) : []
   return {
     today,
     plans,
-    sessions: sessions.map((session) => ({ ...session, ...activityOf(state, session.id) })),
+    sessions: sessions.map((session) => withOutcome(state, session)),
     cuts: recentCuts(state, RECENT),
     ...slotsOf(leases, marks),
     teams: teams.map(({ leases, marks, ...team }) => ({ ...team, ...slotsOf(leases, marks) })),
   }
+}
+
+function withOutcome(state: State, session: ReturnType<typeof budgetStatus>["sessions"][number]) {
+  const { end: { code, reason = "" } = {}, ...activity } = activityOf(state, session.id)
+  const isHeld = session.view.stop && !activity.running && activity.outcome !== "failed"
+  // tripwire keeps its own stops, until they are lifted.
+  const isOther = code && !["hard-limit", "stalled-compaction", "long-wait"].includes(code)
+  const others = isOther ? [{ session: session.id, code, budget: null, reason, handoff: null }] : []
+  return { ...session, ...activity, ...(isHeld && { outcome: "stopped" }), stops: [...others, ...session.stops] }
 }
 
 /** `slots` are those of subagents. */
@@ -74,8 +87,8 @@ function slotRows({ slots, requests, pauses }: ReturnType<typeof slotsOf>): stri
 
 type SessionStatus = Awaited<ReturnType<typeof readStatus>>["sessions"][number]
 
-function sessionRows({ id, title, running, directory, updated, view, stops, notices }: SessionStatus): string[] {
-  const standing = running ? "running" : view.stop ? "stopped" : "idle"
+function sessionRows(session: SessionStatus): string[] {
+  const { id, title, outcome, waitingUntil, directory, updated, view, stops, notices } = session
   const details = [
     `${id}  ${timeOf(updated)}  ${directory}`,
     ...gaugeRows(
@@ -83,10 +96,13 @@ function sessionRows({ id, title, running, directory, updated, view, stops, noti
       view.equivalentCost,
     ),
     ...notices,
-    ...stops.map(({ session, reason }) => `${session === id ? "" : `Subagent ${session}: `}${reason}`),
+    ...stops.flatMap(({ session, reason, handoff }) => [
+      `${session === id ? "" : `Subagent ${session}: `}${reason}`,
+      ...(handoff ? ["Handoff:", handoff.replace(/^/gm, "> ")] : []),
+    ]),
   ]
   return [
-    `${title?.replace(/\s+/g, " ") ?? "No title"} (${standing})`,
+    `${title?.replace(/\s+/g, " ") ?? "No title"} (${outcome}${waitingUntil ? ` until ${timeOf(waitingUntil)}` : ""})`,
     ...details.map((detail) => detail.replace(/^/gm, "  ")),
   ]
 }

@@ -42,10 +42,14 @@ export interface Run {
 /** What the user was told at a stop, with the limits as they were then. The counts decide whether it still holds. */
 export interface StopReport {
   id: string
+  /** Unset in a stop that an earlier version stored. */
+  code?: string
   report: string
   summary: string
   grants: string[]
   gauges: { name: string }[]
+  /** The model's last answer, if it was asked to wrap up. */
+  handoff?: string
   onStopFailure?: string
 }
 
@@ -53,6 +57,8 @@ export interface StopReport {
 const SUMS = {
   ...{ steps: 0, edits: 0, tools: 0, compactions: 0, minutes: 0 },
   ...{ cost: 0, tokensIn: 0, tokensOut: 0, cacheRead: 0, cacheWrite: 0, estimates: 0 },
+  /** Those of `tools` that can change no file without our knowing which. */
+  tracedTools: 0,
   /** In a root's tally: the list price of what its tree asked of models with no cost. */
   equivalent: 0,
 }
@@ -258,9 +264,13 @@ export class Ledger {
     return this.#rows<StoredSession>("SELECT id, root, directory, updated FROM tallies WHERE id = ?", id)[0]
   }
 
+  /** The `count` latest, and twice as many of those that are stopped, failed, killed or at work, however old. */
   recentRoots(count: number): StoredSession[] {
-    const sql = "SELECT id, root, directory, updated FROM tallies WHERE id = root ORDER BY updated DESC LIMIT ?"
-    return this.#rows(sql, count)
+    const latest = (condition: string, limit: string) => `SELECT * FROM (
+      SELECT id, root, directory, tallies.updated FROM tallies LEFT JOIN activity ON session = id
+      WHERE id = root AND (${condition}) ORDER BY tallies.updated DESC LIMIT ${limit})`
+    const isUnfinished = "owner NOTNULL OR ending ->> 'code' NOTNULL OR tally ->> 'stop' NOTNULL"
+    return this.#rows(`${latest("true", "?1")} UNION ${latest(isUnfinished, "2 * ?1")} ORDER BY updated DESC`, count)
   }
 
   /** What each budget line said, by the key of the text that it followed. */

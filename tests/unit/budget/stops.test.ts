@@ -27,6 +27,25 @@ describe("the report", () => {
     ])
   })
 
+  test.each([
+    [[["read", { filePath: "/app/a.ts" }]], "No file was edited."],
+    [
+      [["bash", { command: "sed -i s/a/b/ a.ts; false" }, { failed: true }]],
+      "Commands or other tools may have changed files.",
+    ],
+    [
+      [
+        ["write", { filePath: "/app/a.ts" }],
+        ["mcp_move", {}],
+      ],
+      "Changed 1 file: a.ts. Commands or other tools may have changed more.",
+    ],
+  ])("says only what is known of the files after a subagent's %j", async (calls, sentence) => {
+    const { step } = start({ cost: 1 }, {}, { directory: "/app" })
+    await step(child, calls)
+    expect((await step()).split("\n")[1]).toBe(`Spent $1.00 and 110 tokens. ${sentence}`)
+  })
+
   test("gives a parent's model no command that would lift a subagent's stop", async () => {
     const { step, stepsUntilStop } = start({ steps: 1 })
     await stepsUntilStop(child)

@@ -4,6 +4,7 @@ import { join } from "node:path"
 import { budgetStatus } from "../../../lib/budget/command.ts"
 import { spec } from "../../../lib/budget/config.ts"
 import { tripwire } from "../../../lib/budget/guard.ts"
+import { ledgerOf } from "../../../lib/store/ledger.ts"
 import { writeFile } from "../../support/home.ts"
 import { requestOf, scratch, sessionOf, stageHost, usageOf } from "../../support/stage.ts"
 import { child, root, start } from "../../support/tripwire.ts"
@@ -274,7 +275,12 @@ describe("/budget", () => {
   test("status shows a stop with the limit as it was then", async () => {
     const { host, stepsUntilStop } = start({ steps: 2 })
     await stepsUntilStop()
-    const [{ view }] = budgetStatus(host.state, () => stageHost().configure(spec), host.directory, 5).sessions
+    const [{ view }] = budgetStatus(
+      host.state,
+      () => stageHost().configure(spec),
+      host.directory,
+      ledgerOf(host.state).recentRoots(10),
+    ).sessions
     expect(view.gauges).toContainEqual(expect.objectContaining({ name: "steps", reading: "2/2", tier: "hard" }))
     expect(view.gauges).toContainEqual(expect.objectContaining({ name: "cost", reading: "$2.00/$12" }))
   })

@@ -16,6 +16,7 @@ import { allLearned, learn } from "../../../lib/store/fits.ts"
 
 import { sqliteLeases } from "../../../lib/store/leases.ts"
 
+import { ledgerOf } from "../../../lib/store/ledger.ts"
 import { State } from "../../../lib/store/state.ts"
 import { repo, writeFile } from "../../support/home.ts"
 import { requestOf, sessionOf, stageHost, usageOf } from "../../support/stage.ts"
@@ -329,6 +330,43 @@ describe("status", () => {
 
     recordSession(state, "main", { running: true })
     expect(home.guardrails(["status"]).stdout).toContain("build (running)")
+  })
+
+  test("keeps unfinished sessions behind any number of finished ones, and tells them apart", async () => {
+    using home = commandHome()
+    const state = started(home)
+    const ledger = ledgerOf(state)
+    const begin = (id, change) => {
+      ledger.change(sessionOf(id), home.home, () => undefined)
+      recordSession(state, id, change)
+    }
+    await work(state, home, sessionOf("child", main), steps(1))
+    await work(state, home, main, steps(1))
+    begin("failed", { running: false, end: { outcome: "failed", code: "provider-error", reason: "No such key" } })
+    for (const id of ["killed", "waiting"]) begin(id, { running: true })
+    recordSession(state, "waiting", { until: Date.now() + 3_600_000 })
+    state.write((db) => db.run("UPDATE activity SET owner = 'dead' WHERE session = 'killed'"))
+    state.write((db) => db.run("UPDATE tallies SET updated = updated - 60000"))
+    for (let id = 0; id < 30; id++) begin(`done ${id}`, { running: false, end: { outcome: "done" } })
+    ledger.commit()
+
+    expect(
+      home
+        .json(["status"])
+        .sessions.map(({ outcome }) => outcome)
+        .sort(),
+    ).toEqual([...Array(10).fill("done"), "failed", "killed", "stopped", "waiting"])
+    expect(home.json(["status", "child"]).sessions).toMatchObject([
+      { id: "main", stops: ["main", "child"].map((session) => ({ session, code: "hard-limit", budget: "steps" })) },
+    ])
+    expect(home.json(["status", "failed"]).sessions[0].stops).toEqual([
+      { session: "failed", code: "provider-error", budget: null, reason: "No such key", handoff: null },
+    ])
+    expect(home.guardrails(["status", "waiting"]).stdout).toMatch(/^No title \(waiting until [\d-]+ \d\d:\d\d\)/)
+    expect(home.guardrails(["status", "' OR 1 --"])).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining("no session"),
+    })
   })
 
   test("shows pauses, and the slots of live processes only", async () => {
