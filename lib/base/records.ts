@@ -18,3 +18,12 @@ export const sum = <T>(items: T[], amount: (item: T) => number): number =>
 
 export const valueAt = (tree: unknown, path: string[]): unknown =>
   path.reduce((node, key) => (isRecord(node) ? ownValue(node, key) : undefined), tree)
+
+/** The value of a text, if it is JSON. */
+export function parsed(json: string): unknown {
+  try {
+    return JSON.parse(json)
+  } catch {
+    return undefined
+  }
+}

@@ -13,9 +13,10 @@ import { deleteCopies, historyFile, saveCopies, sweep, sweepIsDue } from "./copi
 import { MANY_ENTRIES } from "./fit.ts"
 import { afterAnswer, type OnWire, type Recovery, recover, settleTrials, withToolsOf } from "./learn.ts"
 import { configuredLimits, limitsFor } from "./limits.ts"
+import { repair } from "./repair.ts"
 import { forgetServed, servedBy } from "./server.ts"
 import { applyCuts, type Fitted, fitRequest, truncates } from "./shape.ts"
-import { describeCuts, firstCutText, lowUsageText, refusedText, unfitText } from "./wording.ts"
+import { describeCuts, firstCutText, lowUsageText, refusedText, repairedText, unfitText } from "./wording.ts"
 
 /** What is kept while a session works with one model. The state file is read only when the turn begins. */
 interface Turn {
@@ -25,7 +26,7 @@ interface Turn {
   readonly limitsKey: string
   learned: store.LearnedLimit[]
   memory: store.SessionFit
-  /** Stands in for `memory` while smaller requests are tried. Only an answer gets it stored. */
+  /** Stands in for `memory` while smaller or mended requests are tried. Only an answer gets it stored. */
   unproven?: store.SessionFit
   /** The newest step or summary, as it was fitted. */
   last?: Fitted
@@ -76,6 +77,12 @@ function fitRequests(host: Host, config: Config): Guard {
       return undefined
     },
 
+    rewrite({ session, kind, model }, body, format) {
+      const turn = kind === "title" ? undefined : turns.get(session.id)
+      const { repairs } = turn ? memoryOf(turn) : store.readFit(state, session.id, model.name)
+      return repairs && repair(body, format, repairs).body
+    },
+
     watch({ request, body, format }) {
       const turn = turnOf(request)
       if (!turn || !body || request.kind !== "step") return undefined
@@ -91,8 +98,8 @@ function fitRequests(host: Host, config: Config): Guard {
 
     assess(request, failure) {
       const turn = turnOf(request)
-      const { smaller, advice } = turn ? recoveryFor(turn, failure) : ({} as Recovery)
-      return smaller ? { smaller } : advice ? { advice } : undefined
+      const { smaller, repairable, advice } = turn ? recoveryFor(turn, failure) : ({} as Recovery)
+      return smaller ? { smaller } : repairable ? { repairable } : advice ? { advice } : undefined
     },
 
     async failed(request, failure, { action }) {
@@ -107,9 +114,9 @@ function fitRequests(host: Host, config: Config): Guard {
         log("refusal", draft, { status, ...size, named: size.value, action, trial })
         forgetServed(draft.model)
       }
-      if (action === "smaller" && memory) {
+      if ((action === "smaller" || action === "repair") && memory) {
         turn.unproven = memory
-        if (draft.kind === "step") return undefined
+        if (draft.kind === "step" || action === "repair") return undefined
         turn.firstBody ??= failure.body as string
         const { draft: again, commit } = readBody(request, turn.firstBody, failure.format as Format)
         return { body: commit((await shape(again, turn)).output.outputRoom) }
@@ -132,6 +139,8 @@ function fitRequests(host: Host, config: Config): Guard {
       const reported = usage.input + usage.cacheRead + usage.cacheWrite
       const memory = afterAnswer(last, memoryOf(turn), reported, turn.onWire)
       const { proven, trials } = settleTrials(last, memory, reported)
+      if (memory.repairs !== turn.memory.repairs)
+        tellOnce(`repair ${draft.session.root}`, draft, repairedText(model, memory.repairs))
       turn.unproven = undefined
       save(turn, { ...memory, trials }, unproven ? "write" : "later")
       const disproven = turn.learned.find(({ name, value }) => name === "contextLimit" && reported > value)

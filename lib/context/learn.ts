@@ -1,12 +1,13 @@
-// What a refusal for size, or an answer, teaches about a session and its model.
+// What a refusal, or an answer, teaches about a session and its model.
 // A limit that the error names is stored for the model. Any other is a guess, which never leaves its session.
 import type { Excess, Failure, Format, Means } from "../core/contract.ts"
-import { hasCuts, type LearnedLimit, type SessionFit, type Trial } from "../store/fits.ts"
+import type { LearnedLimit, SessionFit, Trial } from "../store/fits.ts"
 import { fixedTokensIn } from "./body.ts"
 import { sizesOf } from "./fit.ts"
 import { LIMIT_OF } from "./item.ts"
 import { countLimitOf, type LimitName, type Limits, outputReserve } from "./limits.ts"
 import { calibrate, OVERCOUNT } from "./measure/meter.ts"
+import { repair } from "./repair.ts"
 import type { Fitted } from "./shape.ts"
 import { unfitText } from "./wording.ts"
 
@@ -22,14 +23,13 @@ const FIXED_MARGIN = 1.5
 const LEAST_TO_CUT = { contextLimit: 500, maxBodyBytes: 2000 }
 /** Every provider takes an image of this size. */
 const USUAL_PIXELS = 1024
-const STALE_THINKING = /signature.{0,20}thinking|bound to a different/i
 /** No tokenizer counts less than this share of the fewest tokens that were sent. */
 const LOW_SHARE = 0.75
 /** No server's window is smaller, so less is a placeholder. */
 const LEAST_WINDOW = 2000
 
-export interface Recovery extends Pick<Means, "smaller" | "advice"> {
-  /** The session's memory under which the next request is smaller. */
+export interface Recovery extends Pick<Means, "smaller" | "repairable" | "advice"> {
+  /** The session's memory under which the next request is smaller, or mended. */
   memory?: SessionFit
   /** The limit that is tried. */
   name?: LimitName
@@ -37,7 +37,7 @@ export interface Recovery extends Pick<Means, "smaller" | "advice"> {
 
 /** `refused` is the request that failed, as it was fitted. */
 export function recover(refused: Fitted, earlier: SessionFit, failure: Failure): Recovery {
-  if (!failure.size) return withoutThinking(refused, earlier, failure)
+  if (!failure.size) return repaired(earlier, failure)
   const { draft, limits, rooms, over, sentOver, output } = refused
   const { body, format } = failure
   const memory = body && format && draft.extendsLast ? withToolsOf(body, format, refused, earlier) : earlier
@@ -73,13 +73,12 @@ export function recover(refused: Fitted, earlier: SessionFit, failure: Failure):
   return value === undefined ? {} : trying({ value })
 }
 
-/** Claude refuses thinking that a cut has made stale without our knowing, as in a fork. */
-function withoutThinking({ draft, plan }: Fitted, memory: SessionFit, { text }: Failure): Recovery {
-  const signed = draft.entries.filter((entry) => entry.signed)
-  const sentThinking = signed.some((entry) => !entry.omitted && !entry.withoutThinking)
-  if (!hasCuts(plan) || !sentThinking || !STALE_THINKING.test(text)) return {}
-  const withoutThinking = signed.map(({ id }) => id)
-  return { smaller: "guess", memory: { ...memory, plan: { ...memory.plan, withoutThinking } } }
+/** The error's words are not read, so that a refusal in any wording is recovered from. */
+function repaired(memory: SessionFit, { kind, status, body, format, canRetry }: Failure): Recovery {
+  if (kind !== "other" || (status !== 400 && status !== 422) || !body || !format || !canRetry) return {}
+  const { repairs } = repair(body, format)
+  if (!repairs.length) return {}
+  return { repairable: true, memory: { ...memory, repairs: [...(memory.repairs ?? []), ...repairs] } }
 }
 
 /** 1.x shows no MCP tools to a plugin, so only a request's body tells their size. */

@@ -93,8 +93,7 @@ export async function fitRequest(request: Unfitted, lastMeter?: Meter): Promise<
       settled: keepsCuts && accepted > 0,
       weights,
       floors: { usual: floorAt(UNSET), last: floorAt(LAST_RESORT) },
-      // A provider that has refused a signature binds its thinking, whatever the model is called.
-      bindsThinking: Boolean(plan.withoutThinking) || /claude/i.test(names) || !OTHER_MAKERS.test(names),
+      bindsThinking: /claude/i.test(names) || !OTHER_MAKERS.test(names),
       // No cut helps where the instructions alone are too many, and a server that truncates keeps more than a cut would.
       mayGoOver: (size) => (truncates(request) ? uncuttable >= tokens.ceiling : mayFit(request, size, tokens.ceiling)),
     }

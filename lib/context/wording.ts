@@ -4,6 +4,7 @@ import type { Trial } from "../store/fits.ts"
 import type { Fit } from "./fit.ts"
 import { LIMIT_OF } from "./item.ts"
 import { type LimitName, UNITS } from "./limits.ts"
+import { FAULTS } from "./repair.ts"
 import { HOW_TO_RAISE } from "./server.ts"
 import type { Fitted } from "./shape.ts"
 
@@ -38,6 +39,12 @@ function sourcesText({ learned, served, draft, limits }: Fitted): string {
 
 export const firstCutText = (fitted: Fitted): string =>
   `To fit ${fitted.draft.model.name}: ${describeCuts(fitted)}. Your stored history is whole.${sourcesText(fitted)}`
+
+export function repairedText(model: string, repairs: string[] = []): string {
+  const faults = Object.entries(FAULTS).filter(([fault]) => repairs.some((name) => name.startsWith(fault)))
+  const found = faults.map(([, words]) => words).join(", ")
+  return `${model} refused this session's history, and took it once this was mended or left out: ${found}. Your stored history is whole.`
+}
 
 /** `fixedTokens` is the size of the instructions and tools in the request's body, if that is known. */
 export function unfitText(fitted: Fitted, fixedTokens: number = 0): string {

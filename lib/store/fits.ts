@@ -1,4 +1,4 @@
-// What context-guard keeps in the state file: the limits learned for a model, and each session's cuts.
+// What context-guard keeps in the state file: the limits learned for a model, and each session's cuts and repairs.
 import type { State } from "./state.ts"
 
 const HOUR_MS = 3_600_000
@@ -59,6 +59,8 @@ export interface SessionFit {
   outputHeld?: boolean
   /** Its first cuts were sent with no help on long lines, and a change of their notes would void the cache. */
   shortNotes?: boolean
+  /** What is mended in each request, as context/repair.ts names it. */
+  repairs?: string[]
   /** The latest cuts, in words. */
   cuts?: string
 }

@@ -1,4 +1,5 @@
 // The one reading of a provider's error: its status, headers and codes first, then only its own words.
+import { parsed } from "../base/records.ts"
 import { withoutKeys } from "../base/secrets.ts"
 import type { Reading, Refusal } from "../core/failure.ts"
 import { excessIn } from "./excess.ts"
@@ -109,14 +110,6 @@ function messageIn(value: unknown, codes: string[], depth: number): string {
     return WORDED.test(key) ? messageIn(field, codes, depth + 1) : ""
   })
   return [...new Set(messages.filter(Boolean))].join(": ")
-}
-
-function parsed(json: string): unknown {
-  try {
-    return JSON.parse(json)
-  } catch {
-    return undefined
-  }
 }
 
 function delayOf(headers: Headers | undefined, said: string, now: number): number | undefined {

@@ -56,27 +56,6 @@ test("another maker's model keeps its thinking", async () => {
   expect([await sentBy("local/smart"), await sentBy("local/kimi-k3")]).toEqual([["m3", "m5"], []])
 })
 
-test("when a cut session's signature is refused all the same, the step goes again without any thinking", async () => {
-  const { prompt } = start({ limits: { local: { maxImages: 2 } } })
-  const judge = ({ withoutThinking }) => withoutThinking.length < 3 && "Invalid `signature` in `thinking` block"
-  const { tries, error } = await prompt(withImages, judge, signing)
-  expect([tries.length, error]).toEqual([2, undefined])
-})
-
-test("a refused signature in a session that was never cut is shown as it is", async () => {
-  const refusal = "Invalid `signature` in `thinking` block"
-  const { tries, error } = await start().prompt(withImages, () => refusal, signing)
-  expect([tries.length, error]).toEqual([1, refusal])
-})
-
-test("a signature that is refused behind another maker's name is tried once without thinking", async () => {
-  const { prompt } = start({ limits: { local: { maxImages: 2 } } }, { name: "local/glm-5" })
-  const refusal = "Invalid `signature` in `thinking` block"
-  const { tries, error } = await prompt(withImages, () => refusal, signing)
-  expect([tries.map(({ withoutThinking }) => withoutThinking.length), error]).toEqual([[0, 3], refusal])
-  expect((await prompt(withImages, undefined, signing)).withoutThinking).toEqual([])
-})
-
 test.each([
   [{ anthropic: { signature: "s" } }, true],
   [{ anthropic: { redactedData: "r" } }, true],
