@@ -187,7 +187,7 @@ describe.each(hosts)("a refused history on OpenCode $version", (host) => {
     const session = await open({
       ...sealed(""),
       model: "anthropic/big",
-      refuse: ({ last }) => last.startsWith("Second") && refusal(400, errors[session.refused().length]),
+      refuse: ({ last }) => /Second(?!.*Third)/s.test(last) && refusal(400, errors[session.refused().length]),
     })
     for (const prompt of ["First", "Second", "Third"]) await session.prompt(prompt)
     expect(session.refused()).toEqual(errors)
