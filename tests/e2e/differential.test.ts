@@ -98,9 +98,17 @@ const abandonedBy = ({ sent }) =>
     (task) => isOutage(sent[task].at(-1).reply) && sent[task].some(({ child, reply }) => child || reply?.calls),
   )
 
+/** The tasks that ended at a bad request in a session with reasoning. There the guards may try a repair. */
+function repairableIn({ sent }) {
+  const hasReasoning = Object.values(sent).some((requests) => requests.some(({ reply }) => reply?.reasoning))
+  return Object.keys(sent).filter(
+    (task) => hasReasoning && [400, 422].includes(sent[task].at(-1).reply?.refusal?.status),
+  )
+}
+
 function expectAlike(bare, guarded) {
   const goesOn = (task) => guarded.waits || guarded.sent[task]?.length > bare.sent[task].length
-  if (abandonedBy(bare).some(goesOn)) return
+  if ([...abandonedBy(bare), ...repairableIn(bare)].some(goesOn)) return
   expect(guarded.waits, "A long wait").toBe(bare.waits)
   expect(guarded.code).toBe(bare.code)
   if (bare.error) expect(guarded.error).toStartWith(bare.error)
