@@ -55,8 +55,9 @@ if (import.meta.main) {
   if (failure) {
     const onStopFailure = `The onStop program ${job.command[0]} failed (${failure}).`
     const ledger = ledgerOf(sharedState())
-    // A provider's error leaves no stop to hold it.
-    if (job.report.code === "provider-error") recordSession(sharedState(), job.session.id, { notice: onStopFailure })
+    // A provider's error leaves no stop to hold it. The host may record the same notice, which is then kept once.
+    const notice = `tripwire: ${onStopFailure}`
+    if (job.report.code === "provider-error") recordSession(sharedState(), job.session.id, { notice })
     ledger.change(job.session, job.report.directory, ({ own }) => Object.assign(own.stop ?? {}, { onStopFailure }))
     ledger.commit()
     await Bun.write(Bun.stdout, onStopFailure)
