@@ -47,6 +47,9 @@ export function closest(word: string, candidates: string[]): string | undefined 
 }
 
 /** The part of `provider/model` before the first slash. */
+/** The parts of a choice of model, which is `provider/model` or `provider/model#variant`. */
+export const modelOf = (choice: string): string => choice.split("#", 1)[0] as string
+export const variantOf = (choice: string): string | undefined => choice.split("#")[1]
 export const providerOf = (model: string): string => model.split("/", 1)[0] as string
 
 /** Claude binds its signed thinking to all that precedes it, on any route and under any alias. */

@@ -5,6 +5,7 @@ import { spec } from "../budget/config.ts"
 import { loadConfig } from "../config/layers.ts"
 import { inOrder } from "../slots/queue.ts"
 import { activityOf, recentLoads } from "../store/diagnostics.ts"
+import { forgetUsedUp, usedUpModels } from "../store/fallbacks.ts"
 import { allLearned, forgetLearned, recentCuts } from "../store/fits.ts"
 import { type Lease, type Mark, machineLeases } from "../store/leases.ts"
 import { ledgerOf } from "../store/ledger.ts"
@@ -121,15 +122,21 @@ export function grant(session: string, words: string[]): Report {
   return { data: { session, message: text }, lines: [text] }
 }
 
-/** Forgets the limits that context-guard learned from refusals. */
+/** Forgets what refusals have taught: limits, and that a model is used up. */
 export function forget(model?: string): Report {
   const state = inspectState("readwrite")
-  const learned = allLearned(state)
+  const [learned, marked] = [allLearned(state), usedUpModels(state)]
   forgetLearned(state, model)
-  const forgotten = learned.filter((limit) => limit.model === (model ?? limit.model))
-  if (model !== undefined && !forgotten.length) {
-    const known = [...new Set(learned.map((limit) => limit.model))].join(", ") || "none"
+  forgetUsedUp(state, model)
+  const isMeant = (one: { model: string }): boolean => one.model === (model ?? one.model)
+  const [forgotten, usedUp] = [learned.filter(isMeant), marked.filter(isMeant).map((one) => one.model)]
+  if (model !== undefined && !forgotten.length && !usedUp.length) {
+    const known = [...new Set([...learned, ...marked].map((one) => one.model))].join(", ") || "none"
     throw new Error(`Nothing is learned for "${model}". Models with learned limits: ${known}.`)
   }
-  return { data: { forgotten }, lines: [`Forgot ${plural(forgotten.length, "learned limit")}.`] }
+  const lines = [
+    `Forgot ${plural(forgotten.length, "learned limit")}.`,
+    ...usedUp.map((name) => `${name} will be asked again.`),
+  ]
+  return { data: { forgotten, usedUp }, lines }
 }

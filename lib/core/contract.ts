@@ -23,6 +23,8 @@ export interface Guard {
   interrupts?: boolean
   /** The user has sent a prompt to a root session. A subagent's result or the host's own "continue" is none. */
   prompted?(session: Session): void
+  /** Any session has a new prompt, for `chosen`. Returns the model to use in its place. Both are `provider/model#variant`. */
+  route?(session: Session, chosen: string): MayWait<string | undefined>
   shape?(draft: Draft): MayWait<Shaping | undefined>
   /** May wait, until the request's signal aborts. The host's timeouts do not run meanwhile. */
   admit?(request: Request): MayWait<Deny | LastStep | undefined>

@@ -1,5 +1,5 @@
 // What a failed request means, and what follows it.
-import { printable } from "../base/text.ts"
+import { modelOf, printable, waitText } from "../base/text.ts"
 import type { Format } from "./request.ts"
 import { type Deny, deny, type Retry } from "./request.ts"
 
@@ -24,6 +24,8 @@ export interface Reading {
   words: string
   /** How long the provider asks to wait, if it says. */
   delayMs?: number
+  /** When a used-up quota comes back, by `Date.now()`, if the provider says. */
+  resetAt?: number
   /** Set if and only if the kind is `size`. */
   size?: Excess
 }
@@ -70,14 +72,20 @@ export interface Means {
   clockMs?: number
   /** The user's `waitMinutes`. */
   waitMs?: number
+  /** The model that the user chose, and all that may serve for it, the best first. Each is `provider/model#variant`. */
+  first?: string
+  fallbacks?: string[]
 }
 
 /**
- * `host`: the host gets the error as it came. `smaller`: the request is fitted and sent again. `wait`: it is sent again
- * after `ms`. `stop`: the stated delay outlasts the user's clock. `fail`: the turn ends with the provider's first error.
- * `repair`: it is sent again with its history mended.
+ * `host`: the host gets the error as it came. `stop`: the stated delay outlasts the user's clock. `fail`: the turn ends
+ * with the provider's first error. The others send the request again: fitted at `smaller`, with its history mended at
+ * `repair`, as it was at `retry`, to `model` at `switch`, and after `ms` at `wait`, which may name a model too.
  */
-export type Next = { action: "host" | "smaller" | "repair" | "stop" | "fail" } | { action: "wait"; ms: number }
+export type Next =
+  | { action: "host" | "smaller" | "repair" | "retry" | "stop" | "fail"; model?: undefined }
+  | { action: "switch"; model: string }
+  | { action: "wait"; ms: number; model?: string }
 
 /**
  * What an adapter does in place of passing a failure on as it came. `again`: the request is sent again in the same
@@ -91,10 +99,15 @@ export interface HostPlan {
   retries: boolean
   /** How many more times the request can be sent in this turn, by the host or by us. */
   triesLeft: number
+  /** It would end the turn at an error inside a stream, which the other host takes for a passing one. */
+  dropsStream?: boolean
 }
 
 export interface FailedTry {
   failure: Failure
+  /** Its `provider/model`, and whether the host would have sent it again. */
+  model: string
+  retries: boolean
   next: Next
   /** When it failed, by `Date.now()`. */
   at: number
@@ -102,6 +115,9 @@ export interface FailedTry {
 
 /** Where a failed request stands. */
 export interface Standing extends HostPlan {
+  model: string
+  /** Another model can take it over in this turn. */
+  maySwitch: boolean
   /** Its earlier tries, the first one first. */
   tries: FailedTry[]
   /** The user's prompt has had an answer, so to give up would lose work. */
@@ -110,6 +126,8 @@ export interface Standing extends HostPlan {
 }
 
 const MOST_SMALLER_TRIES = 6
+const MOST_STREAM_RETRIES = 2
+const TRIES_BEFORE_SWITCH = 3
 /** Where nothing can follow the host's retries, this many of them are kept back for us. */
 const RESERVED_TRIES = 3
 /** Each reserved try waits this many times as long as the one before, so that the last comes when the time is up. */
@@ -128,18 +146,58 @@ export function afterFailure(failure: Failure, standing: Standing, means: Means)
 
   if (means.repairable && triesLeft && hostGivesUp && !timesTried("repair")) return { action: "repair" }
 
+  if (standing.dropsStream && midTask && timesTried("retry") < MOST_STREAM_RETRIES) return { action: "retry" }
+
+  const model = standing.maySwitch && triesLeft > 0 && nextModel(failure, standing, means)
+  if (model) return { action: "switch", model }
+
   if (retries && delayMs >= (means.clockMs ?? Infinity)) return { action: "stop" }
+
+  // Once every model of a chain has refused, retries that the provider did not ask for would only put off the end.
+  const isChainSpent = timesTried("switch") > 0 && kind !== "busy" && !(retries && delayMs)
+  const reset =
+    kind !== "busy" && (hostGivesUp || isChainSpent) && triesLeft > 0 && waitForReset(failure, standing, means)
+  if (reset) return reset
+  if (isChainSpent && kind === "quota") return { action: "fail" }
 
   const outlastsHost = kind === "busy" && midTask && hostGivesUp && tries.length > 0 && triesLeft > 0
   const ms = outlastsHost && nextWait(delayMs, standing, means.waitMs ?? 0)
   if (ms) return { action: "wait", ms }
 
   // The host has not seen the errors that we acted on, and cannot say what a guard knows.
-  const hasMoreToSay = means.advice || tries.some(({ next }) => next.action !== "host")
+  const hasMoreToSay = means.advice || failure.resetAt || tries.some(({ next }) => next.action !== "host")
   return { action: !retries && hasMoreToSay ? "fail" : "host" }
 }
 
-/** How long to wait in an outage, or 0 if `waitMs` leaves no room for another try. */
+/** Each model of a chain is tried once. Then the first gets the request back, if the host would have stayed with it. */
+function nextModel({ kind, delayMs = 0 }: Failure, standing: Standing, { first, fallbacks = [] }: Means) {
+  const { tries, model, retries } = standing
+  const lastTryOf = (choice: string) => tries.findLast((tried) => tried.model === modelOf(choice))
+  const inARow = tries.length - tries.findLastIndex((tried) => tried.model !== model)
+  if (kind === "busy" && retries && inARow < TRIES_BEFORE_SWITCH && delayMs < WAIT_MS.most) return undefined
+  const untried = fallbacks.find((choice) => modelOf(choice) !== model && !lastTryOf(choice))
+  if (untried && (kind === "busy" || kind === "quota")) return untried
+  const left = first && modelOf(first) !== model && kind !== "size" ? lastTryOf(first) : undefined
+  return left?.failure.kind === "busy" || (left?.retries && left.failure.delayMs) ? first : undefined
+}
+
+/** The earliest reset among the models that were tried. One that had passed before the first try is a wrong one. */
+function firstReset(failure: Failure, { tries, model, now }: Standing): { model: string; at: number } | undefined {
+  const latest = new Map([...tries, { model, failure }].map(({ model, failure }) => [model, failure.resetAt ?? 0]))
+  const resets = [...latest].map(([model, at]) => ({ model, at })).filter(({ at }) => at > (tries[0]?.at ?? now))
+  return resets.sort((a, b) => a.at - b.at)[0]
+}
+
+function waitForReset(failure: Failure, standing: Standing, means: Means): Next | undefined {
+  const reset = firstReset(failure, standing)
+  const isOwn = reset?.model === standing.model
+  if (!reset || !(isOwn || standing.maySwitch)) return undefined
+  const ms = nextWait(reset.at - standing.now + WAIT_MS.least, standing, means.waitMs ?? 0)
+  const model = isOwn ? undefined : means.fallbacks?.find((choice) => modelOf(choice) === reset.model)
+  return ms && ms < (means.clockMs ?? Infinity) ? { action: "wait", ms, model } : undefined
+}
+
+/** How long to wait for the next try, or 0 if `waitMs` leaves no room for another try. */
 function nextWait(delayMs: number, { tries, triesLeft, now }: Standing, waitMs: number): number {
   const leftMs = (tries.find(({ next }) => next.action === "wait")?.at ?? now) + waitMs - now
   if (leftMs <= delayMs) return 0
@@ -149,18 +207,23 @@ function nextWait(delayMs: number, { tries, triesLeft, now }: Standing, waitMs: 
 }
 
 /** How a turn ends at `fail`: with the provider's first error, and then anything of ours. */
-export function lastWord(failure: Failure, { tries, now }: Standing, { advice }: Means): Remedy {
+export function lastWord(failure: Failure, standing: Standing, { advice }: Means): Remedy {
+  const { tries, now, model } = standing
   const { failure: first = failure, at = now } = tries[0] ?? {}
   // The host may yet recover from an overflow by a summary, so it gets such an error as the provider sent it.
   const isOverflow = first.kind === "size" && failure.kind === "size" && !advice
   if (isOverflow && first.status && first.status < 500)
     return { action: "surface", status: first.status, text: first.text }
+  const reset = firstReset(failure, standing)
+  const resets = reset && reset.at > now && `${reset.model} resets in ${waitText(reset.at - now)}`
   const waited = tries.some(({ next }) => next.action === "wait")
-  const span = `${tries.length + 1} tries in ${Math.ceil((now - at) / 60_000)} min`
+  const news = resets || (waited && `${tries.length + 1} tries in ${Math.ceil((now - at) / 60_000)} min got no answer`)
+  const isOther = model !== (tries[0]?.model ?? model)
   const lines = [
     first.words,
-    first.words !== failure.words && `At the last try: ${failure.words}`,
-    waited && `guardrails: ${span} got no answer. "waitMinutes" in opencode.concurrency.json allows longer.`,
+    (isOther || first.words !== failure.words) &&
+      `At the last try${isOther ? `, with ${model}` : ""}: ${failure.words}`,
+    news && `guardrails: ${news}. "waitMinutes" in opencode.concurrency.json allows a longer wait.`,
     advice,
   ]
   return deny("provider-error", printable(lines.filter(Boolean).join("\n")))

@@ -15,6 +15,8 @@ export interface HostClient {
   show(text: string, root?: string): void
   /** Every `provider/model`. */
   models(): Promise<string[]>
+  /** Gives the session's next step to `provider/model#variant`. A variant that the model lacks is left out. */
+  switchModel(tracked: TrackedSession, choice: string): Promise<void>
   /** Stops a session that is stuck outside any request. */
   abort(tracked: TrackedSession, reason: Deny): void
 }
@@ -75,7 +77,7 @@ export class Guards {
     await toConnect?.connect?.()
   }
 
-  any(flag: "fitsRequests" | "interrupts"): boolean {
+  any(flag: keyof Guard): boolean {
     return this.serving.some(({ guard }) => guard[flag])
   }
 

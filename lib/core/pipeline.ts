@@ -79,6 +79,11 @@ export class Pipeline {
     if (!session.ancestors.length) this.guards.tell(session, (guard) => guard.prompted?.(session))
   }
 
+  /** The model for a new prompt, if that is not the one that was chosen. */
+  async route({ session }: TrackedSession, chosen: string): Promise<string | undefined> {
+    return (await this.guards.ask(session, (guard) => guard.route?.(session, chosen)))[0]
+  }
+
   /** The user has spoken in a session, so edits to config apply from here, and there is someone to tell of them. */
   #greet({ session, noticesSent }: TrackedSession): void {
     if (session.ancestors.length) return
@@ -107,12 +112,12 @@ export class Pipeline {
   /** Returns the request, or why it must not be sent. `failedTitle` is a title that is about to be sent again. */
   async admit(
     tracked: TrackedSession,
-    { kind, agent, model }: Pick<Request, "kind" | "agent" | "model">,
+    { kind, agent, model, variant }: Pick<Request, "kind" | "agent" | "model" | "variant">,
     failedTitle?: TrackedRequest,
   ): Promise<TrackedRequest | Deny> {
     const { session } = tracked
     const request = kind === "title" ? new TrackedRequest(session, kind, failedTitle) : tracked.prepare(kind, false)
-    Object.assign(request, { agent, model, judged: true })
+    Object.assign(request, { agent, model, variant, judged: true })
     if (kind === "title") {
       request.inputTokens = tracked.titleTokens
       tracked.titles = [...tracked.titles.filter(({ signal }) => !signal.aborted), request]
@@ -199,10 +204,14 @@ export class Pipeline {
     const { session, tries } = request
     const known = await this.guards.ask(session, (guard) => guard.assess?.(request, failure))
     const means: Means = Object.assign({}, ...known)
-    const standing = { ...host, tries, midTask: Boolean(trackedSessions.get(session.root)?.midTask), now: Date.now() }
+    const model = request.model.name
+    const midTask = Boolean(trackedSessions.get(session.root)?.midTask)
+    const maySwitch = Boolean(request.shaped?.draft.reshapeable)
+    const standing = { ...host, tries, model, maySwitch, midTask, now: Date.now() }
     const next = afterFailure(failure, standing, means)
     // Only the newest body is of use, and each can be large.
-    request.tries = [...tries, { failure: { ...failure, body: undefined }, next, at: standing.now }]
+    const tried = { failure: { ...failure, body: undefined }, model, retries: host.retries, next, at: standing.now }
+    request.tries = [...tries, tried]
     const answer = (await this.guards.ask(session, (guard) => guard.failed?.(request, failure, next))).at(-1)
     request.close()
     if (isDenial(answer)) {
@@ -213,7 +222,14 @@ export class Pipeline {
     if (waitMs) recordSession(this.state, session.root, { until: standing.now + waitMs })
     request.body = answer?.body ?? request.body
     if (next.action === "fail") return lastWord(failure, standing, means)
+    if (next.action === "retry") return { action: "retry", message: failure.words }
+    if (next.model) return this.guards.contain(() => this.#switch(session, next.model as string))
     return ["smaller", "repair", "wait"].includes(next.action) ? { action: "again" } : undefined
+  }
+
+  async #switch(session: Session, choice: string): Promise<Remedy> {
+    await this.guards.connected?.client.switchModel(await this.claim(session.id), choice)
+    return { action: "again" }
   }
 
   /** Returns why the call must not run. */

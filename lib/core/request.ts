@@ -54,6 +54,7 @@ export interface Request {
   kind: RequestKind
   agent: string
   model: Model
+  variant?: string
   /** It stays `unsent` if it is denied, or cancelled while it waits. */
   outcome: "unsent" | "sent" | "answered" | "failed"
   /** It repeats a request that failed. */

@@ -14,9 +14,10 @@ const ATTACHMENT_TOKENS = 1500
 /** All the state of one request, from its draft to its outcome. The guards see the fields of `Request`. */
 export class TrackedRequest implements Request {
   outcome: Request["outcome"] = "unsent"
-  /** These three are known once the host asks to send it. */
+  /** These four are known once the host asks to send it. */
   agent = ""
   model!: Model
+  variant?: string
   outputTokens = 0
   /** Its content, and what the guards asked for with it. */
   shaped?: Shaping & { draft: Draft }

@@ -52,6 +52,8 @@ export interface Snapshot {
   slots?: SlotView[]
   /** What of this session or its subagents waits now, in words. */
   waiting?: string
+  /** The model that stands in for the user's choice. */
+  model?: string
   /** What was last cut from this session's requests, in words. */
   cuts?: string
 }

@@ -1,7 +1,7 @@
 // The options, and the limits that they put on a subagent or a request.
 import type { InferOutput } from "valibot"
 import { ownValue } from "../base/records.ts"
-import { providerOf } from "../base/text.ts"
+import { modelOf, providerOf } from "../base/text.ts"
 import { v } from "../base/valibot.ts"
 import {
   flag,
@@ -50,10 +50,15 @@ const schema = v.object({
     {},
     "Limits on every model request, by provider or provider/model. A request waits, and is never rejected.",
   ),
+  fallback: option(
+    v.record(name('a provider, or "provider/model"'), v.array(modelName, 'a list of "provider/model"')),
+    {},
+    "By provider or provider/model: the models to go on with when it is used up or down. Each may end in #variant.",
+  ),
   waitMinutes: option(
     number(0),
     10,
-    "How long to go on trying after OpenCode's own retries, and the longest pause of a limit's queue. 0 is off.",
+    "How long to wait for an outage to pass or a quota to reset, and the longest pause of a limit's queue. 0 is off.",
   ),
   agentProviderOverrides: option(v.record(agent, provider), {}, "The provider to count an agent against."),
   agentModelOverrides: option(v.record(agent, modelName), {}, "The provider/model to count an agent against."),
@@ -102,9 +107,9 @@ export function limitsOf(config: Config, { counts, provider, model }: Target): S
   )
 }
 
-/** The providers and models that have a limit. The shipped one is only an example, which most people do not have. */
-export function limitedNames({ providerLimits, modelLimits, requestLimits }: Config): string[] {
+/** The providers and models that the config names. The shipped limit is only an example, which most people do not have. */
+export function namesIn({ providerLimits, modelLimits, requestLimits, fallback }: Config): string[] {
   const limits = Object.entries({ ...providerLimits, ...modelLimits })
   const named = limits.filter(([name, limit]) => limit !== null && name !== "ollama").map(([name]) => name)
-  return [...named, ...Object.keys(requestLimits)]
+  return [...named, ...Object.keys(requestLimits), ...Object.entries(fallback).flat(2).map(modelOf)]
 }

@@ -1,5 +1,6 @@
 // Start here. subagents.ts and requests.ts decide what needs a slot. Each asks pool.ts, which shares one queue with
 // other processes through a store. queue.ts says who is next, and waits.ts shows the user what is waiting.
+// fallback.ts knows which model stands in for which.
 import { keep } from "../base/process.ts"
 import { digest } from "../base/text.ts"
 import type { TeamConfig } from "../config/fields.ts"
@@ -7,7 +8,8 @@ import type { CreateGuard, Guard, Host, Session } from "../core/contract.ts"
 import { checkNames } from "../core/names.ts"
 import { type LeaseStore, sqliteLeases } from "../store/leases.ts"
 import { State } from "../store/state.ts"
-import { type Config, limitedNames, spec } from "./config.ts"
+import { type Config, namesIn, spec } from "./config.ts"
+import { fallBack } from "./fallback.ts"
 import { Pool } from "./pool.ts"
 import { slotViews } from "./queue.ts"
 import { paceRequests } from "./requests.ts"
@@ -36,7 +38,8 @@ export function guardOn(pool: Pool, host: Host, config: Config): Guard {
   const waits = showWaits(host, config)
   const subagents = limitSubagents(host, config, pool, waits)
   const requests = paceRequests(host, config, pool, waits)
-  const checkLimitNames = checkNames(host, spec.file, limitedNames(config))
+  const fallback = Object.keys(config.fallback).length ? fallBack(host, config) : undefined
+  const checkLimitNames = checkNames(host, spec.file, namesIn(config))
   const { childStarted, toolEnded } = subagents
   function sessionEnded(session: Session, aborted?: boolean): void {
     subagents.sessionEnded(session, aborted)
@@ -54,6 +57,13 @@ export function guardOn(pool: Pool, host: Host, config: Config): Guard {
       // A request never waits for a subagent's slot while it holds its own, so the two cannot deadlock.
       return (await subagents.admit(request)) ?? requests.admit(request)
     },
-    snapshot: ({ id }) => ({ slots: slotViews(pool.leases), waiting: waits.describe(id) }),
+    route: fallback?.route,
+    assess: async (request) => ({ ...requests.assess(), ...(await fallback?.assess(request)) }),
+    failed: (...failure) => fallback?.failed(...failure) ?? requests.failed(...failure),
+    snapshot: (session) => ({
+      slots: slotViews(pool.leases),
+      waiting: waits.describe(session.id),
+      ...fallback?.snapshot(session),
+    }),
   }
 }

@@ -26,6 +26,9 @@ export const SCHEMA = `
 
   CREATE TABLE slots (id TEXT PRIMARY KEY, owner TEXT NOT NULL, entry TEXT NOT NULL, written INTEGER NOT NULL)
     WITHOUT ROWID;
+  CREATE TABLE used_up (model TEXT PRIMARY KEY, until INTEGER NOT NULL) WITHOUT ROWID;
+  CREATE TABLE switches (session TEXT PRIMARY KEY, first TEXT NOT NULL, current TEXT NOT NULL, at INTEGER NOT NULL)
+    WITHOUT ROWID;
 
   CREATE TABLE told (key TEXT PRIMARY KEY, at INTEGER NOT NULL) WITHOUT ROWID;
   CREATE TABLE loads (plugin TEXT, host TEXT, directory TEXT, checkout TEXT NOT NULL, place TEXT NOT NULL, fault TEXT,
@@ -64,6 +67,7 @@ export function prune(db: Database, now: number): boolean {
   db.run("DELETE FROM team_spend WHERE day < date(? / 1000, 'unixepoch')", [now - DAY_MS])
   db.run("DELETE FROM activity WHERE updated < ?", [oldest])
   db.run("DELETE FROM learned WHERE expires < ?", [now])
-  for (const table of ["grants", "told", "sights", "loads"]) db.run(`DELETE FROM ${table} WHERE at < ?`, [oldest])
+  for (const table of ["grants", "told", "sights", "loads", "switches"])
+    db.run(`DELETE FROM ${table} WHERE at < ?`, [oldest])
   return removed.includes(PRUNED_AT_ONCE)
 }

@@ -29,7 +29,7 @@ const isSpend = (gauge: GaugeView): boolean => isCost(gauge) || !!gauge.quota
 /** A figure within its limits stays as quiet as the host's own. */
 const toneOf = ({ tier }: GaugeView): Tone => (tier === "ok" ? "muted" : tier)
 
-export function footer({ budget, waiting }: Snapshot): Line {
+export function footer({ budget, waiting, model }: Snapshot): Line {
   const gauges = budget?.gauges ?? []
   const cost = gauges.find(isCost)
   const plan = gauges.find(({ quota }) => quota)
@@ -39,6 +39,7 @@ export function footer({ budget, waiting }: Snapshot): Line {
     cost && span(equivalent || cost.reading, toneOf(cost)),
     plan && span(plan.reading, toneOf(plan)),
     nearest && span(`${nearest.name} ${nearest.reading}`, toneOf(nearest)),
+    model && span(`→ ${model}`, "accent"),
     budget?.stop ? span("■ stopped", "hard") : waiting && span("◌ waiting", "accent"),
   ]
   return parts.flatMap((part) => (part ? [span(" · "), part] : [])).slice(1)

@@ -18,6 +18,8 @@ import { quotaIn } from "./quota.ts"
 import { quotable, readRefusal } from "./refusal.ts"
 
 const MAX_ERROR_CHARS = 65_536
+/** Each format's word for an answer that reached its limit on output. */
+const OUT_OF_ROOM = /^(length|max_(output_)?tokens)$/i
 const KEEP_ALIVES = ["ping", "keepalive"]
 
 export interface Route {
@@ -36,6 +38,9 @@ export class Answer {
   remedy?: Promise<Remedy | undefined>
   ended = false
   contentChars = 0
+  /** Called if all the output went on reasoning, before the host sees the answer end. */
+  onlyReasoned?: () => Promise<Remedy | undefined>
+  #hasSpoken = false
   readonly #observer: Observer
   readonly #cut = new AbortController()
   /** Aborts when a guard ends the flight. */
@@ -114,6 +119,7 @@ export class Answer {
     content: (kind: Content["kind"], text) => {
       if (!text || typeof text !== "string" || this.ended) return
       this.contentChars += text.length
+      this.#hasSpoken ||= kind !== "reasoning" && text.trim() !== ""
       this.#observer.content({ kind, text })
     },
     usage: (tokens, cost) => {
@@ -155,6 +161,7 @@ export class Answer {
     const usage = this.#tokens && { ...this.#tokens, cost: this.#cost }
     const ending = { how, status: this.#status, usage, finish: this.#finish, contentChars: this.contentChars }
     this.remedy = this.#observer.ended(ending, cause)
+    if (!cause && !this.#hasSpoken && OUT_OF_ROOM.test(this.#finish ?? "")) this.remedy = this.onlyReasoned?.()
   }
 }
 

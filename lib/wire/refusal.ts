@@ -3,6 +3,7 @@ import { parsed } from "../base/records.ts"
 import { withoutKeys } from "../base/secrets.ts"
 import type { Reading, Refusal } from "../core/failure.ts"
 import { excessIn } from "./excess.ts"
+import { quotaIn } from "./quota.ts"
 
 /** A failed response repeats the request's instructions and tools, so its JSON can be long. */
 const MAX_JSON = 1_000_000
@@ -13,7 +14,7 @@ const MAX_WORDS = 400
 
 /** The fields that hold or lead to the provider's words. Any other may be an echo of the request. */
 const WORDED = /^(message|msg|errors?|details?|violations|metadata|raw|\d)$/
-const CODED = /^(code|type|status|n_ctx|quotaId|retryDelay|retry_after_seconds)$/
+const CODED = /^(code|type|status|n_ctx|quotaId|retryDelay|retry_after_seconds|resets_at|resets_in_seconds)$/
 const MARKUP = /<(style|script)\b.*?(<\/\1>|$)|<[/!]?[a-z][^<>]*>/gis
 
 /** A plan, a balance or a day's allowance is used up, whatever delay comes with it. */
@@ -51,6 +52,8 @@ const SERVER_FAULT = [
 ]
 /** OpenAI, Groq and Azure: "try again in 11.054s", "in 1m26.4s", "retry after 6 seconds". */
 const TRY_AGAIN = /(?:try again|retry) (?:in|after) (?:(\d+)h)?(?:(\d+)m)?([\d.]+) ?(ms|s)/
+/** MiniMax, Z.ai and Claude Code: "resets at 2026-05-15T15:00:00Z". */
+const DATE = /(\d{4}-\d\d-\d\d)[t ](\d\d:\d\d:\d\d)[.\d]*(z|[+-]\d\d:\d\d)?/
 
 export function readRefusal(refusal: Refusal, now: number = Date.now()): Reading {
   const codes: string[] = []
@@ -69,7 +72,7 @@ export function readRefusal(refusal: Refusal, now: number = Date.now()): Reading
   // With extra usage on, Claude also marks as rejected the answers that it serves.
   const planRejects = status === 429 && refusal.headers?.get("anthropic-ratelimit-unified-status") === "rejected"
   if (status === 402 || planRejects || says(USED_UP) || (QUOTA.test(said) && !says(SOON_PASSES)))
-    return { kind: "quota", ...reading }
+    return { kind: "quota", ...reading, resetAt: resetOf(refusal.headers, said, now, delayMs) }
 
   const saysBusy = status === 408 || status === 429 || says(BUSY)
   const size = excessIn(said, status, saysBusy, refusal.overflow)
@@ -123,6 +126,21 @@ function delayOf(headers: Headers | undefined, said: string, now: number): numbe
   ].filter(Number.isFinite)
   // Azure sends `retry-after-ms: 0` beside `retry-after: 1`.
   return stated.length ? Math.round(stated.find((ms) => ms > 0) ?? 0) : undefined
+}
+
+function resetOf(headers: Headers | undefined, said: string, now: number, delayMs?: number): number | undefined {
+  // Z.ai names no zone, and means China's.
+  const unmarked = /code: (1308|1310)\b/.test(said) ? "+08:00" : "?"
+  const [, day, time, zone = unmarked] = said.match(DATE) ?? []
+  const quota = quotaIn(headers, now)
+  return [
+    // A length of time comes first, as it holds though this machine's clock is wrong.
+    now + Number(said.match(/resets_in_seconds: (\d+)/)?.[1]) * 1000,
+    now + (delayMs || Number.NaN),
+    Number(said.match(/resets_at: (\d{10})\b/)?.[1]) * 1000,
+    Date.parse(`${day}T${time}${zone}`.toUpperCase()),
+    quota && quota.percent >= 100 ? quota.resetAt : undefined,
+  ].find(Number.isFinite)
 }
 
 function retryAfterMs(header: string, now: number): number {

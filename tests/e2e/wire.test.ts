@@ -70,7 +70,6 @@ describe.concurrent.each(hosts)("the wire on OpenCode $version", (host) => {
 
     async function check(name) {
       const go = (...args) => play(home, api, `p${name}/big`, ...args)
-      const format = name === "websocket" ? "responses" : name
       const usage = { input: 900, output: OUTPUT_TOKENS, cached: 300 }
       const first = { reasoning: "Hm.", calls: [host.read("missing")], usage, headers: { "x-test": "seen" } }
       const healthy = await go("HOLD", [first, { stream: ["Hé", "llo"] }])

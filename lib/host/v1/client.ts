@@ -4,9 +4,11 @@ import { join } from "node:path"
 import type { Hooks, PluginInput } from "@opencode-ai/plugin"
 import { globalConfigDirectory } from "../../base/paths.ts"
 import { ownValue } from "../../base/records.ts"
+import { modelOf, variantOf } from "../../base/text.ts"
 import type { Model } from "../../core/contract.ts"
 import { modalityOf } from "../../core/draft.ts"
 import type { HostClient } from "../../core/guards.ts"
+import type { TrackedRequest, TrackedSession } from "../../core/session.ts"
 import { firstString } from "../../core/tools.ts"
 import { type Prices, pricing } from "../usage.ts"
 
@@ -16,6 +18,25 @@ const TOAST_MS = 15_000
 const TOASTS_REPEATED = 3
 
 export const nameOf = (model: { providerID: string; modelID: string }): string => `${model.providerID}/${model.modelID}`
+
+/** The host ignores a variant that the model lacks. */
+export function refOf(choice: string) {
+  const [providerID = "", ...id] = modelOf(choice).split("/")
+  return { providerID, modelID: id.join("/"), variant: variantOf(choice)?.replace(/^default$/, "") || undefined }
+}
+
+export const variantIn = ({ model }: Settings): string | undefined => model?.variant
+
+interface Notes {
+  /** The system prompt of the last step. */
+  system?: string
+  /** The newest prompt, whose agent and other settings the session runs with. */
+  prompt?: UserMessage
+  /** The latest steps in a row that spent all their output on reasoning. */
+  onlyReasoned?: TrackedRequest[]
+}
+
+export const notesOn = ({ notes }: TrackedSession): Notes => notes
 
 /** Of a prompt, or of a session, which has only the first two. */
 interface Settings {
@@ -60,7 +81,27 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
     client.tui.showToast({ body: { message, variant: "warning", duration: TOAST_MS } }).catch(() => undefined)
   }
 
+  /**
+   * Stores a message in the session: an `ignored` one is shown and never sent, a `synthetic` one sent and never shown.
+   * The host takes the agent, model and other settings from the newest message, so this one repeats those of the last.
+   */
+  async function post(
+    tracked: TrackedSession,
+    part?: { text: string; ignored?: true; synthetic?: true },
+    changed?: Settings,
+  ): Promise<void> {
+    const path = { id: tracked.session.id }
+    const like = notesOn(tracked).prompt ?? (await client.session.get({ path })).data
+    const { agent, model, system, tools, format } = { ...like, ...changed } as Settings
+    const { providerID = "", modelID = model?.id ?? "", variant } = model ?? {}
+    const settings = { agent, model: model && { providerID, modelID }, variant, system, tools, format }
+    const parts = part ? [{ type: "text" as const, ...part }] : []
+    await client.session.prompt({ path, body: { ...settings, noReply: true, parts }, throwOnError: true })
+  }
+
   const hostClient: HostClient = {
+    // The model never sees a message with no parts.
+    switchModel: (tracked, choice) => post(tracked, undefined, { model: refOf(choice) }),
     parentOf: async (id) => (await client.session.get({ path: { id } })).data?.parentID,
     models: async () =>
       ((await providers()) ?? []).flatMap(({ id, models }) => Object.keys(models).map((model) => `${id}/${model}`)),
@@ -88,10 +129,10 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
     },
 
     async model(name: string): Promise<Model> {
-      const [providerID = "", ...id] = name.split("/")
+      const { providerID, modelID } = refOf(name)
       const provider = (await providers())?.find((candidate) => candidate.id === providerID)
-      const info = ownValue(provider?.models ?? {}, id.join("/"))
-      const written = (await configured())[providerID]?.models?.[id.join("/")]
+      const info = ownValue(provider?.models ?? {}, modelID)
+      const written = (await configured())[providerID]?.models?.[modelID]
       const accepted: Record<string, boolean> = info?.capabilities.input ?? {}
       const limit: { context?: number; input?: number; output?: number } = info?.limit ?? {}
       const { context = 0, input = 0, output = 0 } = limit
@@ -124,24 +165,7 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
         }
       }),
 
-    /**
-     * Stores a message in the session: an `ignored` one is shown and never sent, a `synthetic` one sent and never shown.
-     * The host takes the agent, model and other settings from the newest message, so this one repeats those of `like`.
-     */
-    async post(
-      id: string,
-      part: { text: string; ignored?: true; synthetic?: true },
-      like?: UserMessage,
-    ): Promise<void> {
-      const { agent, model, system, tools, format } = (like ??
-        (await client.session.get({ path: { id } })).data) as Settings
-      const { providerID = "", modelID = model?.id ?? "", variant } = model ?? {}
-      const settings = { agent, model: model && { providerID, modelID }, variant, system, tools, format }
-      await client.session.prompt({
-        path: { id },
-        body: { ...settings, noReply: true, parts: [{ type: "text", ...part }] },
-      })
-    },
+    post,
 
     /** The session's loop takes this up after the step under way. The answer comes only when the session is idle. */
     compactNext(id: string, model: { providerID: string; id: string }): void {

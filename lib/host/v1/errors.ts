@@ -25,8 +25,12 @@ const RETRIED_IF_THROWN = new RegExp(`${RETRIED.source}|exhausted|unavailable`, 
 /** An overflow gets a summary and no retry, though a number in it may look like a status. */
 export function isRetried({ status = 0, text, lost, kind }: Refusal & Reading): boolean {
   if (lost || status >= 500 || [408, 409, 429].includes(status)) return true
-  return kind !== "size" && (status ? RETRIED.test(text) : kind === "busy" || text.search(RETRIED_IF_THROWN) >= 0)
+  return kind !== "size" && (status ? RETRIED.test(text) : text.search(RETRIED_IF_THROWN) >= 0)
 }
+
+/** An error inside a stream that finds no fault with the request or its content. */
+export const mayPass = ({ status, text, kind }: Refusal & Reading): boolean =>
+  !status && (kind === "busy" || (kind === "other" && !/invalid|content.?filter|policy|auth|permission/i.test(text)))
 
 /** Puts `mark` inside each match, until none is left: one may overlap another. */
 function brokenUp(text: string, mark: string): string {

@@ -9,10 +9,10 @@ import { asEvent, audienceOf, type Message, messageIn, type Snapshot } from "../
 import { agentIn, callOf, firstString, modelIn } from "../../core/tools.ts"
 import { loadGuards, type PluginEntry } from "../load.ts"
 import { lastCounted } from "../usage.ts"
-import { type Client, nameOf, type UserMessage, wrapClient } from "./client.ts"
+import { type Client, nameOf, notesOn, refOf, variantIn, wrapClient } from "./client.ts"
 import { unretriable } from "./errors.ts"
 import { type Event, handleEvent, isOfInterest } from "./events.ts"
-import { limitOutput, readMessages } from "./messages.ts"
+import { limitOutput, readMessages, type Message as Stored } from "./messages.ts"
 import { wrapFetch } from "./wire.ts"
 
 const TITLE = { instructionTokens: 700, charsPerToken: 3 }
@@ -26,9 +26,6 @@ type HookName = {
 
 /** A hook that refuses by returning the reason. */
 type Handlers = { [Name in HookName]?: (...args: Parameters<NonNullable<Hooks[Name]>>) => unknown }
-
-/** The system prompt of the last step, and the newest prompt, whose agent and other settings the session runs with. */
-const notesOn = ({ notes }: TrackedSession): { system?: string; prompt?: UserMessage } => notes
 
 /** The kind of request whose content the host is putting together, if it is. */
 const beingShaped = ({ request }: TrackedSession): RequestKind | undefined =>
@@ -123,6 +120,8 @@ function handlersFor(pipeline: Pipeline, client: Client): Handlers {
       const chars = sum(parts, (part) => (part.type === "text" ? part.text.length : 0))
       tracked.titleTokens = TITLE.instructionTokens + Math.ceil(chars / TITLE.charsPerToken)
       pipeline.prompted(tracked)
+      const choice = await pipeline.route(tracked, `${nameOf(message.model)}#${variantIn(message) ?? "default"}`)
+      if (choice) message.model = refOf(choice)
       for (const text of tracked.forModel.splice(0)) {
         parts.push({
           id: `${parts.at(-1)?.id}n`,
@@ -155,6 +154,10 @@ function handlersFor(pipeline: Pipeline, client: Client): Handlers {
       const summariser =
         summarising && ((await client.agentModel("compaction")) ?? (await client.newestModel(newest.sessionID)))
       const model = await client.model(summariser || nameOf(newest.role === "user" ? newest.model : newest))
+      // A stream that failed may have left half an answer, which a model would be asked to finish, or would refuse.
+      const isHalf = (last?: Stored) =>
+        last?.info.role === "assistant" && last.parts.every(({ type }) => type !== "tool")
+      while (tracked.request?.outcome === "failed" && isHalf(messages.at(-1))) messages.pop()
       const { entries, commit } = readMessages(messages, model, summarising)
       await pipeline.shape(tracked, {
         session: tracked.session,
@@ -186,12 +189,13 @@ function handlersFor(pipeline: Pipeline, client: Client): Handlers {
       const kind: RequestKind =
         agent === "title" || !tracked.working ? "title" : agent === "compaction" ? "compaction" : "step"
       const wantsSummary = beingShaped(tracked) === kind && tracked.request?.shaped?.wantsSummary
+      if (kind === "step") notesOn(tracked).prompt = message
       if (kind !== "title") {
         const next = tracked.prepare(kind, false)
         limitOutput(output, next.shaped?.outputRoom)
         next.outputTokens = output.maxOutputTokens ?? 0
       }
-      const request = await pipeline.admit(tracked, { kind, agent, model })
+      const request = await pipeline.admit(tracked, { kind, agent, model, variant: variantIn(message) })
       if (!(request instanceof TrackedRequest)) {
         if (kind === "compaction") await guards.contain(() => client.dropManualCompaction(sessionID, message.id))
         const thrown = unretriable(request.message)
@@ -202,7 +206,7 @@ function handlersFor(pipeline: Pipeline, client: Client): Handlers {
       if (wantsSummary && compacts) client.compactNext(sessionID, chosen)
       // A note in mid-step makes the host ask once more, which the guard can then deny.
       if (kind === "step" && request.lastStep && !request.retry) {
-        await client.post(sessionID, { text: LAST_STEP, ignored: true }, message)
+        await client.post(tracked, { text: LAST_STEP, ignored: true })
       }
       return undefined
     },
@@ -223,7 +227,7 @@ function handlersFor(pipeline: Pipeline, client: Client): Handlers {
       const denial = await pipeline.startCall(tracked, call)
       // A step follows every call, so a message stored now causes none.
       const text = tracked.forModel.splice(0).join("\n")
-      if (text) await guards.contain(() => client.post(sessionID, { text, synthetic: true }, notesOn(tracked).prompt))
+      if (text) await guards.contain(() => client.post(tracked, { text, synthetic: true }))
       return denial?.message
     },
 

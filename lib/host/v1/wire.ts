@@ -2,13 +2,20 @@
 // header that the host puts on it, so nothing of ours is added that could leave the process.
 import { keep } from "../../base/process.ts"
 import { messageOf } from "../../base/text.ts"
+import { type Deny, deny } from "../../core/contract.ts"
 import { pipelineFor } from "../../core/pipeline.ts"
 import { type TrackedRequest, type TrackedSession, trackedSessions } from "../../core/session.ts"
-import type { Route } from "../../wire/answer.ts"
+import { type Route, withReading } from "../../wire/answer.ts"
 import { formatOf } from "../../wire/formats.ts"
 import { type Divert, depart, inPlaceOf, type Outgoing, publicPart, receive } from "../../wire/http.ts"
-import { isRetried, RETRIES, retriable, unretriable } from "./errors.ts"
+import { type Client, notesOn } from "./client.ts"
+import { isRetried, mayPass, RETRIES, retriable, unretriable } from "./errors.ts"
 
+const MOST_ASKED_AGAIN = 2
+const GO_ON = {
+  text: "Your last step ran out of output while reasoning. Reason briefly, and go on.",
+  synthetic: true,
+} as const
 const SESSION_HEADERS = ["x-opencode-session-id", "x-session-affinity", "x-opencode-session"]
 /** A title carries its session's header too, and only its text tells it from the step beside it. */
 const TITLE = /"Generate a title for this conversation:\\n"/
@@ -65,6 +72,8 @@ async function send(seen: Seen, fetch: Fetch, ...[input, init]: Parameters<Fetch
   if ("denial" in leaving) throw new Error(unretriable(leaving.denial.message))
 
   const { request, answer, edited } = leaving
+  if (request.kind === "step")
+    answer.onlyReasoned = async () => pipeline.guards.contain(() => askAgain(tracked, request))
   const divert: Divert = (remedy) => {
     if (remedy.action === "surface") return undefined
     if (remedy.action === "deny") return new Error(unretriable(remedy.message))
@@ -86,6 +95,21 @@ async function send(seen: Seen, fetch: Fetch, ...[input, init]: Parameters<Fetch
   throw outcome
 }
 
+/** The host would take a step that only reasoned for the end of the work. A newer message makes its loop go on. */
+async function askAgain(tracked: TrackedSession, request: TrackedRequest): Promise<Deny | undefined> {
+  const { session, previous, directory } = tracked
+  const { guards } = pipelineFor(directory)
+  const notes = notesOn(tracked)
+  const inARow = [...(notes.onlyReasoned?.at(-1) === previous ? (notes.onlyReasoned ?? []) : []), request]
+  notes.onlyReasoned = inARow.length > MOST_ASKED_AGAIN ? [] : inARow
+  const text = `${request.model.name} spent all its output on reasoning, and the work is unfinished.`
+  if (!trackedSessions.get(session.root)?.midTask) return void guards.notify("guardrails", text, session)
+  const client = guards.connected?.client as Client
+  if (inARow.length <= MOST_ASKED_AGAIN) return void (await client.post(tracked, GO_ON))
+  Object.assign(request, { outcome: "failed", failure: withReading({ text }) })
+  return deny("provider-error", `${text} Raise its output limit, or choose less reasoning.`)
+}
+
 /** The host follows an empty answer with a new step, which is shaped anew and has retries of its own. */
 const startsAnew = ({ kind }: TrackedRequest, url: string): boolean => kind === "step" && formatOf(url) !== undefined
 
@@ -95,5 +119,6 @@ const planFor =
     const retriesLeft = RETRIES - request.hostRetries
     if (!startsAnew(request, url)) return { retries: retriesLeft > 0 && isRetried(failure), triesLeft: retriesLeft }
     // By itself, the host would never have come to a step that we started after a wait.
-    return { retries: retriesLeft > 0 && isRetried(failure) && !request.notBefore, triesLeft: Infinity }
+    const retries = retriesLeft > 0 && isRetried(failure) && !request.notBefore
+    return { retries, triesLeft: Infinity, dropsStream: retriesLeft > 0 && !isRetried(failure) && mayPass(failure) }
   }

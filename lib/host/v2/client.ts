@@ -4,7 +4,7 @@ import { appendFileSync, constants, readFileSync, statSync } from "node:fs"
 import type { Plugin } from "@opencode/plugin"
 import { keep } from "../../base/process.ts"
 import { remember } from "../../base/records.ts"
-import { isClaude } from "../../base/text.ts"
+import { isClaude, modelOf, variantOf } from "../../base/text.ts"
 import type { Delegation, Deny, Model } from "../../core/contract.ts"
 import { modalityOf } from "../../core/draft.ts"
 import type { Pipeline } from "../../core/pipeline.ts"
@@ -23,6 +23,7 @@ const ANY_SESSION = ""
 interface ModelRef {
   providerID: string
   id: string
+  variant?: string
 }
 
 export const nameOf = (model: ModelRef): string => `${model.providerID}/${model.id}`
@@ -93,6 +94,22 @@ export function wrapClient(pipeline: Pipeline, context: Plugin.Context) {
           throw error
         }),
       ),
+
+    /** The session's `provider/model#variant`. */
+    async chosenModel(sessionID: string): Promise<string | undefined> {
+      const { model, agent } = await context.session.get({ sessionID })
+      const ofAgent = async () => (agent ? (await context.agent.get({ agentID: agent })).data.model : undefined)
+      const ref: ModelRef | null = model ?? (await ofAgent()) ?? (await context.model.default()).data
+      return ref ? `${nameOf(ref)}#${ref.variant ?? "default"}` : undefined
+    },
+
+    async switchModel({ session }: TrackedSession, choice: string): Promise<void> {
+      const info = (await context.model.list()).data.find((model) => nameOf(model) === modelOf(choice))
+      if (!info) throw new Error(`OpenCode has no model ${modelOf(choice)}.`)
+      const variant = info.variants.find(({ id }) => id === variantOf(choice))?.id
+      const model = { providerID: info.providerID, id: info.id, ...(variant && { variant }) }
+      await context.session.switchModel({ sessionID: session.id, model })
+    },
 
     /** The model that the host will give a subagent of `parent`. */
     async childModel(parent: string, { agent, resumes }: Omit<Delegation, "model">): Promise<string | undefined> {

@@ -67,6 +67,9 @@ async function register(pipeline: Pipeline, client: Client, context: Plugin.Cont
   async function prompted({ sessionID }: { sessionID: string }): Promise<void> {
     const tracked = await pipeline.claim(sessionID)
     pipeline.prompted(tracked)
+    const chosen = guards.any("route") && (await client.chosenModel(sessionID))
+    const choice = chosen && (await pipeline.route(tracked, chosen))
+    if (choice) await client.switchModel(tracked, choice)
     // Hooks run in the order that they were added. By now every plugin has loaded, and any that prunes goes first.
     shapesLast ??= Promise.resolve(context.session.hook("context", shapeStep)).then(async () =>
       (await shapesEarly).dispose(),
@@ -146,7 +149,12 @@ async function register(pipeline: Pipeline, client: Client, context: Plugin.Cont
       // The session went idle while we waited, so a slot taken now would leak.
       if (!tracked.working) return undefined
     }
-    const request = await pipeline.admit(tracked, { kind, agent, model: await client.model(model) })
+    const request = await pipeline.admit(tracked, {
+      kind,
+      agent,
+      model: await client.model(model),
+      variant: model.variant,
+    })
     if (request instanceof TrackedRequest) {
       const wantsSummary = kind === "step" && request.shaped?.wantsSummary && compactsByItself(info)
       if (wantsSummary) void guards.contain(async () => context.session.compact({ sessionID, delivery: "steer" }))

@@ -1,7 +1,7 @@
 import { expect, test } from "bun:test"
 import { loadConfig } from "../../../lib/config/layers.ts"
 import { checkNames } from "../../../lib/core/names.ts"
-import { limitedNames, limitsOf, spec, subagentTarget } from "../../../lib/slots/config.ts"
+import { limitsOf, namesIn, spec, subagentTarget } from "../../../lib/slots/config.ts"
 import { stageHost } from "../../support/stage.ts"
 
 const configOf = (options) => loadConfig(spec, stageHost(options)).config
@@ -49,7 +49,7 @@ test("a limit on a misspelt name is reported once, and the shipped ones are not"
     modelLimits: { "local/bgi": 1 },
     requestLimits: { remot: { inFlight: 1 } },
   }
-  const check = checkNames(host, spec.file, limitedNames(configOf(options)))
+  const check = checkNames(host, spec.file, namesIn(configOf(options)))
   await check()
   await check()
   expect(host.notices).toEqual([

@@ -1,0 +1,219 @@
+// Going on with another model, waiting for a reset, and answers that end too soon, on the real hosts.
+import { describe, expect, setDefaultTimeout, test } from "bun:test"
+import { plain } from "../support/expect.ts"
+import { makeHome, until } from "../support/home.ts"
+import { hosts } from "../support/hosts.ts"
+import { logLines } from "../support/media.ts"
+import { rawRefusal, refusal } from "../support/model-server.ts"
+import { serve } from "../support/serve.ts"
+
+setDefaultTimeout(180_000)
+
+const AT_ONCE = { "retry-after-ms": "10" }
+const usedUp = (seconds = 9568, headers = {}) => {
+  const error = { type: "usage_limit_reached", message: "The usage limit has been reached", resets_in_seconds: seconds }
+  return rawRefusal(429, { error }, headers)
+}
+const concurrency = { fallback: { "local/big": ["remote/other"] } }
+const modelOf = ({ model }) => model
+const modelsAsked = ({ server }) => server.requests.map(modelOf).join(" ")
+const done = { code: 0, output: expect.stringContaining("All done.") }
+
+describe.concurrent.each(hosts)("on OpenCode $version", (host) => {
+  const work = { calls: [host.shell("echo step-result")] }
+  const hasWorked = ({ text }) => /step-result\\n|step-result\n/.test(text)
+  /** One step of work, after which "big" gets `failure`. Any other model finishes. */
+  const failsAfterAStep = (failure) => (request) => {
+    if (modelOf(request) !== "big") return { text: "All done." }
+    return hasWorked(request) ? failure(request) : { ...work, reasoning: "Hm." }
+  }
+  const guardrails = (home, ...args) => home.exec([process.execPath, `${home.config}/bin/guardrails.ts`, ...args])
+
+  test("a used-up plan hands the turn to the next model, and other runs go straight there until forget", async () => {
+    using home = makeHome(host, { reply: failsAfterAStep(() => usedUp()), concurrency })
+    const first = await home.run("Go")
+    expect(first).toMatchObject(done)
+    expect(first.output).toMatch(/Going on with remote\/other.*guardrails forget/)
+    const [, refused, answered] = home.server.requests
+    expect(answered.body.messages.map(({ role }) => role)).toEqual(refused.body.messages.map(({ role }) => role))
+    expect(await home.run("Go")).toMatchObject(done)
+    expect(modelsAsked(home)).toBe("big big other other")
+    expect(await guardrails(home, "forget", "local/big")).toMatchObject({ code: 0 })
+    expect(await home.next("Go")).toMatchObject(done)
+    expect(modelsAsked(home)).toBe("big big other other big big other")
+  })
+
+  test("a subagent's parent gets the result from the next model", async () => {
+    const reply = (request) => {
+      if (request.child) return modelOf(request) === "big" ? usedUp() : { text: "The child's result." }
+      return request.text.includes("The child's result.") ? { text: "All done." } : { calls: [host.delegate("job")] }
+    }
+    using home = makeHome(host, { reply, concurrency })
+    expect(await home.run("Go")).toMatchObject(done)
+    expect(modelsAsked(home)).toBe("big big other big")
+  })
+
+  test("a 503 that lasts goes to the next model after three tries, and one that passes does not", async () => {
+    let failures = 2
+    const reply = failsAfterAStep(() => (failures-- > 0 ? refusal(503, "Down", AT_ONCE) : { text: "All done." }))
+    using home = makeHome(host, { reply, concurrency })
+    expect(await home.run("Go")).toMatchObject(done)
+    expect(modelsAsked(home)).toBe("big big big big")
+    home.server.requests.length = 0
+    failures = Infinity
+    expect(await home.run("Go")).toMatchObject(done)
+    expect(modelsAsked(home)).toBe("big big big big other")
+  })
+
+  test("a next model that refuses the key does not end work that the first can finish", async () => {
+    let failures = 3
+    const first = failsAfterAStep(() => (failures-- > 0 ? refusal(503, "Down", AT_ONCE) : { text: "All done." }))
+    const reply = (request) => (modelOf(request) === "big" ? first(request) : refusal(401, "Bad key"))
+    using home = makeHome(host, { reply, concurrency })
+    expect(await home.run("Go")).toMatchObject(done)
+    expect(modelsAsked(home)).toBe("big big big big other big")
+  })
+
+  test("two used-up models that name each other are asked once each", async () => {
+    using home = makeHome(host, {
+      reply: () => usedUp(),
+      concurrency: { fallback: { local: ["remote/other"], remote: ["local/big"] } },
+    })
+    const { code, output } = await home.run("Go")
+    expect([code, modelsAsked(home)]).toEqual([1, "big other"])
+    expect(plain(output)).toMatch(/local\/big resets in 3 h, until .*"waitMinutes"/)
+  })
+
+  test("a bad request goes to no other model, and doctor names one that OpenCode lacks", async () => {
+    const fallback = { local: ["remote/otter", "remote/other"] }
+    using home = makeHome(host, { reply: () => refusal(400, "Unknown parameter"), concurrency: { fallback } })
+    expect([(await home.run("Go")).code, modelsAsked(home)]).toEqual([1, "big"])
+    expect((await guardrails(home, "doctor")).output).toContain('"remote/otter"')
+  })
+
+  test("a free next model answers though the day's cap is spent", async () => {
+    const reply = (request) => (modelOf(request) === "big" ? usedUp() : { text: "All done." })
+    const tripwire = { budgets: { dailyCost: { hard: 1 } }, prices: { "local/other": { output: 1e6 } } }
+    using home = makeHome(host, { reply, concurrency, tripwire, free: true })
+    await home.run("Go", { flags: ["-m", "local/other"] })
+    expect((await home.run("Go", { flags: ["-m", "local/other"] })).code).toBe(1)
+    expect(await home.run("Go")).toMatchObject(done)
+    expect(modelsAsked(home)).toBe("other big other")
+  })
+
+  test("after the reset a prompt returns to the first model, unless the user has chosen another", async () => {
+    let refusals = 1
+    const reply = (request) => (modelOf(request) === "big" && refusals-- > 0 ? usedUp(1) : { text: "All done." })
+    using home = makeHome(host, { reply, concurrency })
+    await home.run("Go")
+    await Bun.sleep(1000)
+    await home.next("Go")
+    refusals = 1
+    await home.next("Go")
+    await Bun.sleep(1000)
+    await home.next("Go", { flags: ["-m", "remote/small"] })
+    await home.next("Go")
+    expect(modelsAsked(home)).toBe("big other big big other small small")
+  })
+
+  test("the next model's smaller window is fitted, and its price counts", async () => {
+    const reply = (request) =>
+      modelOf(request) === "big" ? usedUp() : { calls: [host.shell(`echo ${Math.random()}`)] }
+    const refuse = (request) => modelOf(request) === "small" && request.tokens > 16_000 && refusal(400, "Too long")
+    const options = { reply, refuse, tripwire: { budgets: { cost: { hard: 2 } } } }
+    using home = makeHome(host, { ...options, concurrency: { fallback: { local: ["remote/small"] } } })
+    const { code, output } = await home.run(logLines(120_000))
+    expect([code, home.server.refused().length, modelsAsked(home)]).toEqual([1, 1, "big small small"])
+    expect(plain(output)).toContain("cost $2.00/$2")
+  })
+
+  test.each([
+    ["anthropic", "responses"],
+    ["responses", "anthropic"],
+    ["gemini", "chat"],
+    ["chat", "gemini"],
+    ["websocket", "chat"],
+  ])("a history with signed thinking goes from %s to %s", async (format, remote) => {
+    using home = makeHome(host, { reply: failsAfterAStep(() => usedUp()), concurrency, format, providers: { remote } })
+    expect(await home.run("Go")).toMatchObject(done)
+    const last = home.server.requests.at(-1)
+    expect([modelsAsked(home), last.format, hasWorked(last)]).toEqual(["big big other", remote, true])
+  })
+
+  test("an entry's variant is used, and otherwise the session's is kept", async () => {
+    const variants = { low: { reasoningEffort: "low" }, high: { reasoningEffort: "high" } }
+    const reply = (request) => (modelOf(request) === "small" ? { text: "All done." } : usedUp())
+    const fallback = { local: ["remote/other#high", "remote/small"] }
+    using home = makeHome(host, { reply, concurrency: { fallback }, modelFields: { variants, reasoning: true } })
+    const flags = host.major === 1 ? ["--variant", "low"] : ["-m", "local/big#low"]
+    expect(await home.run("Go", { flags })).toMatchObject(done)
+    expect(home.server.requests.map(({ body }) => body.reasoning_effort)).toEqual(["low", "high", "low"])
+  })
+
+  test("with no chain, a reset beyond the host's retries and headerTimeout is waited for", async () => {
+    let resetAt = 0
+    const reply = failsAfterAStep(() => {
+      resetAt ||= Date.now() + 5000
+      return Date.now() < resetAt ? usedUp(Math.ceil((resetAt - Date.now()) / 1000)) : { text: "All done." }
+    })
+    const hasty = (request) => {
+      const answer = reply(request)
+      // A delay in a header would be the reset, so the host's retries are used up by an outage instead.
+      return answer.refusal && host.major === 1 && home.server.requests.length < 7
+        ? refusal(503, "Down", AT_ONCE)
+        : answer
+    }
+    using home = makeHome(host, { reply: hasty, providerOptions: { headerTimeout: 1000 } })
+    const result = await home.run("Go")
+    expect(result).toMatchObject(done)
+    expect(result.output).toMatch(/Waiting \d+ s, until \d\d:\d\d/)
+    expect(home.server.refused().filter((text) => text.includes("usage limit")).length).toBeLessThan(2)
+  })
+
+  test("Esc ends a wait of hours", async () => {
+    const spent = rawRefusal(402, { error: { message: "You have no quota", resets_in_seconds: 14_000 } })
+    using home = makeHome(host, { reply: ({ step }) => (step ? {} : spent), concurrency: { waitMinutes: 480 } })
+    const api = await serve(home)
+    const id = await api.create()
+    const prompt = api.prompt(id, "Go")
+    await until(async () => (await guardrails(home, "status")).output.includes("waiting"))
+    await api.abort(id)
+    await prompt
+    expect(home.server.requests).toHaveLength(1)
+  })
+
+  test.each([
+    [
+      "an unknown error inside a stream",
+      { stream: [{ text: "Half" }, { error: { message: "Something odd", code: "odd" } }] },
+    ],
+    ["stream_read_error", { stream: [{ error: { message: "stream_read_error", code: "stream_read_error" } }] }],
+    ["a step that only reasons", { reasoning: "Hm, hm.", finish: "length" }],
+  ])("in mid-task, %s is asked again", async (_, tooSoon) => {
+    let failures = 2
+    using home = makeHome(host, { reply: failsAfterAStep(() => (failures-- > 0 ? tooSoon : { text: "All done." })) })
+    expect(await home.run("Go")).toMatchObject(done)
+    expect(home.server.requests).toHaveLength(4)
+  })
+})
+
+describe.concurrent("on OpenCode 1.x", () => {
+  const [host] = hosts
+  const midTask =
+    (answer) =>
+    ({ step }) =>
+      step ? answer : { calls: [host.shell("echo hi")] }
+
+  test("work that only reasons three times fails aloud", async () => {
+    using home = makeHome(host, { reply: midTask({ reasoning: "Hm, hm.", finish: "length" }) })
+    const { code, output } = await home.run("Go")
+    expect([code, home.server.requests.length]).toEqual([1, 4])
+    expect(plain(output)).toContain("spent all its output on reasoning")
+  })
+
+  test("an answer that reaches its limit while it speaks is left alone", async () => {
+    using home = makeHome(host, { reply: midTask({ reasoning: "Hm.", text: "All done.", finish: "length" }) })
+    expect(await home.run("Go")).toMatchObject(done)
+    expect(home.server.requests).toHaveLength(2)
+  })
+})
