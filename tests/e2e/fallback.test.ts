@@ -27,13 +27,18 @@ describe.concurrent.each(hosts)("on OpenCode $version", (host) => {
     if (modelOf(request) !== "big") return { text: "All done." }
     return hasWorked(request) ? failure(request) : { ...work, reasoning: "Hm." }
   }
+  /** The output of a run that finishes, appended to a file, which a standalone 2.x server can write notices to. */
+  async function told(home) {
+    const run = [host.binary, "run", "--auto", "--title", "t", ...host.flags, "Go"]
+    const result = await home.exec(["sh", "-c", '"$@" >> ../log 2>&1 && cat ../log', "sh", ...run])
+    expect(result).toMatchObject(done)
+    return result.output
+  }
   const guardrails = (home, ...args) => home.exec([process.execPath, `${home.config}/bin/guardrails.ts`, ...args])
 
   test("a used-up plan hands the turn to the next model, and other runs go straight there until forget", async () => {
     using home = makeHome(host, { reply: failsAfterAStep(() => usedUp()), concurrency })
-    const first = await home.run("Go")
-    expect(first).toMatchObject(done)
-    expect(first.output).toMatch(/Going on with remote\/other.*guardrails forget/)
+    expect(await told(home)).toMatch(/Going on with remote\/other.*guardrails forget/)
     const [, refused, answered] = home.server.requests
     expect(answered.body.messages.map(({ role }) => role)).toEqual(refused.body.messages.map(({ role }) => role))
     expect(await home.run("Go")).toMatchObject(done)
@@ -81,6 +86,7 @@ describe.concurrent.each(hosts)("on OpenCode $version", (host) => {
     })
     const { code, output } = await home.run("Go")
     expect([code, modelsAsked(home)]).toEqual([1, "big other"])
+    console.log(output, (await guardrails(home, "status")).output)
     expect(plain(output)).toMatch(/local\/big resets in 3 h, until .*"waitMinutes"/)
   })
 
@@ -164,9 +170,7 @@ describe.concurrent.each(hosts)("on OpenCode $version", (host) => {
         : answer
     }
     using home = makeHome(host, { reply: hasty, providerOptions: { headerTimeout: 1000 } })
-    const result = await home.run("Go")
-    expect(result).toMatchObject(done)
-    expect(result.output).toMatch(/Waiting \d+ s, until \d\d:\d\d/)
+    expect(await told(home)).toMatch(/Waiting \d+ s, until \d\d:\d\d/)
     expect(home.server.refused().filter((text) => text.includes("usage limit")).length).toBeLessThan(2)
   })
 
@@ -181,20 +185,6 @@ describe.concurrent.each(hosts)("on OpenCode $version", (host) => {
     await prompt
     expect(home.server.requests).toHaveLength(1)
   })
-
-  test.each([
-    [
-      "an unknown error inside a stream",
-      { stream: [{ text: "Half" }, { error: { message: "Something odd", code: "odd" } }] },
-    ],
-    ["stream_read_error", { stream: [{ error: { message: "stream_read_error", code: "stream_read_error" } }] }],
-    ["a step that only reasons", { reasoning: "Hm, hm.", finish: "length" }],
-  ])("in mid-task, %s is asked again", async (_, tooSoon) => {
-    let failures = 2
-    using home = makeHome(host, { reply: failsAfterAStep(() => (failures-- > 0 ? tooSoon : { text: "All done." })) })
-    expect(await home.run("Go")).toMatchObject(done)
-    expect(home.server.requests).toHaveLength(4)
-  })
 })
 
 describe.concurrent("on OpenCode 1.x", () => {
@@ -204,8 +194,26 @@ describe.concurrent("on OpenCode 1.x", () => {
     ({ step }) =>
       step ? answer : { calls: [host.shell("echo hi")] }
 
+  const onlyReasons = { stream: [{ reasoning: "Hm, hm." }], finish: "length" }
+
+  test.each([
+    ["an unknown error inside a stream", { stream: ["Half", { error: { message: "Something odd", code: "odd" } }] }],
+    ["stream_read_error", { stream: [{ error: { message: "stream_read_error", code: "stream_read_error" } }] }],
+    ["a step that only reasons", onlyReasons],
+  ])("in mid-task, %s is asked again", async (_, tooSoon) => {
+    const replies = [{ calls: [host.shell("echo hi")] }, tooSoon, tooSoon, { text: "All done." }]
+    using home = makeHome(host, { reply: () => replies.shift() })
+    expect(await home.run("Go")).toMatchObject(done)
+    expect(home.server.requests).toHaveLength(4)
+  })
+
+  test("a refusal of content inside a stream is not asked again", async () => {
+    using home = makeHome(host, { reply: midTask({ stream: [{ error: { message: "No", code: "content_filter" } }] }) })
+    expect([(await home.run("Go")).code, home.server.requests.length]).toEqual([1, 2])
+  })
+
   test("work that only reasons three times fails aloud", async () => {
-    using home = makeHome(host, { reply: midTask({ reasoning: "Hm, hm.", finish: "length" }) })
+    using home = makeHome(host, { reply: midTask(onlyReasons) })
     const { code, output } = await home.run("Go")
     expect([code, home.server.requests.length]).toEqual([1, 4])
     expect(plain(output)).toContain("spent all its output on reasoning")

@@ -68,6 +68,9 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
   const providers = once(async () => (await client.config.providers()).data?.providers)
   const configured = once(async () => (await client.config.get()).data?.provider ?? {})
   const agents = once(async () => (await client.app.agents()).data)
+  // The client that plugins get has no method for some routes.
+  const routes = (client as unknown as { _client: Record<"post" | "delete", (options: object) => Promise<unknown>> })
+    ._client
   const unshown: string[] = []
   let shown: { text: string; until: number }[] = []
   let watched = false
@@ -167,6 +170,12 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
 
     post,
 
+    /** A prompt that names no model gets the session's, which the host has set before any hook could change the prompt. */
+    async keepModel(sessionID: string, choice: string): Promise<void> {
+      const { providerID, modelID: id, variant } = refOf(choice)
+      await routes.post({ url: `/api/session/${sessionID}/model`, body: { model: { providerID, id, variant } } })
+    },
+
     /** The session's loop takes this up after the step under way. The answer comes only when the session is idle. */
     compactNext(id: string, model: { providerID: string; id: string }): void {
       const body = { providerID: model.providerID, modelID: model.id, auto: true }
@@ -177,9 +186,7 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
     async dropManualCompaction(id: string, messageID: string): Promise<void> {
       const { data } = await client.session.message({ path: { id, messageID } })
       const part = data?.parts.find((candidate) => candidate.type === "compaction" && !candidate.auto)
-      // The client that plugins get has no method for this route.
-      const { _client } = client as unknown as { _client: { delete(options: { url: string }): Promise<unknown> } }
-      if (part) await _client.delete({ url: `/session/${id}/message/${messageID}/part/${part.id}` })
+      if (part) await routes.delete({ url: `/session/${id}/message/${messageID}/part/${part.id}` })
     },
   }
 }

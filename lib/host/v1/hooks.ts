@@ -122,6 +122,7 @@ function handlersFor(pipeline: Pipeline, client: Client): Handlers {
       pipeline.prompted(tracked)
       const choice = await pipeline.route(tracked, `${nameOf(message.model)}#${variantIn(message) ?? "default"}`)
       if (choice) message.model = refOf(choice)
+      if (choice) await guards.contain(() => client.keepModel(sessionID, choice))
       for (const text of tracked.forModel.splice(0)) {
         parts.push({
           id: `${parts.at(-1)?.id}n`,

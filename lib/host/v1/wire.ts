@@ -5,7 +5,7 @@ import { messageOf } from "../../base/text.ts"
 import { type Deny, deny } from "../../core/contract.ts"
 import { pipelineFor } from "../../core/pipeline.ts"
 import { type TrackedRequest, type TrackedSession, trackedSessions } from "../../core/session.ts"
-import { type Route, withReading } from "../../wire/answer.ts"
+import type { Route } from "../../wire/answer.ts"
 import { formatOf } from "../../wire/formats.ts"
 import { type Divert, depart, inPlaceOf, type Outgoing, publicPart, receive } from "../../wire/http.ts"
 import { type Client, notesOn } from "./client.ts"
@@ -106,8 +106,8 @@ async function askAgain(tracked: TrackedSession, request: TrackedRequest): Promi
   if (!trackedSessions.get(session.root)?.midTask) return void guards.notify("guardrails", text, session)
   const client = guards.connected?.client as Client
   if (inARow.length <= MOST_ASKED_AGAIN) return void (await client.post(tracked, GO_ON))
-  Object.assign(request, { outcome: "failed", failure: withReading({ text }) })
-  return deny("provider-error", `${text} Raise its output limit, or choose less reasoning.`)
+  request.denial = deny("provider-error", `${text} Raise its output limit, or choose less reasoning.`)
+  return request.denial
 }
 
 /** The host follows an empty answer with a new step, which is shaped anew and has retries of its own. */

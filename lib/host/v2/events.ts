@@ -141,6 +141,8 @@ function translate(pipeline: Pipeline, tracked: TrackedSession, event: Event): u
       if (event.created < (notes.requestedAt ?? 0)) return
       Object.assign(notes, { replaying: false, answer: undefined })
       if (event.type === "session.execution.failed") tracked.error = event.data.error.message
+      // A prompt can fail before any request, and has to be seen to end.
+      if (tracked.error) pipeline.setWorking(tracked, true)
       return pipeline.stopped(tracked, event.type === "session.execution.interrupted" && event.data.reason === "user")
   }
 }

@@ -294,8 +294,8 @@ describe("a wait for the next try", () => {
     [{}, 600_000],
     [{ waitMinutes: 0.25 }, 15_000],
     [{ waitMinutes: 0 }, 0],
-  ])("with %j may last %p ms", (options, waitMs) => {
-    expect(terminal(options).guard.assess()).toEqual({ waitMs })
+  ])("with %j may last %p ms", async (options, waitMs) => {
+    expect(await terminal(options).guard.assess()).toEqual({ waitMs })
   })
 
   test("shows the provider's words and the time, and takes no slot meanwhile", async () => {
