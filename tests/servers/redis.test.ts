@@ -6,9 +6,11 @@ import { teamLeases } from "../../lib/store/redis/leases.ts"
 import { readTeam, teamSpend } from "../../lib/store/redis/spend.ts"
 import { State } from "../../lib/store/state.ts"
 import { teamStress } from "../bench/stress.ts"
-import { until } from "../support/home.ts"
+import { repo, until } from "../support/home.ts"
+import { hosts } from "../support/hosts.ts"
 import { leaseContract, leaseOf, markOf, read, write } from "../support/lease-contract.ts"
 import { scratch } from "../support/stage.ts"
+import { BUN_FLAGS } from "../support/upstream.ts"
 import { startValkey } from "./support.ts"
 
 setDefaultTimeout(240_000)
@@ -32,6 +34,14 @@ function processOn(team, path = newMachine()) {
 async function command({ url }, name, ...args) {
   const client = new Bun.RedisClient(url)
   return client.send(name, args).finally(() => client.close())
+}
+
+/** The problems that `doctor` finds with the server, in the Bun of a host. */
+async function doctor(url, { binary } = hosts[0]) {
+  const env = { HOME: scratch(), BUN_BE_BUN: "1", OPENCODE_GUARDRAILS_REDIS_URL: url }
+  const run = Bun.$`${binary} ${BUN_FLAGS} ${join(repo, "bin", "guardrails.ts")} doctor --json`
+  const { problems } = await run.cwd(env.HOME).env(env).nothrow().json()
+  return problems.filter((text) => text.includes("team's server"))
 }
 
 describe("the contract", () => {
@@ -125,6 +135,63 @@ test("a server that stops answering holds up one call, and a write that it takes
   expect((await readTeam(team)).spent).toBe(1)
 })
 
+test.each([
+  ["is a replica", "READONLY", (port) => `REPLICAOF 127.0.0.1 ${port}`, "REPLICAOF NO ONE"],
+  ["is full", "OOM", () => "CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0"],
+  ["pauses writes", "it does not answer", () => "CLIENT PAUSE 200000 WRITE", "CLIENT UNPAUSE"],
+])("a server that %s fails doctor, and gets no work until it can be written to", async (_, cause, harm, mend) => {
+  await using valkey = await startValkey()
+  const team = teamOn(valkey)
+  const { state, spend, leases } = processOn(team)
+  await spend.refresh()
+  expect([await doctor(valkey.url), await command(valkey, "KEYS", "*")]).toEqual([[], []])
+
+  await command(valkey, ...harm(shared.port).split(" "))
+  spend.add(1)
+  await until(() => state.problems.length)
+  const told = state.problems
+  expect([told, await doctor(valkey.url)]).toEqual(Array(2).fill([expect.stringContaining(cause)]))
+  for (let step = 0; step < 4; step++) {
+    await Bun.sleep(400)
+    // A call that waited for the server would lose to this timer.
+    expect(await Promise.race([spend.refresh(), Bun.sleep(1000)])).toBe(1)
+    expect([(await read(leases)).leases, state.problems]).toEqual([[], told])
+  }
+  await write(leases, leaseOf())
+  expect((await read(leases)).leases).toHaveLength(1)
+
+  await command(valkey, ...mend.split(" "))
+  await until(() => !state.problems.length)
+  expect((await readTeam(team)).spent).toBe(1)
+})
+
+test("the user that docs/team.md makes can do all of a team's work, and needs each of its commands", async () => {
+  await using valkey = await startValkey()
+  const [line] = (await Bun.file(join(repo, "docs", "team.md")).text()).match(/^ACL SETUSER .*/m)
+  await command(valkey, ...line.split(" "))
+  const team = teamOn({ url: valkey.url.replace("//", "//guardrails:CHANGE-ME@") }, { prefix: "guardrails" })
+  await command(valkey, "CONFIG", "RESETSTAT")
+  const { state, spend, leases } = processOn({ ...team, redisUrl: `${team.redisUrl}/1` })
+  await write(leases, leaseOf(), markOf())
+  spend.add(1)
+  expect([await spend.refresh(), state.problems]).toEqual([1, []])
+  await leases.update(() => ({ entries: [leaseOf()], grants: true }))
+  expect(await command(valkey, "ACL", "LOG")).toEqual([])
+  const used = await command(valkey, "INFO", "commandstats")
+  for (const [, name] of line.matchAll(/ \+(\w+)/g)) expect(used).toContain(`cmdstat_${name}:`)
+  expect(await doctor(team.redisUrl)).toEqual([])
+})
+
+test.each(hosts)("doctor on OpenCode $version names a wrong or missing password", async (host) => {
+  await using valkey = await startValkey("--requirepass", "right")
+  const found = ["//:right@", "//:wrong@", "//"].map((start) => doctor(valkey.url.replace("//", start), host))
+  expect(await Promise.all(found)).toEqual([
+    [],
+    [expect.stringContaining("WRONGPASS")],
+    [expect.stringContaining("NOAUTH")],
+  ])
+})
+
 test("a connection that the server closed while idle is made again with no notice", async () => {
   await using valkey = await startValkey()
   const { state, leases } = processOn(teamOn(valkey))
@@ -154,7 +221,7 @@ test("rediss:// reaches a server whose certificate is trusted, and no other", as
   await admin.send("CONFIG", ["SET", "tls-port", String(valkey.port)])
   admin.close()
   const team = teamOn({ url: valkey.url.replace("redis:", "rediss:") })
-  const script = `console.log((await ${from("redis/report.ts")}.readTeam(${JSON.stringify(team)})).problem)`
+  const script = `console.log((await ${from("redis/spend.ts")}.readTeam(${JSON.stringify(team)})).problem)`
   expect(await Bun.$`NODE_EXTRA_CA_CERTS=${cert} ${process.execPath} -e ${script}`.text()).toBe("undefined\n")
   expect((await readTeam(team)).problem).toContain("cannot be used")
 })

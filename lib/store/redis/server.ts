@@ -1,4 +1,4 @@
-// The one connection to a team's server. While the server is unreachable, calls return at once with nothing.
+// The one connection to a team's server. While the server cannot be used, calls return at once with nothing.
 import { hostname } from "node:os"
 import { keep } from "../../base/process.ts"
 import { withoutPasswords } from "../../base/secrets.ts"
@@ -9,6 +9,8 @@ import type { State } from "../state.ts"
 /** A reply is given up on after this many ticks, which do not pass while this process is itself held up. */
 const TIMEOUT = { ticks: 20, tickMs: 100 }
 const RECONNECT_MS = 500
+/** A replica, a full server and one that pauses writes all take connections, so only a write shows that one is usable. */
+const TRY_WRITE = `redis.call("HSET", KEYS[1], "trial", "") redis.call("HDEL", KEYS[1], "trial")`
 
 export const machineOf = (team: TeamConfig): string => team.machine ?? hostname()
 
@@ -75,7 +77,8 @@ export class Server {
     // Bun's own reconnection would hold calls back and send them late.
     const client = new Bun.RedisClient(this.#team.redisUrl, { autoReconnect: false })
     try {
-      await inTime(client.connect())
+      // This connects too. The hosts' Bun names a wrong password to a command, and not to `connect`.
+      await inTime(client.send("EVAL", [TRY_WRITE, "1", `${this.#team.prefix}:leases`]))
       // A server may forbid INFO, and is then taken to have been up for long.
       const info = await inTime(client.send("INFO", ["server"]).catch(() => ""))
       this.startedAt = performance.now() - 1000 * Number(/uptime_in_seconds:(\d+)/.exec(info)?.[1] ?? Infinity)
@@ -95,7 +98,7 @@ export class Server {
   #fail(error: unknown): undefined {
     this.close()
     this.#nextTry = performance.now() + RECONNECT_MS
-    const reason = withoutPasswords(messageOf(error))
+    const reason = withoutPasswords(messageOf(error)).replace(/ script: .*/, "")
     this.problem ??= `The team's server ${addressOf(this.#team)} cannot be used (${reason}).`
     const meanwhile = "The same limits apply on this machine alone until it is back, and the spend is added then."
     this.#state?.outages.set(this, `${this.problem} ${meanwhile}`)
