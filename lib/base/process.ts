@@ -10,7 +10,7 @@ interface Kept {
 }
 
 /** Not read from package.json, which OpenCode 1.x rewrites and `update` then leaves alone. */
-export const VERSION = "0.1.0"
+export const VERSION = "0.2.0"
 
 const own: Kept = { version: VERSION, url: import.meta.url.replace(/\?.*/, ""), values: new Map() }
 const scope = globalThis as unknown as Record<symbol, Kept | undefined>

@@ -146,8 +146,12 @@ export function update(): Report {
   if (copyIsUnedited) fs.writeFileSync(concurrencyCopy().path, concurrencyCopy().text)
 
   const [to] = git("rev-parse", "--short", "HEAD")
-  const outcome = from === to ? `Already up to date, at ${to}.` : `Updated from ${from} to ${to}. ${RESTART}`
-  return { data: { from, to, kept }, lines: [...kept.map((file) => `Kept your change to ${file}`), outcome] }
+  const { version: toVersion } = JSON.parse(git("show", "HEAD:package.json").join("\n"))
+  const changes = `What changed is in ${join(checkout, "CHANGELOG.md")}`
+  const updated = [`Updated from ${VERSION} (${from}) to ${toVersion} (${to}). ${RESTART}`, changes]
+  const outcome = from === to ? [`Already up to date, at ${VERSION} (${to}).`] : updated
+  const lines = [...kept.map((file) => `Kept your change to ${file}`), ...outcome]
+  return { data: { from, to, fromVersion: VERSION, toVersion, kept }, lines }
 }
 
 /** Removes what was shipped or written by `install`, as long as nobody has changed it since. */

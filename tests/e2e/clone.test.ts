@@ -1,6 +1,7 @@
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync } from "node:fs"
 import { join } from "node:path"
+import { VERSION } from "../../lib/base/process.ts"
 import { copyCheckout, repo, writeFile } from "../support/home.ts"
 import { commandHome, filesIn, git, makeUpstream } from "../support/upstream.ts"
 
@@ -129,13 +130,28 @@ describe("update", () => {
     using home = cloned({ files: { ...OWN_FILES, ...EDITS } })
     rmSync(join(home.config, "plugins", "tripwire.ts"))
     for (const round of [1, 2]) {
-      home.upstream.release({ ...edited, [CONCURRENCY]: newer, "plugins/tripwire.ts": newer, "lib/base/log.ts": newer })
+      home.upstream.release({
+        ...edited,
+        [CONCURRENCY]: newer,
+        "plugins/tripwire.ts": newer,
+        "lib/ui/layout.ts": newer,
+      })
       expect(home.run("update")).toMatchObject({ code: 0, stdout: expect.stringContaining("Updated from") })
-      expect(home.read("lib/base/log.ts")).toEndWith("// newer\n".repeat(round))
+      expect(home.read("lib/ui/layout.ts")).toEndWith("// newer\n".repeat(round))
       expect(filesIn(home.config)).toMatchObject({ ...OWN_FILES, ...EDITS })
       expect(existsSync(join(home.config, "plugins", "tripwire.ts"))).toBe(false)
     }
     expect(home.run("update").stdout).toContain("Already up to date")
+  })
+
+  test("names both versions and the changelog, though the user's package.json has no version", () => {
+    using home = cloned({ files: EDITS })
+    const commit = () => git(home.from, "rev-parse", "--short", "HEAD")
+    const before = commit()
+    home.upstream.release({ "package.json": (text) => text.replace(VERSION, "9.0.0") })
+    const { stdout } = home.run("update")
+    expect(stdout).toContain(`Updated from ${VERSION} (${before}) to 9.0.0 (${commit()}).`)
+    expect(stdout).toContain(join(home.from, "CHANGELOG.md"))
   })
 
   test("keeps an edited tui.jsonc, and a later uninstall is not misled by an older .gitignore", () => {
@@ -161,7 +177,7 @@ describe("update", () => {
   })
 
   test.each([
-    ["edited code", "lib/base/log.ts", (home) => home.write({ "lib/base/log.ts": "mine" })],
+    ["edited code", "lib/ui/layout.ts", (home) => home.write({ "lib/ui/layout.ts": "mine" })],
     [
       "a new file named as the user's",
       "plugins/mine.ts",
@@ -171,7 +187,7 @@ describe("update", () => {
     ["a missing upstream", "git fetch failed", (home) => rmSync(home.upstream.folder, { recursive: true })],
   ])("stopped by %s, it says so and changes nothing", (_, message, obstruct) => {
     using home = cloned({ files: { ...OWN_FILES, ...EDITS } })
-    home.upstream.release({ ...edited, "lib/base/log.ts": newer })
+    home.upstream.release({ ...edited, "lib/ui/layout.ts": newer })
     obstruct(home)
     const snapshot = () => [
       Object.entries(filesIn(home.config)).filter(([file]) => !file.startsWith(".git/")),

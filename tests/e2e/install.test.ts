@@ -45,9 +45,9 @@ describe.each(hosts)("OpenCode $version", (host) => {
     expect((await guardrails(home, from, "status")).stdout).toMatch(/█{10} +steps +2\/2 +LIMIT[\s\S]*Stopped at/)
 
     const newer = (text) => `${text}\n`
-    upstream.release({ [CONCURRENCY]: newer, "package.json": newer, "lib/base/log.ts": (text) => `${text}// newer\n` })
+    upstream.release({ [CONCURRENCY]: newer, "package.json": newer, "lib/ui/layout.ts": (text) => `${text}// newer\n` })
     expect(await guardrails(home, from, "update")).toMatchObject({ code: 0 })
-    expect(readFileSync(join(from, "lib", "base", "log.ts"), "utf8")).toEndWith("// newer\n")
+    expect(readFileSync(join(from, "lib", "ui", "layout.ts"), "utf8")).toEndWith("// newer\n")
 
     expect(await guardrails(home, from, "uninstall")).toMatchObject({ code: 0 })
     const left = filesIn(home.config)
