@@ -86,7 +86,6 @@ describe.concurrent.each(hosts)("on OpenCode $version", (host) => {
     })
     const { code, output } = await home.run("Go")
     expect([code, modelsAsked(home)]).toEqual([1, "big other"])
-    console.log(output, (await guardrails(home, "status")).output)
     expect(plain(output)).toMatch(/local\/big resets in 3 h, until .*"waitMinutes"/)
   })
 

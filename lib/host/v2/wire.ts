@@ -1,6 +1,7 @@
 // The hooks through which 2.x shows a request's flight, over HTTP and over a WebSocket. A failure reaches the host as it
 // came, and what follows it is decided in the `retry` hook, where the host says what it plans.
 import type { SessionHooks } from "@opencode/plugin/promise/session"
+import { printable } from "../../base/text.ts"
 import { isWireOn } from "../../config/opencode.ts"
 import type { HostPlan, Reading, Refusal } from "../../core/contract.ts"
 import type { Pipeline } from "../../core/pipeline.ts"
@@ -128,10 +129,14 @@ export function wireHooks(pipeline: Pipeline) {
     const host = { retries: event.decision.retry, triesLeft: RETRIES - request.hostRetries }
     const remedy = await pipeline.failed(request, { ...withReading({ status, text, lost }), host })
     if (!remedy || remedy.action === "surface") return
-    // The host shows this error, and would otherwise show what it made of the one that it was given.
-    if (remedy.action !== "again") Object.assign(event.error, { message: remedy.message })
-    else if (request.failure?.kind === "size") Object.assign(event.error, { message: request.failure.words })
-    event.decision = remedy.action === "deny" ? { retry: false } : { retry: true, delay: delayFor(request, event) }
+    if (remedy.action !== "deny")
+      return void Object.assign(event, { decision: { retry: true, delay: delayFor(request, event) } })
+    // The host would show the provider's error alone. To show our words, it must ask again and be refused.
+    const isUnsaid = request.kind === "step" && !notesOn(tracked).answer?.contentChars && !text.includes(remedy.message)
+    // For some limits the host has advice of its own.
+    const advice = /^provider\.(go|free|budget|chatgpt)-limit$/.test(type) ? `\n${printable(text)}` : ""
+    if (isUnsaid) tracked.interruption = { ...remedy, message: remedy.message + advice }
+    event.decision = isUnsaid ? { retry: true, delay: 0 } : { retry: false }
   }
 
   const always = { "http.response": response, retry }

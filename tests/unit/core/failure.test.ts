@@ -86,3 +86,61 @@ test("a failed turn begins with the provider's first error, and ours comes last"
   const { message: text } = lastWord(other, standing({ tries: [tried("smaller", size)] }), { advice: "Ours" })
   expect(text).toBe("A size error\nAt the last try: A other error\nOurs")
 })
+
+describe("with a chain", () => {
+  const chain = { first: "a/1#high", fallbacks: ["a/1#high", "b/1#high", "c/1#low"], ...patient }
+  const on = (model, ...tries) => standing({ model, maySwitch: true, tries })
+  const at = (model, failure, action = "host") => ({ ...tried(action, failure), model, retries: true })
+  const to = (model) => ({ action: "switch", model })
+  const resets = (minutes) => ({ ...quota, resetAt: minutes * MINUTE })
+  const leftA = at("a/1", quota, "switch")
+
+  test.each([
+    ["a used-up quota", quota, on("a/1"), to("b/1#high")],
+    ["the next one's too", quota, on("b/1", leftA), to("c/1#low")],
+    ["the last one's", quota, on("c/1", leftA, at("b/1", quota, "switch")), { action: "fail" }],
+    ["a second 503", busy, on("a/1", at("a/1", busy)), { action: "host" }],
+    ["a third 503", busy, on("a/1", at("a/1", busy), at("a/1", busy)), to("b/1#high")],
+    ["the next model's first 503", busy, on("b/1", leftA, leftA, leftA), { action: "host" }],
+    ["a 503 that asks for an hour", { ...busy, delayMs: 60 * MINUTE }, on("a/1"), to("b/1#high")],
+    ["a bad request", other, { ...on("a/1"), retries: false }, { action: "host" }],
+    ["a request that no other model can take over", quota, { ...on("a/1"), maySwitch: false }, { action: "host" }],
+    ["the next model's 401, when the first was only down", other, on("b/1", at("a/1", busy, "switch")), to("a/1#high")],
+    [
+      "the last model's quota, when another resets sooner",
+      resets(500),
+      on("c/1", at("a/1", resets(300), "switch"), at("b/1", resets(5), "switch")),
+      { action: "wait", ms: 5 * MINUTE + 1000, model: "b/1#high" },
+    ],
+  ])("what follows %s", (_, failure, where, next) => expect(afterFailure(failure, where, chain)).toEqual(next))
+
+  test("every run of failures ends, and goes only to models that the user named", () => {
+    const failures = fc.constantFrom(busy, quota, other, resets(2), resets(-1), { ...quota, delayMs: MINUTE })
+    const property = fc.property(fc.array(failures, { minLength: 1, maxLength: 12 }), (cycle) => {
+      const where = on("a/1")
+      for (let retriesLeft = 5; ; ) {
+        const failure = cycle[where.tries.length % cycle.length]
+        const retries = retriesLeft > 0 && failure.kind !== "other"
+        const next = afterFailure(failure, { ...where, retries }, chain)
+        if (next.action === "fail" || (next.action === "host" && !retries)) return
+        expect([undefined, ...chain.fallbacks]).toContain(next.model)
+        expect(where.tries.push({ failure, model: where.model, retries, next, at: where.now })).toBeLessThan(300)
+        // On 1.x each step that we start has new retries.
+        retriesLeft = next.action === "host" ? retriesLeft - 1 : next.action === "wait" ? 0 : 5
+        Object.assign(where, { now: where.now + (next.ms ?? 2000), model: next.model?.split("#")[0] ?? where.model })
+      }
+    })
+    fc.assert(property, { seed: 21, numRuns: 2000 })
+  })
+})
+
+test.each([
+  ["within waitMinutes", 9, {}, patient, "wait"],
+  ["while the host still retries", 9, { retries: true }, patient, "host"],
+  ["beyond waitMinutes", 11, {}, patient, "fail"],
+  ["beyond the clock", 9, {}, { ...patient, clockMs: MINUTE }, "fail"],
+  ["that has passed already", -1, {}, patient, "fail"],
+])("a reset %s", (_, minutes, fields, means, action) => {
+  const where = standing({ retries: false, midTask: false, ...fields })
+  expect(afterFailure({ ...quota, resetAt: minutes * MINUTE }, where, means).action).toBe(action)
+})
