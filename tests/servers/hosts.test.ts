@@ -3,6 +3,7 @@ import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { makeHome, until } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
 import { logLines } from "../support/media.ts"
+import { refusal } from "../support/model-server.ts"
 import { serve } from "../support/serve.ts"
 import { startLlamaCpp, startOllama } from "./support.ts"
 
@@ -38,10 +39,18 @@ function recorder(server, { chatOnly = false } = {}) {
 }
 
 /** OpenCode is told that the model has a window of 200k. */
-function homeOn(host, { url }, options) {
+function providerAt({ url }) {
   const models = { tiny: { limit: { context: 200_000, output: 4096 }, tool_call: true } }
-  const local = { npm: "@ai-sdk/openai-compatible", options: { baseURL: url, apiKey: "none" }, models }
-  const opencode = { provider: { local }, model: "local/tiny", small_model: "local/tiny", agent: {} }
+  return { npm: "@ai-sdk/openai-compatible", options: { baseURL: url, apiKey: "none" }, models }
+}
+
+function homeOn(host, server, options) {
+  const opencode = {
+    provider: { local: providerAt(server) },
+    model: "local/tiny",
+    small_model: "local/tiny",
+    agent: {},
+  }
   return makeHome(host, { opencode, ...options })
 }
 
@@ -52,6 +61,20 @@ async function rendered(ollama, { body }) {
 }
 
 describe.each(hosts)("OpenCode $version", (host) => {
+  test("falls back from a used-up plan to Ollama, with signed thinking in the history", async () => {
+    await using ollama = await startOllama(WINDOW)
+    using proxy = recorder(ollama)
+    const work = { reasoning: "Hm.", calls: [host.shell("echo heron")] }
+    const reply = ({ step }) => (step ? refusal(429, "The usage limit has been reached") : work)
+    using home = makeHome(host, { reply, format: "anthropic", concurrency: { fallback: { local: ["gpu/tiny"] } } })
+    const { provider, ...rest } = JSON.parse(home.read(".config/opencode/opencode.json"))
+    const opencode = { ...rest, provider: { ...provider, gpu: providerAt(proxy) }, enabled_providers: ["local", "gpu"] }
+    home.write(".config/opencode/opencode.json", opencode)
+    expect((await home.run(TASK, { timeout: 200_000 })).code).toBe(0)
+    const [{ status, body }] = proxy.chats
+    expect([status, body.messages.map(({ role }) => role)]).toEqual([200, ["system", "user", "assistant", "tool"]])
+  })
+
   test("without the guard, Ollama drops the task and reports no error", async () => {
     await using ollama = await startOllama(WINDOW)
     using proxy = recorder(ollama)
