@@ -1,9 +1,10 @@
+// Keeps passwords and keys out of what is shown or stored.
 import { existsSync } from "node:fs"
 import { expandPath } from "./paths.ts"
 
-/** Hides whatever stands before the `@` of each URL in `text`, which may be JSON, and may lack its scheme. */
+/** Hides whatever stands before the `@` of each URL in `text`, which may be JSON, and may lack its scheme. `C:\` is none. */
 export const withoutPasswords = (text: string): string =>
-  text.replace(/(:\/\/(?!\/)|"(?=[\w.-]*:(?!\/\/)))(?:[^"\\\n]|\\.)*@/g, "$1***@")
+  text.replace(/(:\/\/(?!\/)|"(?![A-Za-z]:[\\/])(?=[\w.-]*:(?!\/\/)))(?:[^"\\\n]|\\.)*@/g, "$1***@")
 
 /** Options as JSON, without passwords or the arguments of `onStop`, which often hold a token. */
 export const withoutSecrets = (options: object): string =>
@@ -16,6 +17,7 @@ const programOf = (command: unknown): unknown =>
     : typeof command === "string" && !existsSync(expandPath(command, "."))
       ? command.replace(/\s.*/s, " …")
       : command
+
 const KEY = new RegExp(
   [
     // By its maker's prefix, by what the error calls it, and by being too long to be a word or a request's id.

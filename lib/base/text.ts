@@ -16,7 +16,8 @@ export const digest = (text: string): string => Bun.hash(text).toString(36)
 export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error))
 
 /** Names from configs, models and providers must not carry escape sequences to the terminal. */
-export const printable = (text: string): string => text.replace(/[^\P{Cc}\n]|\p{Bidi_Control}/gu, "\uFFFD")
+export const printable = (text: string, replace = (_character: string): string => "\uFFFD"): string =>
+  text.replaceAll("\r\n", "\n").replace(/[^\P{Cc}\n\t]|\p{Bidi_Control}/gu, replace)
 
 export function bar(used: number, limit: number, width: number = 10): string {
   const filled = Math.min(width, Math.floor((used / limit) * width + 1e-9))
@@ -46,7 +47,6 @@ export function closest(word: string, candidates: string[]): string | undefined 
     .sort((a, b) => a.distance - b.distance)[0]?.candidate
 }
 
-/** The part of `provider/model` before the first slash. */
 /** The parts of a choice of model, which is `provider/model` or `provider/model#variant`. */
 export const modelOf = (choice: string): string => choice.split("#", 1)[0] as string
 export const variantOf = (choice: string): string | undefined => choice.split("#")[1]

@@ -12,7 +12,7 @@ const HELP = `Usage: guardrails <command> [--json]
   doctor [--all]       Say what is wrong and what differs from the defaults; with --all, show every setting
   status [session]     Show spending, how sessions ended, cuts and slots, or one session
   grant <session> +5   Do what /budget does in that session: +5 (dollars), steps +50, reset or off
-  forget [model]       Forget the limits learned from refusals, for all models or one provider/model
+  forget [model]       Forget learned limits and used-up quotas, for all models or one provider/model
   install              Connect a clone in guardrails/ to the config directory around it
   update               Update this clone, and keep your edits to its config
   uninstall            Remove this clone, and keep your own files
@@ -46,7 +46,9 @@ const MOST_ARGUMENTS: Record<string, number> = { status: 1, grant: 3, forget: 1 
 /** Returns the exit code. */
 export async function main(args: string[]): Promise<number> {
   const json = args.includes("--json")
-  const show = (data: object, text: string) => printable(json ? JSON.stringify(data, null, 2) : text)
+  const escaped = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`
+  const show = (data: object, text: string) =>
+    json ? printable(JSON.stringify(data, null, 2), escaped) : printable(text)
   let run: ReturnType<typeof commandIn> | undefined
   try {
     run = commandIn(args)
@@ -54,7 +56,8 @@ export async function main(args: string[]): Promise<number> {
     console.log(show({ ok: !failed, ...data }, lines.join("\n")))
     return failed ? EXIT.wrong : EXIT.fine
   } catch (thrown) {
-    const error = messageOf(thrown)
+    // The parser's advice is for arguments that start with a dash, and no command takes one.
+    const error = messageOf(thrown).replace(/ To specify a positional argument .*/s, "")
     console[json ? "log" : "error"](show({ ok: false, error }, `guardrails: ${error}${run ? "" : `\n\n${HELP}`}`))
     return run ? EXIT.wrong : EXIT.usage
   }

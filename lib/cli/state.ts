@@ -132,7 +132,7 @@ export function forget(model?: string): Report {
   const [forgotten, usedUp] = [learned.filter(isMeant), marked.filter(isMeant).map((one) => one.model)]
   if (model !== undefined && !forgotten.length && !usedUp.length) {
     const known = [...new Set([...learned, ...marked].map((one) => one.model))].join(", ") || "none"
-    throw new Error(`Nothing is learned for "${model}". Models with learned limits: ${known}.`)
+    throw new Error(`Nothing is learned for "${model}". Models with something to forget: ${known}.`)
   }
   const lines = [
     `Forgot ${plural(forgotten.length, "learned limit")}.`,

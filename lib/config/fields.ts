@@ -87,7 +87,7 @@ export interface Rejection {
 interface SchemaNode extends GenericSchema {
   wrapped?: SchemaNode
   entries?: Record<string, SchemaNode>
-  key?: SchemaNode
+  key?: SchemaNode & { message?: string }
   value?: SchemaNode
 }
 
@@ -100,7 +100,8 @@ export const shown = (value: unknown): string => {
 function unknownKey(key: string, value: unknown, known: string[]): string {
   const meant = closest(key, known)
   const hint = meant ? `did you mean "${meant}"?` : `expected one of ${known.join(", ")}`
-  const mayBeSecret = /pass|secret|auth|url|redis|stop/i.test(key)
+  // Nothing tells what an unknown key is for, so any text in it may be a key or a password.
+  const mayBeSecret = typeof value !== "number" && typeof value !== "boolean"
   return `unknown key${mayBeSecret ? "" : ` (set to ${shown(value)})`}; ${hint}`
 }
 
@@ -110,7 +111,10 @@ export function checkLayer(schema: SchemaNode, value: unknown, path: string[] = 
   if (schema.type === "optional" && schema.wrapped) return checkLayer(schema.wrapped, value, path)
   const { entries, key: keySchema, value: valueSchema } = schema
   if (!entries && !keySchema) return [checkValue(schema, value, path)]
-  if (!isRecord(value)) return [{ path, reason: `expected an object, got ${shown(value)}` }]
+  if (!isRecord(value)) {
+    const keys = entries ? `its keys are ${Object.keys(entries).join(", ")}` : `each key is ${keySchema?.message}`
+    return [{ path, reason: `expected an object, got ${shown(value)}; ${keys}` }]
+  }
 
   const seen = new Set<string>()
   const children = Object.entries(value).flatMap(([written, child]): (Setting | Rejection)[] => {
@@ -132,16 +136,16 @@ export function checkLayer(schema: SchemaNode, value: unknown, path: string[] = 
 function checkValue(schema: SchemaNode, value: unknown, path: string[]): Setting | Rejection {
   const { issues } = v.safeParse(schema, value)
   if (!issues) return { path, value }
-  const meant = typeof value === "string" ? plainReadingOf(value) : value
+  const meant = typeof value === "string" ? plainReadingOf(value, path) : value
   if (v.is(schema, meant)) return { path, value: meant }
   // A secret cannot be found in a URL or a command that is malformed, so none of it is quoted.
   const got = /Url$|^onStop$/.test(path.at(-1) ?? "") ? "" : `, got ${shown(value)}`
   return { path, reason: `expected ${issues[0].message}${got}` }
 }
 
-/** People write "$5", "1,000", "true" and "Abort" for 5, 1000, true and "abort". */
-function plainReadingOf(text: string): unknown {
-  const word = text.trim().toLowerCase()
+/** People write "$5", "1,000", "true" and "Abort" for 5, 1000, true and "abort", and "80%" for a quota of 80. */
+function plainReadingOf(text: string, path: string[]): unknown {
+  const word = (path.includes("quota") ? text.replace(/%$/, "") : text).trim().toLowerCase()
   if (/^(\$ ?|-)?([1-9]\d{0,2}(,\d{3})+(\.\d+)?|\d*\.?\d+(e\d+)?)$/.test(word)) return Number(word.replace(/[$,]/g, ""))
   return /^(true|false|null)$/.test(word) ? JSON.parse(word) : word
 }

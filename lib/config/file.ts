@@ -80,7 +80,9 @@ function locateError(text: string): string {
     if (errorUpTo(middle) === error) faulty = middle
     else sound = middle
   }
-  return `line ${faulty}: ${withoutPasswords(error).slice(0, 120)}`
+  // The parser quotes what it found, which may be an argument of `onStop`. Only a word or a mark is kept.
+  const cause = error.replace(/(?<=found )"(?![a-z ]*"$|."$).*/is, "a value")
+  return `line ${faulty}: ${withoutPasswords(cause).slice(0, 120)}`
 }
 
 function errorIn(text: string): string {

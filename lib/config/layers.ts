@@ -4,7 +4,7 @@ import { join } from "node:path"
 import type { GenericSchema } from "valibot"
 import { expandPath, isInside, NESTED_CHECKOUT } from "../base/paths.ts"
 import { valueAt } from "../base/records.ts"
-import { closest } from "../base/text.ts"
+import { closest, modelOf } from "../base/text.ts"
 import { v } from "../base/valibot.ts"
 import { checkLayer, type Rejection, type Setting, toObject } from "./fields.ts"
 import { isPresent, readConfigFile } from "./file.ts"
@@ -108,7 +108,9 @@ export function loadConfig<T extends { enabled: boolean }>(
   const mistakes = faults.flatMap(({ isMistake, text }) => (isMistake ? text : []))
   const problems = [...(origin.problems ?? []), ...faults.map(({ text }) => text), ...files.strays]
   const more = problems.splice(MAX_PROBLEMS).length
-  const named = new Set(layers.flatMap(settingsOf).map(({ path }) => path[1]))
+  // A name is the key of a map, or an entry in a list of fallbacks.
+  const namesIn = ({ path, value }: Setting) => [path[1], ...(Array.isArray(value) ? value.map(modelOf) : [])]
+  const named = new Set(layers.flatMap(settingsOf).flatMap(namesIn))
   const unknown = Object.entries(origin.unknownNames ?? {}).flatMap(([name, text]) => (named.has(name) ? text : []))
   return {
     config,

@@ -1,5 +1,4 @@
 // What running hosts leave in the state file for `guardrails doctor` and `guardrails status`.
-
 import { keep } from "../base/process.ts"
 import { withoutSecrets } from "../base/secrets.ts"
 import type { ConfigOrigin } from "../config/layers.ts"

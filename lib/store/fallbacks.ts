@@ -28,13 +28,9 @@ export const switchOf = (state: State, session: string): Switch | null =>
   state.read((db) => db.query<Switch, [string]>("SELECT first, current FROM switches WHERE session = ?").get(session))
 
 export function recordSwitch(state: State, session: string, made?: Switch): void {
-  state.write((db) => {
-    if (!made) return db.run("DELETE FROM switches WHERE session = ?", [session])
-    return db.run("INSERT OR REPLACE INTO switches VALUES (?, ?, ?, ?)", [
-      session,
-      made.first,
-      made.current,
-      Date.now(),
-    ])
-  })
+  state.write((db) =>
+    made
+      ? db.run("INSERT OR REPLACE INTO switches VALUES (?, ?, ?, ?)", [session, made.first, made.current, Date.now()])
+      : db.run("DELETE FROM switches WHERE session = ?", [session]),
+  )
 }

@@ -10,7 +10,7 @@ test.each([
   [[], "A command is needed"],
   [["docter"], 'Did you mean "doctor"?'],
   [["constructor"], 'There is no command "constructor"'],
-  [["status", "--jsno"], "--jsno"],
+  [["status", "--jsno"], "Unknown option '--jsno'.\n"],
   [["uninstall", "tripwire"], '"tripwire" is one argument too many'],
   [["grant", "ses_1"], "grant needs a session, and what"],
   [["status", "--all"], "Only doctor takes --all"],

@@ -231,7 +231,9 @@ describe("doctor", () => {
     const { code, stdout } = home.guardrails(["doctor"])
     expect(code).toBe(1)
     expect(stdout).toContain('opencode.concurrency.json: ignoring "\uFFFD[2J\uFFFD"')
-    expect(home.guardrails(["doctor", "--json"]).stdout).not.toContain("\u009b")
+    const json = home.guardrails(["doctor", "--json"]).stdout
+    expect(json).not.toContain("\u009b")
+    expect(JSON.parse(json).problems).toEqual([expect.stringContaining('"\u001b[2J\u009b"')])
   })
 
   test("a deleted or disabled plugin is no failure, but all three deleted are", () => {

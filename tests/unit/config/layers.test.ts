@@ -97,7 +97,11 @@ describe("bad values", () => {
     [guard, { targetRatio: 75 }, "expected a number above 0, up to 1, got 75"],
     [guard, { limits: { local: { maxImage: 3 } } }, 'did you mean "maxImages"?'],
     [tripwire, { budgets: { step: { hard: 1 } } }, 'did you mean "steps"?'],
-    [tripwire, { budgets: { cost: 5 } }, "expected an object, got 5"],
+    [tripwire, { budgets: { cost: 5 } }, "expected an object, got 5; its keys are warn, hard"],
+    [tripwire, { listPrice: true }, 'unknown key (set to true); did you mean "listPrices"?'],
+    [tripwire, cost({ hard: "80%" }), 'expected a number, 0 or more, got "80%"'],
+    [tripwire, '{"enabled": true "onHard": "off"}', 'Expected "," but found "onHard"'],
+    [concurrency, { fallback: ["a/b"] }, 'got ["a/b"]; each key is a provider, or "provider/model"'],
     [tripwire, { blockTools: "bash" }, "expected a list of tool names"],
     [tripwire, '{"__proto__": {"enabled": false}}', "unknown key"],
     [concurrency, { modelLimits: { llama: 1 } }, 'expected the key to be "provider/model"'],
@@ -106,6 +110,24 @@ describe("bad values", () => {
     const { config, problems } = load(spec, { user })
     expect(problems).toEqual([expect.stringContaining(reason)])
     expect(config.enabled).toBe(true)
+  })
+
+  test.each([
+    { apiKey: "hunter2" },
+    { teams: { password: "hunter2" } },
+    { notify: ["curl", "https://example.com/hunter2"] },
+    { onStop: "curl https://example.com/hunter2" },
+    '{"onStop": ["curl" "https://example.com/hunter2"]}',
+  ])("the error in %j quotes no secret", (user) => {
+    expect(load(tripwire, { user }).problems).toEqual([expect.not.stringContaining("hunter2")])
+  })
+
+  test("a name that the host lacks is reported for as long as a key or a fallback has it", () => {
+    const directory = scratch()
+    const unknownNames = { zia: "a key", "openai/gtp": "an entry", "since/mended": "neither" }
+    const options = { fallback: { zia: ["openai/gtp#high"] } }
+    const origin = { configDirectory: directory, directory, worktree: directory, options, unknownNames }
+    expect(loadConfig(concurrency, origin, {}).advice).toEqual(["a key", "an entry"])
   })
 })
 
@@ -190,6 +212,11 @@ describe("as people save them", () => {
     ['{\n  "log": {\n  "every": 1\n}\n\n', 4],
   ])("the syntax error in %j is on line %d", (user, line) => {
     expect(load(tripwire, { user }).problems).toEqual([expect.stringContaining(`(line ${line}: `)])
+  })
+
+  test.each(["80%", "80 %"])("a quota of %j is 80", (hard) => {
+    const loaded = [{ user: { budgets: { quota: { hard } } } }, { env: { OPENCODE_TRIPWIRE_QUOTA_HARD: hard } }]
+    expect(loaded.map((given) => load(tripwire, given).config.budgets.quota.hard)).toEqual([80, 80])
   })
 
   test("UTF-16 is named as the cause", () => {
