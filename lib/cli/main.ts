@@ -1,7 +1,9 @@
 // Reads the arguments, runs one command and prints its report.
+import { SQLiteError } from "bun:sqlite"
 import { parseArgs } from "node:util"
 import { ownValue } from "../base/records.ts"
 import { closest, messageOf, printable } from "../base/text.ts"
+import { statePath } from "../store/state.ts"
 import { install, uninstall, update, version } from "./clone.ts"
 import type { Report } from "./report.ts"
 
@@ -57,7 +59,8 @@ export async function main(args: string[]): Promise<number> {
     return failed ? EXIT.wrong : EXIT.fine
   } catch (thrown) {
     // The parser's advice is for arguments that start with a dash, and no command takes one.
-    const error = messageOf(thrown).replace(/ To specify a positional argument .*/s, "")
+    const cause = messageOf(thrown).replace(/ To specify a positional argument .*/s, "")
+    const error = thrown instanceof SQLiteError ? `The state file ${statePath()} cannot be used (${cause}).` : cause
     console[json ? "log" : "error"](show({ ok: false, error }, `guardrails: ${error}${run ? "" : `\n\n${HELP}`}`))
     return run ? EXIT.wrong : EXIT.usage
   }

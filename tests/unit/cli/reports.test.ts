@@ -423,6 +423,16 @@ test("grant lifts a stop by what it is given, and exits 1 when nothing changed",
   expect(await work(state, home, main, options)).toBe(3)
 })
 
+test("a failed write names the state file", () => {
+  using home = commandHome()
+  const refuse = "CREATE TRIGGER refuse BEFORE DELETE ON used_up BEGIN SELECT raise(FAIL, 'no room'); END"
+  started(home).write((db) => db.run(`INSERT INTO used_up VALUES ('a/one', 9e15); ${refuse}`))
+  expect(home.json(["forget"])).toEqual({
+    ok: false,
+    error: `The state file ${home.statePath} cannot be used (no room).`,
+  })
+})
+
 test("forget drops one model's learned limits, or all", () => {
   using home = commandHome()
   const state = started(home)
