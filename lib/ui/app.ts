@@ -18,7 +18,8 @@ export interface Screen {
   colors(): Record<Tone, unknown>
   showDialog(render: () => unknown, onClose: () => void): void
   closeDialog(): void
-  showError(message: string): void
+  /** It takes the place of the one on the screen. `duration` is in milliseconds. */
+  toast(toast: { message: string; variant?: "error"; duration?: number }): void
   /** Rejects if the server has no guards. */
   snapshot(sessionID: string): Promise<Snapshot>
   /** Runs `/budget`. */
@@ -130,8 +131,12 @@ function offerAtStops(screen: Screen, session: () => string | undefined, stop: (
   function show(sessionID: string, stop: StopView): void {
     const choose = (choice: Choice): void => {
       screen.closeDialog()
-      goOn(screen, sessionID, choice).catch((error) => screen.showError(printable(`Cannot go on: ${messageOf(error)}`)))
+      goOn(screen, sessionID, choice).catch((error) =>
+        screen.toast({ variant: "error", message: printable(`Cannot go on: ${messageOf(error)}`) }),
+      )
     }
+    // The host's toast repeats the stop and covers the transcript. Only another toast can take it away.
+    screen.toast({ message: "", duration: 1 })
     isOpen = true
     screen.showDialog(
       // An empty dialog would still take every key.

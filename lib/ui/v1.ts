@@ -36,7 +36,7 @@ export function connect(api: TuiPluginApi): void {
       dialog.setSize("large")
     },
     closeDialog: () => dialog.clear(),
-    showError: (message) => api.ui.toast({ variant: "error", message }),
+    toast: (toast) => api.ui.toast(toast),
     snapshot(sessionID) {
       const id = crypto.randomUUID()
       const body = { id, ...asEvent({ kind: "ask", id, sessionID }) }

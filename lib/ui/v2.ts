@@ -28,7 +28,7 @@ export function connect(context: Plugin.Context): () => void {
       ui.dialog.set({ size: "large" })
     },
     closeDialog: () => ui.dialog.clear(),
-    showError: (message) => ui.toast.show({ variant: "error", message }),
+    toast: (toast) => ui.toast.show(toast),
     snapshot: async (sessionID) =>
       (await guards.snapshot({ sessionID }, { location: data.session.get(sessionID)?.location })) as Snapshot,
     budget: (sessionID, text) => client.session.command({ sessionID, name: "budget", text }),

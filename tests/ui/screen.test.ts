@@ -8,6 +8,9 @@ import { DIALOG, footerWith, openTerminal } from "./terminal.ts"
 
 setDefaultTimeout(230_000)
 
+/** Only a toast has a border on its right. */
+const TOAST = /┃.*┃ *$/m
+
 describe.each(hosts)("OpenCode $version", (host) => {
   /** The model works for `steps` steps, and then answers. */
   const working =
@@ -17,7 +20,7 @@ describe.each(hosts)("OpenCode $version", (host) => {
 
   const spend = (home) => `$${home.server.requests.length}.00`
 
-  test("at 90 columns: the spend by tier, and each way out of the dialog", async () => {
+  test("at 80 by 24: the spend by tier, a stop with no toast, and each way out of the dialog", async () => {
     const release = Promise.withResolvers()
     async function reply(request) {
       if (request.step === 1) await release.promise
@@ -27,7 +30,7 @@ describe.each(hosts)("OpenCode $version", (host) => {
       tripwire: { budgets: { cost: { warn: 0, hard: 50 }, steps: { warn: 0, hard: 3 } } },
       reply,
     })
-    await using terminal = await openTerminal(home, { columns: 90, rows: 24 })
+    await using terminal = await openTerminal(home, { columns: 80, rows: 24 })
     await terminal.submit("Work")
     await terminal.sees(footerWith("$2.00/$50 · steps"))
     const calm = terminal.colorOf("steps ")
@@ -39,6 +42,9 @@ describe.each(hosts)("OpenCode $version", (host) => {
     )
     terminal.press("Escape")
     await terminal.loses(DIALOG)
+    // The host's toast would stay for five seconds. Only the transcript tells of the stop now.
+    expect(terminal.screen()).not.toMatch(TOAST)
+    expect(terminal.screen().match(/To go on, you can type \/budget steps \+2/g)).toHaveLength(1)
     await terminal.sees(footerWith("$4.00/$50 · steps 3/3 · ■ stopped"))
     expect(terminal.colorOf("steps 3/3")).not.toBe(calm)
     expect(terminal.colorOf("$4.00/$50")).toBe(calm)
