@@ -38,7 +38,7 @@ describe.each(hosts)("OpenCode $version", (host) => {
 
     await terminal.sees(DIALOG)
     expect(terminal.screen()).toMatch(
-      /hard limit of steps 3\/3.*\n.*Changed 3 files.*\n.*\n.*› Grant steps \+2 and go on/,
+      /hard limit of steps 3\/3.*\n.*Changed 3 files(.*\n){3}.*› Grant steps \+2 and go on/,
     )
     terminal.press("Escape")
     await terminal.loses(DIALOG)
