@@ -42,7 +42,7 @@ interface OpenTui {
   createElement(tag: string): unknown
   spread(element: unknown, props: object): void
   useKeyboard(listener: (key: { name: string; ctrl: boolean; preventDefault(): void }) => void): void
-  useTerminalDimensions(): () => { height: number }
+  useTerminalDimensions(): () => { width: number; height: number }
 }
 
 // These are the host's own copies. From an installed package, their plain names and JSX do not always resolve.
@@ -106,7 +106,11 @@ export function startApp(screen: Screen): Record<"refresh" | "dispose" | "footer
     return {
       refresh,
       dispose,
-      footer: () => safely(() => text(screen, () => layout.footer(snapshot()), { flexShrink: 0, wrapMode: "none" })),
+      footer: () =>
+        safely(() => {
+          const size = openTui.useTerminalDimensions()
+          return text(screen, () => layout.footer(snapshot(), size().width), { flexShrink: 0, wrapMode: "none" })
+        }),
       sidebar: () =>
         safely(() => element("box", {}, () => layout.sidebar(snapshot()).map((line) => text(screen, () => line)))),
     }

@@ -1,4 +1,5 @@
 // What the footer, the sidebar and the dialog say. Each is a pure function of a snapshot.
+import { sum } from "../base/records.ts"
 import { bar, plural, printable } from "../base/text.ts"
 import type { BudgetView, GaugeView, SlotView, Snapshot, StopView } from "../core/snapshot.ts"
 
@@ -29,20 +30,41 @@ const isSpend = (gauge: GaugeView): boolean => isCost(gauge) || !!gauge.quota
 /** A figure within its limits stays as quiet as the host's own. */
 const toneOf = ({ tier }: GaugeView): Tone => (tier === "ok" ? "muted" : tier)
 
-export function footer({ budget, waiting, model }: Snapshot): Line {
+/** The hosts' own part of the footer's row is this wide, and so is the sidebar that they add to a wide terminal. */
+const HOST_COLUMNS = 42
+const SIDEBAR_ABOVE = 120
+const roomIn = (columns: number): number => columns - HOST_COLUMNS * (columns > SIDEBAR_ABOVE ? 2 : 1)
+const joined = (parts: Span[]): Line => parts.flatMap((part) => [span(" · "), part]).slice(1)
+/** A model's name leaves this much for the spend or a stop. */
+const BESIDE_MODEL = 18
+const endOf = (text: string, width: number): string => (text.length > width ? `…${text.slice(1 - width)}` : text)
+
+/** In a terminal with too few `columns`, the parts that matter least are left out. */
+export function footer({ budget, waiting, model }: Snapshot, columns: number = Infinity): Line {
+  const room = roomIn(Math.max(columns, 80))
   const gauges = budget?.gauges ?? []
   const cost = gauges.find(isCost)
   const plan = gauges.find(({ quota }) => quota)
   const [nearest] = gauges.filter((gauge) => isInUse(gauge) && !isSpend(gauge)).sort((a, b) => share(b) - share(a))
   const equivalent = budget?.equivalentCost && !cost?.used && `≈${dollars(budget.equivalentCost)}`
-  const parts = [
+  const figures = [
     cost && span(equivalent || cost.reading, toneOf(cost)),
     plan && span(plan.reading, toneOf(plan)),
     nearest && span(`${nearest.name} ${nearest.reading}`, toneOf(nearest)),
-    model && span(`→ ${model}`, "accent"),
-    budget?.stop ? span("■ stopped", "hard") : waiting && span("◌ waiting", "accent"),
-  ]
-  return parts.flatMap((part) => (part ? [span(" · "), part] : [])).slice(1)
+  ].flatMap((part) => part ?? [])
+  // 2.x shows the notice of a wait only after it, and a narrow terminal has no sidebar.
+  const until = waiting?.match(/ until \d\d:\d\d/g)?.at(-1) ?? ""
+  const states = [
+    model && span(`→ ${endOf(model, room - BESIDE_MODEL)}`, "accent"),
+    budget?.stop ? span("■ stopped", "hard") : waiting && span(`◌ waiting${until}`, "accent"),
+  ].flatMap((part) => part || [])
+
+  const calmLast = figures.toSorted((a, b) => Number(a.tone === "muted") - Number(b.tone === "muted"))
+  const kept: Span[] = []
+  for (const part of [...states.toReversed(), ...calmLast]) {
+    if (sum(joined([...kept, part]), ({ text }) => text.length) <= room) kept.push(part)
+  }
+  return joined([...figures, ...states].filter((part) => kept.includes(part)))
 }
 
 export function sidebar({ budget, slots = [], waiting, cuts }: Snapshot): Line[] {

@@ -3,6 +3,7 @@ import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { join } from "node:path"
 import { makeHome, until } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
+import { rawRefusal } from "../support/model-server.ts"
 import { serve } from "../support/serve.ts"
 import { DIALOG, footerWith, openTerminal } from "./terminal.ts"
 
@@ -89,6 +90,24 @@ describe.each(hosts)("OpenCode $version", (host) => {
     expect(terminal.screen()).not.toContain("/$12")
   })
 
+  test("at 80 by 24: a fallback's notice and model, and then a wait for a reset with its time", async () => {
+    const usedUp = rawRefusal(402, { error: { message: "You have no quota", resets_in_seconds: 9000 } })
+    let hasQuota = true
+    const reply = ({ model }) => (model === "other" && hasQuota ? { text: "All finished." } : usedUp)
+    const concurrency = { fallback: { "local/big": ["remote/other"] }, waitMinutes: 480 }
+    using home = makeHome(host, { concurrency, reply })
+    await using terminal = await openTerminal(home, { columns: 80, rows: 24 })
+    await terminal.submit("Work")
+    await terminal.sees(/Going[\s┃]+on[\s┃]+with[\s┃]+remote\/other/)
+    await terminal.sees("All finished.")
+    await terminal.sees(footerWith(" · → remote/other"))
+    expect(terminal.screen()).toMatch(/Build · (big local|other remote)\s[\s\S]*ctrl\+p commands/)
+
+    hasQuota = false
+    await terminal.submit("More")
+    await terminal.sees(/◌ waiting until \d\d:\d\d(.*\n){1,4}$/)
+  })
+
   test("a .json file of quoted values stops at five requests, and /budget reset and off redraw the footer", async () => {
     using home = makeHome(host, { reply: working(12) })
     home.write(".config/opencode/opencode-tripwire.json", { onHard: "Abort", budgets: { steps: { hard: "5" } } })
@@ -119,7 +138,7 @@ describe.each(hosts)("OpenCode $version", (host) => {
     await terminal.submit("/budget now")
     await terminal.sees("tripwire is off")
     // A toast can come before the session's screen, and what is typed until then is lost.
-    await until(() => !terminal.screen().includes("Ask anything"))
+    await terminal.sees(/^(?![\s\S]*Ask anything)[\s\S]*╹▀/)
     const budgets = { cost: { hard: 1000 }, dailyCost: { hard: 2.25 } }
     home.write(".config/opencode/opencode-tripwire.jsonc", { budgets })
     await terminal.submit("/budget +5")

@@ -24,6 +24,23 @@ describe("the footer", () => {
     [{ budget: budget([cost]), waiting: "for a slot" }, "$1.00/$12 · ◌ waiting"],
     [{ budget: budget([cost], { stop }), waiting: "for a slot" }, "$1.00/$12 · ■ stopped"],
   ])("%j reads %p", (snapshot, text) => expect(textOf(footer(snapshot))).toBe(text))
+
+  const plan = { ...gauge("quota", 62, 0), quota: {}, reading: "5h 62% · resets 14:30" }
+  const all = (tier, more) => budget([cost, plan, gauge("edits", 30, 50, tier)], more)
+  const model = "anthropic/claude-sonnet-4-5"
+  test.each([
+    [200, "$1.00/$12 · 5h 62% · resets 14:30 · edits 30/50 · → anthropic/claude-sonnet-4-5", { budget: all(), model }],
+    [80, "$1.00/$12 · 5h 62% · resets 14:30", { budget: all() }],
+    [121, "$1.00/$12 · 5h 62% · resets 14:30", { budget: all() }],
+    [80, "$1.00/$12 · edits 30/50", { budget: all("warn") }],
+    [80, "$1.00/$12 · → …c/claude-sonnet-4-5", { budget: all(), model }],
+    [80, "→ …c/claude-sonnet-4-5 · ■ stopped", { budget: all("hard", { stop }), model }],
+    [
+      80,
+      "$1.00/$12 · ◌ waiting until 17:05",
+      { budget: all(), waiting: '"Out until 09:00" Waiting 4 h, until 17:05.' },
+    ],
+  ])("at %d columns it keeps %p", (columns, text, snapshot) => expect(textOf(footer(snapshot, columns))).toBe(text))
 })
 
 describe("the sidebar", () => {
