@@ -13,6 +13,8 @@ setDefaultTimeout(230_000)
 const readme = readFileSync(join(repo, "README.md"), "utf8")
 const blocks = [...readme.matchAll(/^```sh\n([^`]*)^```/gm)].map(([, commands]) => commands)
 const [PLAIN, NESTED] = blocks.filter((commands) => commands.startsWith("git clone"))
+const EXAMPLE = Bun.JSONC.parse(readme.match(/^```jsonc\n([^`]*)^```/m)[1])
+const CAP = EXAMPLE.budgets.cost.hard
 const OWN_UI = {
   "tui.json": '{ "scroll_speed": 2 }\n',
   "tui.jsonc": '// Mine\n{\n\t"mouse": false // for tmux\n}\n',
@@ -20,11 +22,13 @@ const OWN_UI = {
 const OF_OPENCODE = /^(node_modules\/|package(-lock)?\.json$|(cli|service)\.json$)/
 
 describe.each(hosts)("OpenCode $version", (host) => {
-  /** A user with OpenCode on the PATH, a cap of $3, and a task that takes four requests and a title. */
+  /** A user with OpenCode on the PATH, the README's first example, and a task that costs $2 more than its cap. */
   async function makeUser(fill = copyCheckout) {
     const reply = ({ step }) =>
-      step < 3 ? { calls: [host.write(`file-${step}.txt`, "text")] } : { text: "All finished." }
-    const home = makeHome(host, { install: "none", tripwire: { budgets: { cost: { warn: 2, hard: 3 } } }, reply })
+      step < CAP ? { calls: [host.write(`file-${step}.txt`, "text")] } : { text: "All finished." }
+    // An earlier release may not know the example's other budgets.
+    const tripwire = fill === copyCheckout ? EXAMPLE : { budgets: { cost: EXAMPLE.budgets.cost } }
+    const home = makeHome(host, { install: "none", tripwire, reply })
     const folder = join(home.home, "upstream")
     mkdirSync(folder)
     await fill(folder)
@@ -64,12 +68,12 @@ describe.each(hosts)("OpenCode $version", (host) => {
       await using terminal = await openTerminal(home, { columns, args })
       await terminal.submit("Work")
       await terminal.sees(DIALOG)
-      await terminal.sees(footerWith("/$3 · "))
-      expect(home.server.agent().length - earlier).toBeLessThan(4)
+      await terminal.sees(footerWith(`/$${CAP} · `))
+      expect(home.server.agent().length - earlier).toBeLessThanOrEqual(CAP)
       terminal.press("Enter")
       await terminal.sees("All finished.")
-      await terminal.sees(footerWith("$5.00/$"))
-      expect(home.server.agent()).toHaveLength(earlier + 4)
+      await terminal.sees(footerWith(`$${CAP + 2}.00/$`))
+      expect(home.server.agent()).toHaveLength(earlier + CAP + 1)
     }
 
     async function uninstall(own) {
