@@ -12,6 +12,7 @@ import {
   recordSession,
   recordSight,
 } from "../../../lib/store/diagnostics.ts"
+import { markUsedUp, usedUpModels } from "../../../lib/store/fallbacks.ts"
 import { allLearned, learn } from "../../../lib/store/fits.ts"
 
 import { sqliteLeases } from "../../../lib/store/leases.ts"
@@ -415,6 +416,9 @@ test("grant lifts a stop by what it is given, and exits 1 when nothing changed",
     const { code, stderr } = home.guardrails(["grant", ...args])
     expect([code, stderr]).toEqual([1, expect.stringContaining("Nothing changed")])
   }
+  writeFile(join(home.config, "opencode-tripwire.jsonc"), { budgest: {} })
+  expect(home.json(["grant", "main", "+3"]).error).toContain("Mend the config first")
+  rmSync(join(home.config, "opencode-tripwire.jsonc"))
   expect(await work(state, home, main, options)).toBe(0)
   expect(home.json(["grant", "main", "+3"])).toMatchObject({
     ok: true,
@@ -431,6 +435,15 @@ test("a failed write names the state file", () => {
     ok: false,
     error: `The state file ${home.statePath} cannot be used (no room).`,
   })
+})
+
+test("forget has a used-up model asked again, and a mark ends by itself at the reset", () => {
+  using home = commandHome()
+  const state = started(home)
+  for (const model of ["a/one", "a/two"]) markUsedUp(state, { model, until: Date.now() + 3_600_000 })
+  markUsedUp(state, { model: "a/reset", until: Date.now() - 1 })
+  expect(home.guardrails(["forget", "a/one"]).stdout).toContain("a/one will be asked again.")
+  expect(usedUpModels(state)).toMatchObject([{ model: "a/two" }])
 })
 
 test("forget drops one model's learned limits, or all", () => {

@@ -3,6 +3,7 @@ import { afterEach, describe, expect, setSystemTime, test } from "bun:test"
 import { copyFileSync, readdirSync, readFileSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { tripwire } from "../../../lib/budget/guard.ts"
+import { activityOf } from "../../../lib/store/diagnostics.ts"
 import { allLearned, recentCuts } from "../../../lib/store/fits.ts"
 import { localDay } from "../../../lib/store/ledger.ts"
 import { tablesOf } from "../../../lib/store/schema.ts"
@@ -66,6 +67,20 @@ describe.each(RELEASES)("a file of %s", (release) => {
     expect(guard.command.run(session, "")).toContain("dailyCost   $4.00/$7")
   })
 
+  test("keeps what a reset wrote off, and where the prompt began", () => {
+    const { path, old, session } = fileOf(release)
+    old.run("UPDATE sessions SET tally = json_set(tally, '$.base.cost', 3, '$.atPrompt.tools', 2)")
+    const report = tripwire(stageHost({}, { state: new State(path) })).command.run(session, "")
+    expect(report).toMatch(/cost +\$1\.00\/\$12/)
+    expect(report).toMatch(/tools +2\/250/)
+  })
+
+  test("keeps a stop under block, which gets no new steps past the limit", async () => {
+    const { path, session } = fileOf(release)
+    const guard = tripwire(stageHost({ onHard: "block", budgets: { steps: { hard: 3 } } }, { state: new State(path) }))
+    expect((await guard.admit(requestOf(session)))?.message).toContain("steps 4/4")
+  })
+
   test("takes no old-shaped row from a process that is still running", () => {
     const { path, old } = fileOf(release)
     const inserts = [
@@ -99,4 +114,17 @@ test("a team's spend, and what a process of 0e24645 could not write, are taken i
     expect([spendIn(path), ...state.read((db) => rows(db, totals)[0])]).toEqual([7, 7, 2])
   }
   expect(readdirSync(dirname(path)).join()).not.toContain("unwritten")
+})
+
+test("what 0e24645 had taken in, but not yet deleted, does not count again", () => {
+  const { path, old } = fileOf("0e24645")
+  copyFileSync(fixture("0e24645.unwritten"), `${path}.1.unwritten`)
+  old.run("INSERT INTO told VALUES ('rescued state.db.1.unwritten', 0)")
+  new State(path)
+  expect(spendIn(path)).toBe(4)
+})
+
+test("a session of 0e24645 keeps its title", () => {
+  const { path, session } = fileOf("0e24645")
+  expect(activityOf(new State(path), session.id)).toMatchObject({ title: "t", outcome: "idle", notices: [] })
 })
