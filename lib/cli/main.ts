@@ -1,8 +1,8 @@
 // Reads the arguments, runs one command and prints its report.
-import { SQLiteError } from "bun:sqlite"
 import { parseArgs } from "node:util"
 import { ownValue } from "../base/records.ts"
 import { closest, messageOf, printable } from "../base/text.ts"
+import { failedWith } from "../store/file.ts"
 import { statePath } from "../store/state.ts"
 import { install, uninstall, update, version } from "./clone.ts"
 import type { Report } from "./report.ts"
@@ -60,7 +60,7 @@ export async function main(args: string[]): Promise<number> {
   } catch (thrown) {
     // The parser's advice is for arguments that start with a dash, and no command takes one.
     const cause = messageOf(thrown).replace(/ To specify a positional argument .*/s, "")
-    const error = thrown instanceof SQLiteError ? `The state file ${statePath()} cannot be used (${cause}).` : cause
+    const error = failedWith(thrown, /^SQLITE/) ? `The state file ${statePath()} cannot be used (${cause}).` : cause
     console[json ? "log" : "error"](show({ ok: false, error }, `guardrails: ${error}${run ? "" : `\n\n${HELP}`}`))
     return run ? EXIT.wrong : EXIT.usage
   }
