@@ -111,5 +111,6 @@ export function limitsOf(config: Config, { counts, provider, model }: Target): S
 export function namesIn({ providerLimits, modelLimits, requestLimits, fallback }: Config): string[] {
   const limits = Object.entries({ ...providerLimits, ...modelLimits })
   const named = limits.filter(([name, limit]) => limit !== null && name !== "ollama").map(([name]) => name)
-  return [...named, ...Object.keys(requestLimits), ...Object.entries(fallback).flat(2).map(modelOf)]
+  // Only an entry may have a variant. A key with one never matches, and so has to be reported.
+  return [...named, ...Object.keys({ ...requestLimits, ...fallback }), ...Object.values(fallback).flat().map(modelOf)]
 }

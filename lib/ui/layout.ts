@@ -110,8 +110,8 @@ export function choicesAt({ grants }: StopView): Choice[] {
   const granting = { title: amounts ? `Grant ${amounts} and go on` : "Go on", commands: grants }
   return [
     ...(grants.includes("reset") ? [] : [granting]),
-    // A reset does not lift the cap of a period, such as dailyCost, nor that of a plan.
-    ...(grants.some((grant) => /Cost |^quota /.test(grant))
+    // A reset does not lift the cap of a period, such as dailyCost, nor that of a plan, nor a stop that no grant lifts.
+    ...(!grants.length || grants.some((grant) => /Cost |^quota /.test(grant))
       ? []
       : [{ title: "Reset this session's budgets and go on", commands: ["reset"] }]),
     { title: "Stay stopped" },

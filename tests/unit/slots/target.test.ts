@@ -59,3 +59,9 @@ test("a limit on a misspelt name is reported once, and the shipped ones are not"
     expect.stringContaining('Did you mean "remote"?'),
   ])
 })
+
+test("a fallback's key with a variant is reported, and an entry with one is not", async () => {
+  const host = stageHost()
+  await checkNames(host, spec.file, namesIn(configOf({ fallback: { "local/big#high": ["local/big#low"] } })))()
+  expect(host.notices).toEqual([expect.stringContaining('"local/big#high" does nothing')])
+})

@@ -71,7 +71,7 @@ describe("the sidebar", () => {
 test.each([
   [["steps +60", "+5"], "Grant steps +60, cost +$5 and go on", 3],
   [["reset"], "Reset this session's budgets and go on", 2],
-  [[], "Go on", 3],
+  [[], "Go on", 2],
 ])("at a stop that %j lifts, Enter does that", (grants, title, count) => {
   const choices = choicesAt({ ...stop, grants })
   expect([choices[0], choices.at(-1), choices.length]).toEqual([
