@@ -131,11 +131,12 @@ export function wireHooks(pipeline: Pipeline) {
     if (!remedy || remedy.action === "surface") return
     if (remedy.action !== "deny")
       return void Object.assign(event, { decision: { retry: true, delay: delayFor(request, event) } })
-    // The host would show the provider's error alone. To show our words, it must ask again and be refused.
+    // Before any content, `run` prints the provider's error alone. To show our words, it must ask again and be refused.
     const isUnsaid = request.kind === "step" && !notesOn(tracked).answer?.contentChars && !text.includes(remedy.message)
     // For some limits the host has advice of its own.
     const advice = /^provider\.(go|free|budget|chatgpt)-limit$/.test(type) ? `\n${printable(text)}` : ""
     if (isUnsaid) tracked.interruption = { ...remedy, message: remedy.message + advice }
+    else Object.assign(event.error, { message: remedy.message })
     event.decision = isUnsaid ? { retry: true, delay: 0 } : { retry: false }
   }
 
