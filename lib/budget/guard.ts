@@ -90,6 +90,8 @@ function budgetHooks(host: Host, rules: Rules): Guard {
   const storedCaps = rules.setByUser.filter(
     (name) => rules.enforces && rules.budgets[name].hard && !BUDGETS[name].clear,
   )
+  /** The sessions that began here while the state file could not be written. This process has all their counts. */
+  const inMemory = host.keep("counted in memory", () => new Set<string>())
   let team: TeamSpend | undefined
   const teamLoaded =
     rules.enabled && rules.team.redisUrl
@@ -161,9 +163,11 @@ function budgetHooks(host: Host, rules: Rules): Guard {
 
   function admit(request: Request): Promise<Admission> | Admission {
     const { session, kind, model, signal } = request
-    if (state.unwritable && storedCaps.length) {
+    const needsFile = (name: keyof typeof BUDGETS) => BUDGETS[name].period || !inMemory.has(standing(session).rootId)
+    const unheld = state.unwritable && storedCaps.find(needsFile)
+    if (unheld) {
       const cause = `${state.path}, which cannot be written (${state.unwritable}).`
-      return deny("hard-limit", `Nothing was sent, as your ${storedCaps[0]} limit needs the state file ${cause}`)
+      return deny("hard-limit", `Nothing was sent, as your ${unheld} limit needs the state file ${cause}`)
     }
     if (kind === "title") {
       const now = standing(session, spend.isFree(model))
@@ -260,6 +264,8 @@ function budgetHooks(host: Host, rules: Rules): Guard {
 
     shape(draft) {
       if (!draft.extendsLast) return undefined
+      if (state.unwritable && draft.entries.every(({ role, pinned }) => role === "user" && !pinned))
+        inMemory.add(draft.session.id)
       // The line announces a handoff, which the team's spend can bring about.
       return rules.onHard === "handoff" ? withTeamSpend(() => appendLines(draft)) : appendLines(draft)
     },

@@ -2,7 +2,7 @@ import { Database } from "bun:sqlite"
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs"
 import { join } from "node:path"
-import { occurrences } from "../support/expect.ts"
+import { occurrences, plain } from "../support/expect.ts"
 import { makeHome, until } from "../support/home.ts"
 import { hosts, oldestHosts } from "../support/hosts.ts"
 import { logLines } from "../support/media.ts"
@@ -60,7 +60,10 @@ describe.concurrent.each(hosts)("faults on OpenCode $version", (host) => {
     using db = new Database(path)
     db.run("PRAGMA user_version = 99")
     const before = readFileSync(path)
-    expect(occurrences(await shownAfterPrompt(home), "from a newer version")).toBe(1)
+    expect(occurrences(await shownAfterPrompt(home), "left untouched). This process goes on")).toBe(1)
+    expect(home.server.requests).toHaveLength(3)
+    // Another process cannot know what the session has used.
+    expect(plain((await home.next("go")).output)).toContain("your steps limit needs the state file")
     expect(home.server.requests).toHaveLength(3)
     expect(readFileSync(path)).toEqual(before)
   })
