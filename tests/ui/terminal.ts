@@ -41,7 +41,13 @@ export async function openTerminal(home, { columns = 160, rows = 44, args = home
       await terminal.sees(new RegExp(`┃ +${RegExp.escape(text)}`))
       // The list of commands follows the typing by a frame or two, and Enter would take its stale first line.
       if (text.startsWith("/")) await Bun.sleep(1000)
-      terminal.press("Enter")
+      // On its first screen, a host that is still starting can ignore Enter.
+      const isUnsent = () => holds(new RegExp(`█▀▀█[^┃]*┃\\s+┃ +${RegExp.escape(text)}`))
+      await until(async () => {
+        terminal.press("Enter")
+        for (let look = 0; look < 20 && isUnsent(); look++) await Bun.sleep(150)
+        return !isUnsent()
+      })
     },
     /** The colour in which the text last appears, as "red;green;blue". */
     colorOf(text) {
