@@ -10,6 +10,9 @@ const TIME_LIMIT_MS = 30_000
 const QUOTED_CHARS = 300
 /** What the program left running may keep its stderr open. */
 const STDERR_WAIT_MS = 100
+/** Starts the runner and exits, as on Windows 2.x kills all that it can trace to itself, even what is detached. */
+const STARTER = `Bun.spawn([process.execPath, process.argv[1]], {
+  stdio: ["inherit", "inherit", "ignore"], detached: true, windowsHide: true }).unref()`
 
 interface Job {
   command: string[]
@@ -21,7 +24,7 @@ interface Job {
 /** Resolves to the failure in words, if there is one. `cwd` must not be a project, whose files could then be run. */
 export async function runOnStop(job: Job, cwd: string): Promise<string | undefined> {
   try {
-    const runner = Bun.spawn([process.execPath, import.meta.path], {
+    const runner = Bun.spawn([process.execPath, "-e", STARTER, import.meta.path], {
       cwd,
       env: { ...process.env, BUN_BE_BUN: "1" },
       stdio: [Buffer.from(JSON.stringify(job)), "pipe", "ignore"],
@@ -41,6 +44,7 @@ async function failureOf({ command: [program = "", ...args], report, timeLimitMs
     stdio: [Buffer.from(JSON.stringify(report)), "ignore", "pipe"],
     timeout: timeLimitMs,
     killSignal: "SIGKILL",
+    windowsHide: true,
   })
   const stderr = child.stderr.text()
   if (!(await child.exited)) return undefined

@@ -24,11 +24,15 @@ const real = (path: string): string =>
       ? path
       : join(real(dirname(path)), basename(path))
 
-const isCloneOf = (directory: string): boolean => [directory, join(directory, NESTED_CHECKOUT)].includes(checkout)
+/** On Windows, letter case makes no difference. */
+const isSame = (path: string, other: string): boolean => !relative(path, other)
+
+const isCloneOf = (directory: string): boolean =>
+  isSame(checkout, directory) || isSame(checkout, join(directory, NESTED_CHECKOUT))
 
 /** OPENCODE_CONFIG_DIR counts, unless the clone is in the usual directory. */
 const configDirectory: string = [real(globalConfigDirectory())].find(isCloneOf) ?? real(hostConfigDirectory())
-const isNested: boolean = checkout === join(configDirectory, NESTED_CHECKOUT)
+const isNested: boolean = isSame(checkout, join(configDirectory, NESTED_CHECKOUT))
 
 /** Returns the output's lines. */
 function git(...args: string[]): string[] {
@@ -193,7 +197,7 @@ export function uninstall(): Report {
 }
 
 function removeIfEmpty(folder: string): void {
-  if (folder === configDirectory || !fs.lstatSync(folder).isDirectory() || fs.readdirSync(folder).length) return
+  if (isSame(folder, configDirectory) || !fs.lstatSync(folder).isDirectory() || fs.readdirSync(folder).length) return
   fs.rmdirSync(folder)
   removeIfEmpty(dirname(folder))
 }

@@ -269,7 +269,7 @@ export class Ledger {
     const latest = (condition: string, limit: string) => `SELECT * FROM (
       SELECT id, root, directory, tallies.updated FROM tallies LEFT JOIN activity ON session = id
       WHERE id = root AND (${condition}) ORDER BY tallies.updated DESC LIMIT ${limit})`
-    const isUnfinished = "owner NOTNULL OR ending ->> 'code' NOTNULL OR tally ->> 'stop' NOTNULL"
+    const isUnfinished = "coalesce(owner, json_extract(ending, '$.code'), json_extract(tally, '$.stop')) NOTNULL"
     return this.#rows(`${latest("true", "?1")} UNION ${latest(isUnfinished, "2 * ?1")} ORDER BY updated DESC`, count)
   }
 

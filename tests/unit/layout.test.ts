@@ -19,6 +19,10 @@ test("no SQL is outside store/", () => {
   )
 })
 
+test("no SQL uses the JSON arrows, which the SQLite of macOS 12 lacks", () => {
+  expect(sources.filter(({ text }) => /->>? *'/.test(text)).map(({ file }) => file)).toEqual([])
+})
+
 test("no feature imports another, the wire or a host", () => {
   const crossings = sources.flatMap(({ file, imports }) =>
     FEATURES.includes(topOf(file))

@@ -122,6 +122,17 @@ describe("onStop", () => {
     expect(await runOnStop(job, directory)).toContain(failure)
   })
 
+  test.skipIf(process.platform === "win32")("is no descendant of the host, whose tree may be killed", async () => {
+    const directory = scratch()
+    const script = `
+      const parentOf = (pid) => Number(Bun.spawnSync(["ps", "-o", "ppid=", "-p", String(pid)]).stdout)
+      const descends = (pid) => pid > 1 && (pid === ${process.pid} || descends(parentOf(pid)))
+      while (descends(process.pid)) await Bun.sleep(25)
+      process.exit(7)`
+    const job = { command: [process.execPath, "-e", script], report: { directory }, session: root, timeLimitMs: 4000 }
+    expect(await runOnStop(job, directory)).toContain("exit code 7")
+  })
+
   test("is not taken from a project", async () => {
     const directory = scratch()
     writeFile(join(directory, ".opencode", "opencode-tripwire.jsonc"), { onStop: ["true"] })

@@ -176,6 +176,18 @@ test.each([
   expect(states[1].problems).toEqual([expect.stringContaining("was removed")])
 })
 
+test("a deleted file that no longer reads, as on macOS, is replaced, and the loss is told", () => {
+  const path = newPath()
+  const [state] = twoOn(path)
+  const fail = () => {
+    throw new Error("disk I/O error")
+  }
+  state.read((db) => Object.assign(db, { query: fail, prepare: fail, run: fail }))
+  rmSync(dirname(path), { recursive: true })
+  state.write(add)
+  expect([spendIn(path), state.problems]).toEqual([1, [expect.stringMatching(/was removed.* lost from: all tables/)]])
+})
+
 /** A file with a dollar and 1,000 tallies, after `damage` to its bytes. */
 function damaged(damage) {
   const healthy = new State(newPath())
