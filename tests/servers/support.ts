@@ -27,7 +27,7 @@ async function startServer(name, launch, isReady) {
     async start(...settings) {
       const { args, env } = launch(port, ...settings)
       const log = openSync(logFile, "w")
-      const variables = { PATH: process.env.PATH, HOME: directory, ...env }
+      const variables = { PATH: process.env.PATH, HOME: directory, USERPROFILE: directory, ...env }
       child = Bun.spawn([binary, ...args.map(String)], { cwd: directory, env: variables, stdout: log, stderr: log })
       await until(() => {
         if (child.exitCode !== null) throw new Error(`${name} exited with ${child.exitCode}:\n${server.log()}`)
@@ -81,7 +81,7 @@ export async function startOllama(window) {
   )
   const lines = [`FROM ${tinyModel()}`, `TEMPLATE """${OLLAMA_TEMPLATE}"""`, "PARAMETER num_thread 1"]
   writeFileSync(join(server.directory, "Modelfile"), lines.join("\n"))
-  const env = { HOME: server.directory, ...variables(server.port) }
+  const env = { HOME: server.directory, USERPROFILE: server.directory, ...variables(server.port) }
   await Bun.$`${program("ollama")} create tiny`.cwd(server.directory).env(env).quiet()
   return asModelServer(server)
 }

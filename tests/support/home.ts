@@ -87,6 +87,7 @@ export function makeHome(host, options = {}) {
     OPENCODE_EXPERIMENTAL_BACKGROUND_SUBAGENTS: "true",
     ...(!stock && { OPENCODE_MODELS_PATH: join(home, "no-models.json"), ...SHORT_LIVED }),
     HOME: home,
+    USERPROFILE: home,
     PWD: project,
     ...options.env,
   }

@@ -10,6 +10,7 @@ install()
 // No test may touch the real state, data or config of whoever runs it.
 const scratch = mkdtempSync(join(tmpdir(), "guardrails-unit-"))
 process.env.GUARDRAILS_SCRATCH = scratch
+process.env.USERPROFILE = scratch
 for (const name of ["STATE", "DATA", "CONFIG"]) process.env[`XDG_${name}_HOME`] = join(scratch, name)
 for (const name of Object.keys(process.env)) if (name.startsWith("OPENCODE_")) delete process.env[name]
 afterAll(() => rmSync(scratch, { recursive: true, force: true }), 60_000)

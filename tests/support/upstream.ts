@@ -63,7 +63,7 @@ export function commandHome() {
       [process.execPath, ...flags, join(from, "bin", "guardrails.ts"), ...args],
       {
         cwd,
-        env: { PATH: process.env.PATH, HOME: home, ...env },
+        env: { PATH: process.env.PATH, HOME: home, USERPROFILE: home, ...env },
       },
     )
     return { code: exitCode, stdout: stdout.toString(), stderr: stderr.toString() }
