@@ -108,7 +108,7 @@ function stopping(standing: Standing, reached: Gauge[], drawsOn?: BudgetName, is
     const stepsPast = Math.max(own.stepsPast, isShared(gauge) ? root.tree.stepsPast : 0)
     // Blocking tools cannot end retries, a subagent that a command starts, or empty replies.
     const isUnblockable = gauge.name === drawsOn || (gauge.name === "repeats" && endsInEmptyReply(own.recentSteps))
-    return isUnblockable || (!isWithinStep && stepsPast >= STEPS_PAST)
+    return isUnblockable || ((!isWithinStep || own.stop) && stepsPast >= STEPS_PAST)
   })
 }
 

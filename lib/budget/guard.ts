@@ -41,6 +41,8 @@ const PARENT_VARIABLE = "OPENCODE_GUARDRAILS_PARENT"
 const PROGRAM_WAIT_MS = 2000
 /** A step's other calls and its usage come within this time, and what they reach belongs in the same notice. */
 const SAME_STEP_MS = 100
+/** 1.x loads its list prices beside a process's first request, so they get this long to come. */
+const LIST_PRICES_MS = 3000
 
 type Admission = Deny | LastStep | undefined
 
@@ -92,6 +94,7 @@ function budgetHooks(host: Host, rules: Rules): Guard {
   )
   /** The sessions that began here while the state file could not be written. This process has all their counts. */
   const inMemory = host.keep("counted in memory", () => new Set<string>())
+  let listPricesDue: number | undefined
   let team: TeamSpend | undefined
   const teamLoaded =
     rules.enabled && rules.team.redisUrl
@@ -161,6 +164,15 @@ function budgetHooks(host: Host, rules: Rules): Guard {
     if (lines.size) for (const { appendTo } of entries) if (appendTo) appendTo.suffix = lines.get(appendTo.key)
   }
 
+  /** Until the list prices come, a model that has one seems free, and would pass a period's cap that is reached. */
+  function awaitsListPrices({ session, model }: Request): boolean {
+    if (!rules.listPrices || !spend.isFree(model)) return false
+    listPricesDue ??= performance.now() + LIST_PRICES_MS
+    return (
+      performance.now() < listPricesDue && reachedIn(standing(session, false)).some(({ name }) => BUDGETS[name].period)
+    )
+  }
+
   function admit(request: Request): Promise<Admission> | Admission {
     const { session, kind, model, signal } = request
     const needsFile = (name: keyof typeof BUDGETS) => BUDGETS[name].period || !inMemory.has(standing(session).rootId)
@@ -169,6 +181,7 @@ function budgetHooks(host: Host, rules: Rules): Guard {
       const cause = `${state.path}, which cannot be written (${state.unwritable}).`
       return deny("hard-limit", `Nothing was sent, as your ${unheld} limit needs the state file ${cause}`)
     }
+    if (awaitsListPrices(request)) return Bun.sleep(LIST_PRICES_MS / 50).then(() => admit(request))
     if (kind === "title") {
       const now = standing(session, spend.isFree(model))
       const verdict = judgeRequest(now, request, false)
@@ -326,7 +339,8 @@ function budgetHooks(host: Host, rules: Rules): Guard {
       if (!calls.length && activity.isEmpty) calls.push(EMPTY_REPLY)
       warn(session, now)
       change(session, ({ own }) => {
-        own.retries = 0
+        // The host also reports a try that failed after some tokens were billed.
+        if (request.outcome !== "failed") own.retries = 0
         if (kind === "step") count.step(own, now, calls)
       })
       if (kind === "step") log(session, rules.log.every)

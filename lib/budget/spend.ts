@@ -58,7 +58,11 @@ export function spending(host: Host, rules: Rules, onCost: (dollars: number) => 
   const { inFlight, lastOfModel, waiters, charged } = remember(byState, state, newTraffic)
   const statedKey = ({ name }: Model): string => `cost stated for ${name}`
 
-  const hasUserPrices = ({ name }: Model): boolean => Object.keys(ownValue(rules.userPrices, name) ?? {}).length > 0
+  /** A price for cached tokens alone cannot replace a stated cost, unless the list has the rest. */
+  const hasUserPrices = (model: Model): boolean =>
+    Object.keys(ownValue(rules.userPrices, model.name) ?? {}).some(
+      (kind) => !kind.startsWith("cache") || model.costOf(UNCACHED),
+    )
   // On 1.x a cost of 0 in opencode.json keeps the catalogue's price for cached tokens.
   const isListed = (model: Model): boolean => !model.costOf(UNCACHED) && model.listCostOf(UNCACHED) > 0
 
@@ -115,8 +119,8 @@ export function spending(host: Host, rules: Rules, onCost: (dollars: number) => 
   function warnOfNoCost({ session, model }: Request): void {
     const isCapped = rules.inUse.some((name) => BUDGETS[name].unit === "dollars" && rules.budgets[name].hard)
     if (!isCapped || ownValue(rules.userPrices, model.name) || isLocal(model.baseURL)) return
-    // A plan shows its use in place of a cost.
-    if (ledger.read(session).root.plans[providerOf(model.name)]) return
+    // A plan shows its use in place of a cost, unless the user counts on list prices.
+    if (!rules.listPrices && ledger.read(session).root.plans[providerOf(model.name)]) return
     const advice = `Set ${isListed(model) ? '"listPrices": true' : '"prices" for it'} in ${spec.file}, or a "tokens" budget.`
     tellOnce(session, `free ${model.name}`, `${model.name} reports no cost, so the dollar cap cannot trip. ${advice}`)
   }

@@ -1,12 +1,14 @@
 // A cap holds against requests in flight, and a grant allows what it says.
-import { expect, test } from "bun:test"
+import { expect, spyOn, test } from "bun:test"
+import { join } from "node:path"
 import * as fc from "fast-check"
 import { grantTo } from "../../../lib/budget/command.ts"
 import { spec } from "../../../lib/budget/config.ts"
 import { loadConfig } from "../../../lib/config/layers.ts"
 import { unretriable } from "../../../lib/host/v1/errors.ts"
-import { requestOf, sessionOf, usageOf } from "../../support/stage.ts"
-import { child, root, start } from "../../support/tripwire.ts"
+import { State } from "../../../lib/store/state.ts"
+import { requestOf, scratch, sessionOf, stageHost, usageOf } from "../../support/stage.ts"
+import { child, hard, root, start } from "../../support/tripwire.ts"
 
 const settle = () => new Promise(setImmediate)
 const other = sessionOf("other", root)
@@ -148,4 +150,88 @@ test("a stop in a service names no variable, and 1.x leaves its command whole fo
   expect(await step()).not.toContain("OPENCODE_TRIPWIRE")
   const [, quoted] = unretriable(await step()).match(/ cd (.*) && /)
   expect(Bun.spawnSync(["sh", "-c", `printf %s ${quoted}`]).stdout.toString()).toBe(directory)
+})
+
+test("only past a period's cap does a model that seems free wait for its list price", async () => {
+  const stage = start({ dailyCost: 1 }, { listPrices: true })
+  let price = 0
+  const model = { name: "local/listed", listCostOf: () => price }
+  expect(send(stage, sessionOf("early"), { model }).state).toBe("flying")
+  send(stage, root).end()
+  const late = stage.guard.admit(requestOf(root, { model }))
+  price = 1
+  expect((await late)?.message).toContain("hard limit of dailyCost")
+  const free = stage.guard.admit(requestOf(child, { model: FREE }))
+  using _ = spyOn(performance, "now").mockReturnValue(Infinity)
+  expect(await free).toBeUndefined()
+})
+
+test("a failed try that the host reports as billed does not start the count of retries again", () => {
+  const { guard } = start({ retries: 2 })
+  const stops = [false, true, true, true].map((retry) => {
+    const request = requestOf(root, { retry })
+    const stop = guard.admit(request)?.message
+    guard.requestEnded(Object.assign(request, { outcome: "failed" }), usageOf())
+    return stop
+  })
+  expect(stops).toEqual([undefined, undefined, undefined, expect.stringContaining("retries 2/2")])
+})
+
+test("under block a request beside the work may go while the session wraps up, and not once it has stopped", async () => {
+  const stage = start({ cost: 1 }, { onHard: "block" })
+  await stage.step()
+  expect(send(stage, root, { kind: "title" }).state).toBe("flying")
+  await stage.stepsUntilStop()
+  expect(send(stage, root, { kind: "title" }).state).toBe("denied")
+})
+
+test.each([
+  [true, 1],
+  [false, 0],
+])("with listPrices %p, a plan's model that has no list price is told of %d times", async (listPrices, times) => {
+  const { fly, host } = start({ dailyCost: 1 }, { listPrices })
+  const { watcher, end } = await fly(root, { model: { baseURL: "https://models.example/v1" } })
+  watcher.quota({ percent: 10, window: "5h", overage: false })
+  end({ usage: usageOf({ cost: 0 }) })
+  expect(host.notices.filter((notice) => notice.includes("reports no cost"))).toHaveLength(times)
+})
+
+test("a price of the user's for cached tokens alone does not hide a cost that the provider states", async () => {
+  const { fly, gauge } = start({}, { prices: { "local/big": { cacheRead: 1 } } })
+  ;(await fly()).end({ usage: usageOf({ cost: 2 }) })
+  expect(gauge("cost").used).toBe(2)
+})
+
+test("one small request does not make the large ones in flight look cheap", async () => {
+  const stage = start({ cost: 10 })
+  for (const cost of [6, 0.1]) await stage.step(root, [], { cost })
+  expect([child, other].map((session) => send(stage, session).state)).toEqual(["flying", "waiting"])
+})
+
+test.each([
+  [{ dailyCost: 5 }, "denied"],
+  [{ retries: 5 }, "flying"],
+  [{}, "flying"],
+])("while the state file cannot be written, a request under %j is %s", (limits, state) => {
+  const stage = start(limits)
+  stage.host.state.unwritable = "the disk is full"
+  expect(send(stage, root).state).toBe(state)
+})
+
+test("another process sees a subagent as soon as it starts", () => {
+  const path = join(scratch(), "state.db")
+  const [here, there] = [1, 2].map(() => start({ subagents: 1 }, {}, { state: new State(path) }))
+  expect([send(here, child).state, send(there, other).state]).toEqual(["flying", "denied"])
+})
+
+test("a mistake in the config refuses a new prompt, while work under way keeps the last good limits", async () => {
+  const configure = (spec) => ({
+    ...stageHost(hard({ cost: 2 })).configure(spec),
+    mistakes: ["A slip."],
+    isLastGood: true,
+  })
+  const { prompt, step, stepsUntilStop } = start({}, {}, { configure })
+  const next = sessionOf("next")
+  prompt(next)
+  expect([await step(next), await stepsUntilStop()]).toEqual([expect.stringContaining("A slip."), 2])
 })
