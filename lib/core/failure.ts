@@ -169,7 +169,10 @@ export function afterFailure(failure: Failure, standing: Standing, means: Means)
   return { action: !retries && hasMoreToSay ? "fail" : "host" }
 }
 
-/** Each model of a chain is tried once. Then the first gets the request back, if the host would have stayed with it. */
+/**
+ * Each model of a chain is tried once. Then the first gets the request back, if the host would have stayed with it. It
+ * also gets one that it has not seen and its stand-in refuses, as it may well have recovered.
+ */
 function nextModel({ kind, delayMs = 0 }: Failure, standing: Standing, { first, fallbacks = [] }: Means) {
   const { tries, model, retries } = standing
   const lastTryOf = (choice: string) => tries.findLast((tried) => tried.model === modelOf(choice))
@@ -177,8 +180,10 @@ function nextModel({ kind, delayMs = 0 }: Failure, standing: Standing, { first, 
   if (kind === "busy" && retries && inARow < TRIES_BEFORE_SWITCH && delayMs < WAIT_MS.most) return undefined
   const untried = fallbacks.find((choice) => modelOf(choice) !== model && !lastTryOf(choice))
   if (untried && (kind === "busy" || kind === "quota")) return untried
-  const left = first && modelOf(first) !== model && kind !== "size" ? lastTryOf(first) : undefined
-  return left?.failure.kind === "busy" || (left?.retries && left.failure.delayMs) ? first : undefined
+  if (!first || modelOf(first) === model || kind === "size") return undefined
+  const left = lastTryOf(first)
+  if (!left) return retries ? undefined : first
+  return left.failure.kind === "busy" || (left.retries && left.failure.delayMs) ? first : undefined
 }
 
 /** The earliest reset among the models that were tried. One that had passed before the first try is a wrong one. */
@@ -211,9 +216,9 @@ export function lastWord(failure: Failure, standing: Standing, { advice }: Means
   const { tries, now, model } = standing
   const { failure: first = failure, at = now } = tries[0] ?? {}
   // The host may yet recover from an overflow by a summary, so it gets such an error as the provider sent it.
-  const isOverflow = first.kind === "size" && failure.kind === "size" && !advice
-  if (isOverflow && first.status && first.status < 500)
-    return { action: "surface", status: first.status, text: first.text }
+  const overflow = tries.find((tried) => tried.failure.kind === "size")?.failure ?? failure
+  if (failure.kind === "size" && !advice && overflow.status && overflow.status < 500)
+    return { action: "surface", status: overflow.status, text: overflow.text }
   const reset = firstReset(failure, standing)
   const resets = reset && reset.at > now && `${reset.model} resets in ${waitText(reset.at - now)}`
   const waited = tries.some(({ next }) => next.action === "wait")
@@ -225,6 +230,9 @@ export function lastWord(failure: Failure, standing: Standing, { advice }: Means
       `At the last try${isOther ? `, with ${model}` : ""}: ${failure.words}`,
     news && `guardrails: ${news}. "waitMinutes" in opencode.concurrency.json allows a longer wait.`,
     advice,
-  ]
-  return deny("provider-error", printable(lines.filter(Boolean).join("\n")))
+  ].filter(Boolean)
+  // With nothing to add, the error stays a response, from which another plugin may know how to recover.
+  if (lines.length === 1 && first.status && !tries[0]?.retries)
+    return { action: "surface", status: first.status, text: first.text }
+  return deny("provider-error", printable(lines.join("\n")))
 }

@@ -2,7 +2,7 @@
 import { ownValue } from "../base/records.ts"
 import { modelOf, providerOf, variantOf, waitText } from "../base/text.ts"
 import type { Guard, Host, Request, Session } from "../core/contract.ts"
-import { markUsedUp, recordSwitch, switchOf, usedUpModels } from "../store/fallbacks.ts"
+import { forgetUsedUp, markUsedUp, recordSwitch, switchOf, usedUpModels } from "../store/fallbacks.ts"
 import type { Config } from "./config.ts"
 
 /** How long new prompts pass over a model that is down, or that named no reset. */
@@ -55,7 +55,8 @@ export function fallBack(host: Host, { fallback }: Config) {
 
   return {
     async route(session, chosen) {
-      const first = firstFor(session, chosen)
+      // A subagent that starts on its parent's stand-in may have that model by its own config, so it is not sent back.
+      const first = firstFor({ ...session, ancestors: [] }, chosen)
       const [choice = first] = await inOrder(first)
       const current = choice === first ? undefined : modelOf(choice)
       const isNews = switchOf(state, session.id)?.current !== current
@@ -76,6 +77,10 @@ export function fallBack(host: Host, { fallback }: Config) {
         markUsedUp(state, { model: model.name, until: resetAt > Date.now() ? resetAt : Date.now() + SHORT_WHILE_MS })
       if (choice) goTo(session, firstFor(session, choiceOf(request)), choice, `${model.name} failed: "${words}" `)
       return undefined
+    },
+
+    requestEnded({ model, outcome }) {
+      if (outcome === "answered" && usedUpUntil(model.name)) forgetUsedUp(state, model.name)
     },
 
     snapshot: ({ id }) => ({ model: switchOf(state, id)?.current }),

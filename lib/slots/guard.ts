@@ -58,6 +58,7 @@ export function guardOn(pool: Pool, host: Host, config: Config): Guard {
       return (await subagents.admit(request)) ?? requests.admit(request)
     },
     route: fallback?.route,
+    requestEnded: fallback?.requestEnded,
     assess: async (request) => ({ ...requests.assess(), ...(await fallback?.assess(request)) }),
     failed: (...failure) => fallback?.failed(...failure) ?? requests.failed(...failure),
     snapshot: (session) => ({

@@ -77,6 +77,31 @@ describe.concurrent.each(hosts)("on OpenCode $version", (host) => {
     using home = makeHome(host, { reply, concurrency })
     expect(await home.run("Go")).toMatchObject(done)
     expect(modelsAsked(home)).toBe("big big big big other big")
+    // The first model has answered, so new prompts no longer pass it over.
+    expect(await home.next("Go")).toMatchObject(done)
+    expect(modelsAsked(home)).toBe("big big big big other big big")
+  })
+
+  test("a prompt that passes over the first model returns to it if the next one refuses", async () => {
+    const replies = [usedUp(), { text: "All done." }, refusal(401, "Bad key"), { text: "All done." }]
+    using home = makeHome(host, { reply: () => replies.shift(), concurrency })
+    await home.run("Go")
+    expect(await home.next("Go")).toMatchObject(done)
+    expect(modelsAsked(home)).toBe("big other other big")
+  })
+
+  test("a subagent keeps its own model, though that also stands in for its parent's", async () => {
+    async function reply(request) {
+      if (request.child) return { text: "The child's result." }
+      if (modelOf(request) === "big") return usedUp(1)
+      if (request.text.includes("The child's result.")) return { text: "All done." }
+      await Bun.sleep(1000)
+      return { calls: [host.delegate("job")] }
+    }
+    const opencode = { agent: { worker: { mode: "subagent", description: "Works", model: "remote/other" } } }
+    using home = makeHome(host, { reply, concurrency, opencode })
+    expect(await home.run("Go")).toMatchObject(done)
+    expect(modelsAsked(home)).toBe("big other other other")
   })
 
   test("two used-up models that name each other are asked once each", async () => {
@@ -204,6 +229,42 @@ describe.concurrent("on OpenCode 1.x", () => {
     using home = makeHome(host, { reply: () => replies.shift() })
     expect(await home.run("Go")).toMatchObject(done)
     expect(home.server.requests).toHaveLength(4)
+  })
+
+  test("the next model is not asked to finish half an answer", async () => {
+    const half = { stream: ["Half", { pause: 500 }, { error: { message: "The usage limit has been reached" } }] }
+    const reply = (request) => (modelOf(request) === "big" ? midTask(half)(request) : { text: "All done." })
+    using home = makeHome(host, { reply, concurrency })
+    expect(await home.run("Go")).toMatchObject(done)
+    expect([modelsAsked(home), home.server.requests.at(-1).body.messages.at(-1).role]).toEqual([
+      "big big other",
+      "tool",
+    ])
+  })
+
+  /** It sends a refused request again by itself, as if with its next account or without a beta header. */
+  const RESENDING_PLUGIN = `
+    async function resend(url, init, account = 1) {
+      const headers = { ...Object.fromEntries(new Headers(init.headers)), account: String(account) }
+      const response = await fetch(url, { ...init, headers })
+      return response.ok || account === 8 ? response : resend(url, init, account + 1)
+    }
+    const auth = { provider: "local", loader: async () => ({ fetch: resend }), methods: [] }
+    export default { id: "auth", server: async () => ({ auth }) }`
+
+  test.each([
+    ["seven used-up accounts", usedUp()],
+    ["a 400 that no repair cures", refusal(400, "The long context beta is not available")],
+  ])("an auth plugin still gets past %s", async (_, refused) => {
+    function reply({ step, headers }) {
+      if (!step) return { reasoning: "Hm.", calls: [host.shell("echo hi")] }
+      return headers.account === "8" ? { text: "All done." } : refused
+    }
+    using home = makeHome(host, { reply, format: "anthropic" })
+    home.write(".local/share/opencode/auth.json", { local: { type: "api", key: "stored" } })
+    home.write(".config/opencode/plugins/auth.ts", RESENDING_PLUGIN)
+    expect(await home.run("Go")).toMatchObject(done)
+    expect(home.server.requests.at(-1).raw).toContain("Hm.")
   })
 
   test("a refusal of content inside a stream is not asked again", async () => {

@@ -156,8 +156,9 @@ function handlersFor(pipeline: Pipeline, client: Client): Handlers {
         summarising && ((await client.agentModel("compaction")) ?? (await client.newestModel(newest.sessionID)))
       const model = await client.model(summariser || nameOf(newest.role === "user" ? newest.model : newest))
       // A stream that failed may have left half an answer, which a model would be asked to finish, or would refuse.
+      // After a change of model, our own message with no parts stands behind it.
       const isHalf = (last?: Stored) =>
-        last?.info.role === "assistant" && last.parts.every(({ type }) => type !== "tool")
+        last?.info.role === "assistant" ? last.parts.every(({ type }) => type !== "tool") : last?.parts.length === 0
       while (tracked.request?.outcome === "failed" && isHalf(messages.at(-1))) messages.pop()
       const { entries, commit } = readMessages(messages, model, summarising)
       await pipeline.shape(tracked, {

@@ -63,6 +63,7 @@ function look(...[input, init]: Parameters<Fetch>): Seen | undefined {
 async function send(seen: Seen, fetch: Fetch, ...[input, init]: Parameters<Fetch>): Promise<Response> {
   const { tracked, url, headers, wrap } = seen
   const pipeline = pipelineFor(tracked.directory)
+  const hostRetries = tracked.request?.hostRetries ?? 0
   const leaving = await pipeline.guards.contain(async () => {
     const body = seen.body ?? (input instanceof Request && !init?.body ? await input.clone().text() : "")
     const isTitle = tracked.titles.length > 0 && (!tracked.request || TITLE.test(body))
@@ -72,6 +73,8 @@ async function send(seen: Seen, fetch: Fetch, ...[input, init]: Parameters<Fetch
   if ("denial" in leaving) throw new Error(unretriable(leaving.denial.message))
 
   const { request, answer, edited } = leaving
+  // The host's retries pass a hook. A try that passed none is an auth plugin's, and uses up none of them.
+  request.hostRetries = hostRetries
   if (request.kind === "step")
     answer.onlyReasoned = async () => pipeline.guards.contain(() => askAgain(tracked, request))
   const divert: Divert = (remedy) => {

@@ -87,6 +87,23 @@ test("a failed turn begins with the provider's first error, and ours comes last"
   expect(text).toBe("A size error\nAt the last try: A other error\nOurs")
 })
 
+test("an overflow reaches the host as one, though another error came before it", () => {
+  const overflow = { ...size, status: 400, text: "Too long" }
+  const where = standing({ tries: [tried("host", { ...busy, status: 503 }), tried("smaller", overflow)] })
+  expect(lastWord({ ...overflow, text: "Still" }, where, {})).toEqual({
+    action: "surface",
+    status: 400,
+    text: "Too long",
+  })
+})
+
+test("after a repair that changed nothing the error stays a response, unless the host would retry that anew", () => {
+  const refused = { ...other, status: 400, text: "No" }
+  const after = (...tries) => lastWord(refused, standing({ tries: [...tries, tried("repair", refused)] }), {})
+  expect(after()).toEqual({ action: "surface", status: 400, text: "No" })
+  expect(after({ ...tried("host", refused), retries: true }).action).toBe("deny")
+})
+
 describe("with a chain", () => {
   const chain = { first: "a/1#high", fallbacks: ["a/1#high", "b/1#high", "c/1#low"], ...patient }
   const on = (model, ...tries) => standing({ model, maySwitch: true, tries })
@@ -106,6 +123,8 @@ describe("with a chain", () => {
     ["a bad request", other, { ...on("a/1"), retries: false }, { action: "host" }],
     ["a request that no other model can take over", quota, { ...on("a/1"), maySwitch: false }, { action: "host" }],
     ["the next model's 401, when the first was only down", other, on("b/1", at("a/1", busy, "switch")), to("a/1#high")],
+    ["a stand-in's 401, when the first has not been asked", other, { ...on("b/1"), retries: false }, to("a/1#high")],
+    ["a stand-in's error that the host retries", other, on("b/1"), { action: "host" }],
     [
       "the last model's quota, when another resets sooner",
       resets(500),
