@@ -207,7 +207,7 @@ export const spec: ConfigSpec<Config> = {
   file: "opencode-tripwire.jsonc",
   project: { logKey: "log.path", forbids },
   harmless: Object.keys(schema.entries).filter(
-    (key) => !["budgets", "onHard", "prices", "listPrices", "enabled"].includes(key),
+    (key) => !["budgets", "onHard", "prices", "listPrices", "team", "enabled"].includes(key),
   ),
   userOnly: ["onStop", "team"],
   variables: (env) => [...ownVariables(env), ...teamVariables(env)],

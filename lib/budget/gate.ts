@@ -108,7 +108,9 @@ function stopping(standing: Standing, reached: Gauge[], drawsOn?: BudgetName, is
     const stepsPast = Math.max(own.stepsPast, isShared(gauge) ? root.tree.stepsPast : 0)
     // Blocking tools cannot end retries, a subagent that a command starts, or empty replies.
     const isUnblockable = gauge.name === drawsOn || (gauge.name === "repeats" && endsInEmptyReply(own.recentSteps))
-    return isUnblockable || ((!isWithinStep || own.stop) && stepsPast >= STEPS_PAST)
+    // A new session has nothing to wrap up, and a script that starts one after another would never be stopped.
+    const isNew = BUDGETS[gauge.name].period && !root.tree.cost
+    return isUnblockable || isNew || ((!isWithinStep || own.stop) && stepsPast >= STEPS_PAST)
   })
 }
 

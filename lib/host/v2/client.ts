@@ -35,6 +35,10 @@ export function wrapClient(pipeline: Pipeline, context: Plugin.Context) {
   /** By root session. */
   const unposted = keep(`notices ${pipeline.directory}`, () => new Map<string, string[]>())
 
+  /** The sessions in which a call has returned. Its event, which closes it, can come after the next step has begun. */
+  const returned = new Set<string>()
+  let posting: Promise<unknown> | undefined
+
   async function describe(ref: ModelRef): Promise<Model> {
     const name = nameOf(ref)
     const info = (await context.model.list()).data.find((model) => nameOf(model) === name)
@@ -52,11 +56,14 @@ export function wrapClient(pipeline: Pipeline, context: Plugin.Context) {
     if (text) remember(unposted, root, () => []).push(text)
     const tracked = pipeline.owned(root)
     // In a working session it would force one more step, unless a call is open, which is followed by one anyway.
-    if (!unposted.size || (tracked?.working && !tracked.calls.size)) return
+    if (!unposted.size || (tracked?.working && (!tracked.calls.size || returned.has(root)))) return
     const description = [ANY_SESSION, root].flatMap((key) => unposted.get(key) ?? []).join("\n")
     for (const key of [ANY_SESSION, root]) unposted.delete(key)
     const marker = isClaude((tracked?.request ?? tracked?.previous)?.model) ? SENT_MARKER : MARKER
-    if (description) await context.session.synthetic({ sessionID: root, text: marker, description, resume: false })
+    if (!description) return
+    const stored = context.session.synthetic({ sessionID: root, text: marker, description, resume: false })
+    posting = Promise.allSettled([posting, stored]).then(() => undefined)
+    await stored
   }
 
   function show(text: string, root?: string): void {
@@ -74,9 +81,16 @@ export function wrapClient(pipeline: Pipeline, context: Plugin.Context) {
 
     /** Also stores what waits for the model. Call it at a prompt or a tool call, where a step follows anyway. */
     async postAll({ session, forModel }: TrackedSession): Promise<void> {
+      if (!session.ancestors.length) returned.delete(session.id)
       await post(session.root)
       const text = forModel.splice(0).join("\n")
       if (text) await context.session.synthetic({ sessionID: session.id, text, resume: false })
+    },
+
+    /** A notice that was stored once the next step had begun would force another. */
+    async callReturned({ session }: TrackedSession): Promise<void> {
+      if (!session.ancestors.length) returned.add(session.id)
+      await posting
     },
 
     async parentOf(sessionID: string): Promise<string | undefined> {

@@ -222,9 +222,10 @@ async function register(pipeline: Pipeline, client: Client, context: Plugin.Cont
   }
 
   /** A built-in tool that ran without the hook before it proves that the hook is missing. */
-  function ranCall({ tool, sessionID }: ToolEvent): void {
-    if (effectOf(tool) !== "other")
-      guards.expectHook("execute.before", "toolStarting", pipeline.owned(sessionID)?.session)
+  async function ranCall({ tool, sessionID }: ToolEvent): Promise<undefined> {
+    const tracked = pipeline.owned(sessionID)
+    if (effectOf(tool) !== "other") guards.expectHook("execute.before", "toolStarting", tracked?.session)
+    if (tracked) await client.callReturned(tracked)
   }
 
   /** `run` prints failures and little else, so these come once the work is done. */

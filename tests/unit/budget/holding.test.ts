@@ -143,6 +143,11 @@ test("under block a tree shares twenty steps past a shared limit, and a wrap-up 
   expect([await stopAfter(2), await stopAfter(1)]).toEqual([undefined, expect.stringContaining("hard limit of cost")])
 })
 
+test("under block the day's cap lets the session that reached it wrap up, and starts no other", async () => {
+  const stage = start({ dailyCost: 1 }, { onHard: "block" })
+  expect([await stage.stepsUntilStop(), await stage.stepsUntilStop(sessionOf("new"))]).toEqual([21, 0])
+})
+
 test("a stop in a service names no variable, and 1.x leaves its command whole for the shell", async () => {
   const directory = "/it's 503 $HOME/overloaded"
   const { step } = start({ cost: 1 }, {}, { isService: true, directory })
