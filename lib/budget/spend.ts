@@ -40,6 +40,9 @@ export function wireReport({ size }: Request, ending: Ending, sample: string): R
 }
 
 const FALL = 0.9
+const ESTIMATES_KEPT = 500
+/** A tree's own last request says the most, as other sessions on its model may be far smaller. */
+const estimateKeys = ({ session, model }: Request): string[] => [`${session.root} ${model.name}`, model.name]
 
 const newTraffic = () => ({
   /** By session, as each sends one request at a time. */
@@ -140,12 +143,22 @@ export function spending(host: Host, rules: Rules, onCost: (dollars: number) => 
 
   function estimateOf(flight: { request: Request; bySize?: Estimate }): Estimate {
     const { model, size } = flight.request
-    const known = lastOfModel.get(model.name) ?? flight.bySize
+    const [known = flight.bySize] = estimateKeys(flight.request).flatMap((key) => lastOfModel.get(key) ?? [])
     if (known) return known
     const { inputTokens, outputTokens } = size()
     const tokens = { ...NO_TOKENS, input: inputTokens, output: outputTokens || model.output }
     flight.bySize = { dollars: isFree(model) ? 0 : priceOf(model, tokens) || Infinity, tokens: tokensOf(tokens) }
     return flight.bySize
+  }
+
+  /** One small request must not make the large ones beside it look cheap, so an estimate falls slowly. */
+  function learn(request: Request, { dollars, tokens }: Estimate): void {
+    for (const key of estimateKeys(request)) {
+      const { dollars: dearer = 0, tokens: larger = 0 } = lastOfModel.get(key) ?? {}
+      lastOfModel.delete(key)
+      lastOfModel.set(key, { dollars: Math.max(dollars, dearer * FALL), tokens: Math.max(tokens, larger * FALL) })
+    }
+    for (const key of [...lastOfModel.keys()].slice(0, -ESTIMATES_KEPT)) lastOfModel.delete(key)
   }
 
   return {
@@ -166,10 +179,7 @@ export function spending(host: Host, rules: Rules, onCost: (dollars: number) => 
       if (dollars && !total.stated) warnOfFreeCache(request, total)
       // An answer that was cut short says nothing of the model, and a title may come from a free one.
       const isTypical = !total.estimates && kind !== "title"
-      // Another session's small request must not make the large ones beside it look cheap, so the estimate falls slowly.
-      const { dollars: dearer = 0, tokens: larger = 0 } = lastOfModel.get(model.name) ?? {}
-      const estimate = { dollars: Math.max(dollars, dearer * FALL), tokens: Math.max(tokens, larger * FALL) }
-      if (isTypical && (dollars || tokens)) lastOfModel.set(model.name, estimate)
+      if (isTypical && (dollars || tokens)) learn(request, { dollars, tokens })
       if ((isTypical || report.host) && !dollars && tokens) warnOfNoCost(request)
     },
 

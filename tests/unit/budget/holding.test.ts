@@ -148,6 +148,15 @@ test("under block the day's cap lets the session that reached it wrap up, and st
   expect([await stage.stepsUntilStop(), await stage.stepsUntilStop(sessionOf("new"))]).toEqual([21, 0])
 })
 
+test("another tree's small requests do not let more of this one's leave", async () => {
+  const stage = start({ cost: 3, repeats: 0 })
+  const model = { costOf: ({ output }) => output / 10 }
+  send(stage, root, { model }).end({ output: 10, cost: 1 })
+  for (let count = 0; count < 30; count++) send(stage, sessionOf("small"), { model }).end({ output: 0.1, cost: 0.01 })
+  const states = ["a", "b", "c"].map((id) => send(stage, sessionOf(id, root), { model }).state)
+  expect(states).toEqual(["flying", "flying", "waiting"])
+})
+
 test("a stop in a service names no variable, and 1.x leaves its command whole for the shell", async () => {
   const directory = "/it's 503 $HOME/overloaded"
   const { step } = start({ cost: 1 }, {}, { isService: true, directory })
