@@ -190,7 +190,9 @@ export function viewOf(standing: Standing): BudgetView {
     todayCost: ledger.spentSince(localDay()),
     equivalentCost: root.equivalent || undefined,
     subagents: root.tree.subagents,
-    stop: stop ? { id: stop.id, report: stopText(stop), summary: stop.summary, grants: stop.grants } : undefined,
+    stop: stop
+      ? { id: stop.id, prompt: stop.prompt, report: stopText(stop), summary: stop.summary, grants: stop.grants }
+      : undefined,
   }
 }
 

@@ -32,6 +32,7 @@ export function recordStop(standing: Standing, stop: Stop, lastAnswer?: string) 
     account.own.stop = {
       id: crypto.randomUUID(),
       ...account.own.stop,
+      prompt: root.prompt,
       code,
       report: text,
       summary,

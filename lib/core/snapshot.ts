@@ -18,6 +18,8 @@ export interface GaugeView {
 export interface StopView {
   /** Differs for each stop of a session. */
   id: string
+  /** The number of the last prompt that it refused. */
+  prompt?: number
   report: string
   /** The reason and the spend, without the ways to go on. */
   summary: string

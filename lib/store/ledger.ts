@@ -41,6 +41,8 @@ export interface Run {
 
 /** What the user was told at a stop, with the limits as they were then. The counts decide whether it still holds. */
 export interface StopReport {
+  /** The number of the last prompt that it refused. */
+  prompt?: number
   id: string
   /** Unset in a stop that an earlier version stored. */
   code?: string

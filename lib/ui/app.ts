@@ -121,10 +121,14 @@ export function startApp(screen: Screen): Record<"refresh" | "dispose" | "footer
 function offerAtStops(screen: Screen, session: () => string | undefined, stop: () => StopView | undefined): void {
   const current = solid.createMemo(() => stop() && `${session()} ${stop()?.id}`)
   let offered: string | undefined
+  let lastPrompt: number | undefined
   let isOpen = false
 
   solid.createEffect(() => {
-    if (current() === offered) return
+    // A prompt can be refused so fast that the session is never seen to work.
+    const isRefusedAgain = stop()?.prompt !== lastPrompt && !isOpen
+    lastPrompt = stop()?.prompt
+    if (current() === offered && !isRefusedAgain) return
     offered = undefined
     if (isOpen) solid.untrack(screen.closeDialog)
     if (!current() || screen.hasDialog()) return
