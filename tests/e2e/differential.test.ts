@@ -5,7 +5,7 @@ import { sharedHost } from "../support/cases.ts"
 import { makeHome } from "../support/home.ts"
 import { formats } from "../support/host-config.ts"
 import { hosts } from "../support/hosts.ts"
-import { refusal } from "../support/model-server.ts"
+import { afterPrinting, refusal } from "../support/model-server.ts"
 import { isOutage, player, randomScript } from "../support/random-script.ts"
 
 setDefaultTimeout(600_000)
@@ -82,12 +82,14 @@ async function playServed(start, script) {
 }
 
 async function playRun(host, install, script) {
-  using home = makeHome(host, { ...OPTIONS, install, ...player(script) })
+  const { reply, aside } = player(script)
+  using home = makeHome(host, { ...OPTIONS, install, aside, reply: afterPrinting(reply) })
   const [{ text, model }] = script.prompts
   const { code, output } = await home.run(text, { flags: ["-m", model] })
   return {
     code,
-    error: code ? output.slice(output.lastIndexOf("Error: ")).trim() : undefined,
+    // 2.x can print an earlier tool's result after the error.
+    error: code ? output.match(/Error: .*/g)?.at(-1) : undefined,
     sent: sentBy(home.server, home),
   }
 }

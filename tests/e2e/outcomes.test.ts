@@ -5,7 +5,7 @@ import { join } from "node:path"
 import { sharedHost } from "../support/cases.ts"
 import { makeHome, until } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
-import { refusal } from "../support/model-server.ts"
+import { afterPrinting, refusal } from "../support/model-server.ts"
 import { serve } from "../support/serve.ts"
 import { hard } from "../support/tripwire.ts"
 
@@ -33,7 +33,7 @@ describe.each(hosts)("how work ends on OpenCode $version", (host) => {
 
   test("a 401 in mid-task is quoted by onStop and status", async () => {
     using home = makeHome(host, {
-      reply: inOrder(work, { calls: [host.shell("touch b.txt")] }, revoked),
+      reply: afterPrinting(inOrder(work, { calls: [host.shell("touch b.txt")] }, revoked)),
       tripwire: { onStop },
     })
     expect((await home.run("Go")).code).toBe(1)

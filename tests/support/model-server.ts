@@ -23,6 +23,13 @@ export const rawRefusal = (status, body, headers = {}) => ({
   refusal: { status, body, headers, message: typeof body === "string" ? body : JSON.stringify(body) },
 })
 
+/** Puts off a script's refusals. Even bare, 2.x's `run` can exit 0 if an error comes while it prints a tool's result. */
+export const afterPrinting = (reply) => async (request) => {
+  const answered = await reply(request)
+  if (answered?.refusal) await Bun.sleep(500)
+  return answered
+}
+
 function tooLong({ format, tokens, maxOutput = 0 }, window) {
   const wanted = tokens + maxOutput
   if (wanted <= window) return undefined
