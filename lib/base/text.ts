@@ -47,7 +47,8 @@ export function closest(word: string, candidates: string[]): string | undefined 
     .sort((a, b) => a.distance - b.distance)[0]?.candidate
 }
 
-/** The parts of a choice of model, which is `provider/model` or `provider/model#variant`. */
+/** A choice of model is `provider/model#variant`. In a config it may lack the variant. */
+export const choiceOf = (model: string, variant: string = "default"): string => `${model}#${variant}`
 export const modelOf = (choice: string): string => choice.split("#", 1)[0] as string
 export const variantOf = (choice: string): string | undefined => choice.split("#")[1]
 export const providerOf = (model: string): string => model.split("/", 1)[0] as string

@@ -99,6 +99,8 @@ export interface HostPlan {
   retries: boolean
   /** How many more times the request can be sent in this turn, by the host or by us. */
   triesLeft: number
+  /** Another model can take it over in this turn. */
+  maySwitch?: boolean
   /** It would end the turn at an error inside a stream, which the other host takes for a passing one. */
   dropsStream?: boolean
 }
@@ -116,8 +118,6 @@ export interface FailedTry {
 /** Where a failed request stands. */
 export interface Standing extends HostPlan {
   model: string
-  /** Another model can take it over in this turn. */
-  maySwitch: boolean
   /** Its earlier tries, the first one first. */
   tries: FailedTry[]
   /** The user's prompt has had an answer, so to give up would lose work. */

@@ -206,8 +206,7 @@ export class Pipeline {
     const means: Means = Object.assign({}, ...known)
     const model = request.model.name
     const midTask = Boolean(trackedSessions.get(session.root)?.midTask)
-    const maySwitch = Boolean(request.shaped?.draft.reshapeable)
-    const standing = { ...host, tries, model, maySwitch, midTask, now: Date.now() }
+    const standing = { ...host, tries, model, midTask, now: Date.now() }
     const next = afterFailure(failure, standing, means)
     // Only the newest body is of use, and each can be large.
     const tried = { failure: { ...failure, body: undefined }, model, retries: host.retries, next, at: standing.now }

@@ -68,6 +68,11 @@ export class TrackedRequest implements Request {
     return !this.reported && (this.outcome === "sent" || this.outcome === "answered")
   }
 
+  /** The model that takes it over, if it has failed and another is to. */
+  get standIn(): string | undefined {
+    return this.decision && this.tries.at(-1)?.next.model
+  }
+
   readonly size: Request["size"] = () => ({
     inputTokens: this.shaped ? inputTokensOf(this.shaped.draft) : this.inputTokens,
     outputTokens: this.outputTokens,

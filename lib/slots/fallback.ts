@@ -1,7 +1,7 @@
 // The models that the user has named to stand in for another. When to switch in mid-turn is for core/failure.ts.
 import { ownValue } from "../base/records.ts"
-import { modelOf, providerOf, variantOf, waitText } from "../base/text.ts"
-import type { Guard, Host, Request, Session } from "../core/contract.ts"
+import { choiceOf, modelOf, providerOf, variantOf, waitText } from "../base/text.ts"
+import type { Guard, Host, Session } from "../core/contract.ts"
 import { forgetUsedUp, markUsedUp, recordSwitch, switchOf, usedUpModels } from "../store/fallbacks.ts"
 import type { Config } from "./config.ts"
 
@@ -14,13 +14,11 @@ export function chainOf(fallback: Config["fallback"], first: string): string[] {
   for (const model of chain.keys()) {
     for (const entry of ownValue(fallback, model) ?? ownValue(fallback, providerOf(model)) ?? []) {
       if (!chain.has(modelOf(entry)))
-        chain.set(modelOf(entry), `${modelOf(entry)}#${variantOf(entry) ?? variantOf(first)}`)
+        chain.set(modelOf(entry), choiceOf(modelOf(entry), variantOf(entry) ?? variantOf(first)))
     }
   }
   return [...chain.values()]
 }
-
-const choiceOf = ({ model, variant = "default" }: Request): string => `${model.name}#${variant}`
 
 export function fallBack(host: Host, { fallback }: Config) {
   const { state } = host
@@ -38,13 +36,18 @@ export function fallBack(host: Host, { fallback }: Config) {
   async function inOrder(first: string): Promise<string[]> {
     const known = await host.models()
     const chain = chainOf(fallback, first).filter((choice) => choice === first || known.includes(modelOf(choice)))
-    return [...chain.filter((choice) => !usedUpUntil(choice)), ...chain.filter(usedUpUntil)]
+    const usedUp = usedUpModels(state).map(({ model }) => model)
+    return chain.toSorted((a, b) => +usedUp.includes(modelOf(a)) - +usedUp.includes(modelOf(b)))
+  }
+
+  function record({ id }: Session, first: string, choice: string): void {
+    recordSwitch(state, id, choice === first ? undefined : { first, current: modelOf(choice) })
   }
 
   function goTo(session: Session, first: string, choice: string, why: string): void {
     const current = modelOf(choice)
     const until = usedUpUntil(first)
-    recordSwitch(state, session.id, choice === first ? undefined : { first, current })
+    record(session, first, choice)
     const back =
       until && `Prompts pass over ${modelOf(first)} for ${waitText(until - Date.now())}, or until "guardrails forget".`
     host.notify(
@@ -66,16 +69,19 @@ export function fallBack(host: Host, { fallback }: Config) {
       return modelOf(choice) === modelOf(chosen) ? undefined : choice
     },
 
-    async assess(request) {
-      const first = firstFor(request.session, choiceOf(request))
+    async assess({ session, model, variant }) {
+      const first = firstFor(session, choiceOf(model.name, variant))
       return { first, fallbacks: await inOrder(first) }
     },
 
-    failed(request, { kind, words, resetAt = 0 }, { model: choice }) {
-      const { session, model } = request
+    failed({ session, model, variant }, { kind, words, resetAt = 0 }, { action, model: choice }) {
       if (kind === "quota" || (kind === "busy" && choice))
         markUsedUp(state, { model: model.name, until: resetAt > Date.now() ? resetAt : Date.now() + SHORT_WHILE_MS })
-      if (choice) goTo(session, firstFor(session, choiceOf(request)), choice, `${model.name} failed: "${words}" `)
+      if (!choice) return undefined
+      const first = firstFor(session, choiceOf(model.name, variant))
+      // A wait has a notice of its own, which names the model.
+      if (action === "wait") record(session, first, choice)
+      else goTo(session, first, choice, `${model.name} failed: "${words}" `)
       return undefined
     },
 

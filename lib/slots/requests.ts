@@ -1,5 +1,5 @@
 // Paces the requests that the user has limited, and waits between the tries of one that failed.
-import { providerOf, waitText } from "../base/text.ts"
+import { modelOf, providerOf, waitText } from "../base/text.ts"
 import type { Guard, Host, Request } from "../core/contract.ts"
 import { recordBusy } from "../store/diagnostics.ts"
 import type { SlotLimit } from "../store/leases.ts"
@@ -79,10 +79,9 @@ export function paceRequests(host: Host, config: Config, pool: Pool, waits: Wait
       // A lost connection has no status, and no limit would cure it.
       if (kind === "busy" && status) recordBusy(host.state, provider)
       if (next.action === "wait") {
-        waits.announceTry(
-          session,
-          `${model.name} failed: "${words}" Waiting ${waitText(next.ms)}, before the next try.`,
-        )
+        const other = next.model ? `, with ${modelOf(next.model)}` : ""
+        const plan = `Waiting ${waitText(next.ms)}, before the next try${other}.`
+        waits.announceTry(session, `${model.name} failed: "${words}" ${plan}`)
       } else if (next.action === "host" && askedMs >= LONG_DELAY_MS) {
         const text = `${model.name} asks to wait ${waitText(askedMs)}, before the next try. It said: "${words}"`
         // The host's retries often meet the same delay again, which is no news.

@@ -22,12 +22,15 @@ export interface WireFormat extends Format {
   /** Matches the URL of a request, without its query. */
   path: RegExp
   read(event: Json, sink: Sink): void
+  /** The fewest events that answer with this text. */
+  answer(text: string): object[]
 }
 
 export const FORMATS = {
   chat: {
     path: /\/chat\/completions$|\/(mistralai|ai21)\/.*:streamRawPredict$/,
     read: chat,
+    answer: (content) => [{ choices: [{ index: 0, delta: { content }, finish_reason: "stop" }] }],
     messages: "messages",
     fixed: ["tools"],
     texts: ["text", "content"],
@@ -42,6 +45,11 @@ export const FORMATS = {
   responses: {
     path: /\/responses$/,
     read: responses,
+    answer: (delta) => [
+      { type: "response.output_item.added", output_index: 0, item: { type: "message", id: "msg" } },
+      { type: "response.output_text.delta", item_id: "msg", delta },
+      { type: "response.completed", response: {} },
+    ],
     messages: "input",
     fixed: ["tools", "instructions"],
     texts: ["text", "content", "output"],
@@ -56,6 +64,11 @@ export const FORMATS = {
   anthropic: {
     path: /\/messages$|:streamRawPredict$/,
     read: anthropic,
+    answer: (text) => [
+      { type: "content_block_start", index: 0, content_block: { type: "text", text } },
+      { type: "message_delta", delta: { stop_reason: "end_turn" } },
+      { type: "message_stop" },
+    ],
     messages: "messages",
     fixed: ["tools", "system"],
     texts: ["text", "content"],
@@ -70,6 +83,7 @@ export const FORMATS = {
   gemini: {
     path: /:streamGenerateContent$/,
     read: gemini,
+    answer: (text) => [{ candidates: [{ content: { role: "model", parts: [{ text }] }, finishReason: "STOP" }] }],
     messages: "contents",
     fixed: ["tools", "toolConfig", "systemInstruction"],
     texts: ["text", "content", "output"],
@@ -85,6 +99,12 @@ export const FORMATS = {
 
 export const formatOf = (url: string): WireFormat | undefined =>
   Object.values(FORMATS).find(({ path }) => path.test(url))
+
+/** The text with which a request's last message ends, if it does. */
+export function lastTextIn(body: string, { messages }: Format): string {
+  const { parts, content = parts } = JSON.parse(body)[messages]?.at(-1) ?? {}
+  return typeof content === "string" ? content : (content?.at(-1)?.text ?? "")
+}
 
 const inline = (mime: unknown, base64: unknown): Attachment | undefined =>
   typeof base64 === "string" ? { mime: String(mime), base64 } : undefined

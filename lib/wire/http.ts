@@ -60,8 +60,12 @@ export function inPlaceOf<T>(original: T, remedy: Remedy | undefined, divert: Di
     return new Response(remedy.text, { status: remedy.status, headers: { "content-type": "application/json" } })
   }
   const ending = remedy && divert(remedy)
-  if (ending === "empty") return new Response("", { headers: { "content-type": "text/event-stream" } })
-  return ending ?? original
+  return ending === "empty" ? eventStream([]) : (ending ?? original)
+}
+
+export function eventStream(events: object[]): Response {
+  const text = events.map((event) => `${DATA} ${JSON.stringify(event)}\n\n`).join("")
+  return new Response(text, { headers: { "content-type": "text/event-stream" } })
 }
 
 /** An error's text, which stays there for the host to read. */

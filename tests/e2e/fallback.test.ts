@@ -2,6 +2,7 @@
 import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { plain } from "../support/expect.ts"
 import { makeHome, until } from "../support/home.ts"
+import { formats } from "../support/host-config.ts"
 import { hosts } from "../support/hosts.ts"
 import { logLines } from "../support/media.ts"
 import { rawRefusal, refusal } from "../support/model-server.ts"
@@ -56,6 +57,68 @@ describe.concurrent.each(hosts)("on OpenCode $version", (host) => {
     using home = makeHome(host, { reply, concurrency })
     expect(await home.run("Go")).toMatchObject(done)
     expect(modelsAsked(home)).toBe("big big other big")
+  })
+
+  /** Each step fills the window until there is a summary. The plan of "big" is used up when the first is asked for. */
+  function refusesSummary(inChild = false) {
+    const full = { calls: [host.shell("echo step-result")], usage: { input: 126_000 } }
+    function reply(request) {
+      if (inChild && !request.child)
+        return request.text.includes("All done.") ? { text: "All done." } : { calls: [host.delegate("job")] }
+      return request.text.includes("The next model's summary") ? { text: "All done." } : full
+    }
+    const aside = (request) =>
+      modelOf(request) === "big" ? usedUp(9568, AT_ONCE) : { text: "## Objective\n- The next model's summary." }
+    return { reply, aside, concurrency, free: true }
+  }
+  const summaries = ({ server }) => server.requests.filter(({ kind }) => kind !== "agent")
+
+  test.each(formats)("a summary that is refused in the %s format is written by the next model", async (format) => {
+    using home = makeHome(host, { ...refusesSummary(), format, providers: { remote: "chat" } })
+    expect(await home.run("Go to Lisbon")).toMatchObject(done)
+    expect(modelsAsked(home)).toMatch(/^big big( other)+$/)
+    const [refused, written] = summaries(home)
+    expect([summaries(home).length, modelOf(refused), modelOf(written)]).toEqual([2, "big", "other"])
+    expect([written.text.includes("Go to Lisbon"), written.text.includes("step-result")]).toEqual([true, true])
+  })
+
+  test("so is a subagent's, and its parent gets the result", async () => {
+    using home = makeHome(host, refusesSummary(true))
+    expect(await home.run("Go")).toMatchObject(done)
+    expect(modelsAsked(home)).toMatch(/^big big big( other)+ big$/)
+  })
+
+  test("the next model's summary has the earlier turns, and counts at its price", async () => {
+    const script = refusesSummary()
+    const reply = (request) => (/Go on|next model's/.test(request.text) ? script.reply(request) : {})
+    const tripwire = { prices: { "remote/other": { output: 100_000 } } }
+    using home = makeHome(host, { ...script, reply, tripwire })
+    await home.run("Go to Lisbon")
+    expect(await home.next("Go on")).toMatchObject(done)
+    expect(summaries(home).at(-1).text).toContain("Go to Lisbon")
+    const { today } = JSON.parse((await guardrails(home, "status", "--json")).stdout)
+    expect(today.used).toBe(home.server.requests.filter((request) => modelOf(request) === "other").length)
+  })
+
+  test("a summary that every model refuses ends the turn with their errors, and loses no history", async () => {
+    let isBroken = true
+    function refuse(request) {
+      if (!isBroken || request === home.server.requests[0]) return undefined
+      return modelOf(request) === "big" ? usedUp(9568, AT_ONCE) : refusal(401, "Bad key")
+    }
+    using home = makeHome(host, { ...refusesSummary(), refuse })
+    const { code, output } = await home.run("Go to Lisbon")
+    expect([code, plain(output)]).toEqual([1, expect.stringMatching(/usage limit[\s\S]*Bad key/)])
+    isBroken = false
+    expect(await home.next("Go on")).toMatchObject(done)
+    expect(summaries(home).at(-1).text).toContain("Go to Lisbon")
+  })
+
+  test("a summary by the compaction agent's own model moves the session to no other", async () => {
+    const opencode = { agent: { compaction: { model: "local/big" } } }
+    using home = makeHome(host, { ...refusesSummary(), opencode, concurrency: { ...concurrency, waitMinutes: 0 } })
+    expect((await home.run("Go", { flags: ["-m", "local/small"] })).code).toBe(1)
+    expect(modelsAsked(home)).toMatch(/^small( big)+$/)
   })
 
   test("a 503 that lasts goes to the next model after three tries, and one that passes does not", async () => {

@@ -14,6 +14,8 @@ import { type Prices, pricing } from "../usage.ts"
 
 export type UserMessage = Parameters<NonNullable<Hooks["chat.message"]>>[1]["message"]
 
+type CompactionPart = { id: string; messageID: string; sessionID: string; auto: boolean; overflow?: boolean }
+
 const TOAST_MS = 15_000
 const TOASTS_REPEATED = 3
 
@@ -34,6 +36,8 @@ interface Notes {
   prompt?: UserMessage
   /** The latest steps in a row that spent all their output on reasoning. */
   onlyReasoned?: TrackedRequest[]
+  /** What asked for the newest summary, the model that writes it, and whether that is the compaction agent's own. */
+  summary?: { part?: CompactionPart; model?: string; isAgents: boolean }
 }
 
 export const notesOn = ({ notes }: TrackedSession): Notes => notes
@@ -102,9 +106,23 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
     await client.session.prompt({ path, body: { ...settings, noReply: true, parts }, throwOnError: true })
   }
 
+  /** Without the part that asked for it, a summary is not pending and replaces no history. */
+  async function dropSummary(tracked: TrackedSession): Promise<void> {
+    const { sessionID, messageID, id } = notesOn(tracked).summary?.part ?? {}
+    if (id) await routes.delete({ url: `/session/${sessionID}/message/${messageID}/part/${id}`, throwOnError: true })
+  }
+
+  async function agentModel(name: string): Promise<string | undefined> {
+    const model = (await agents())?.find((agent) => agent.name === name)?.model
+    return model && nameOf(model)
+  }
+
   const hostClient: HostClient = {
-    // The model never sees a message with no parts.
-    switchModel: (tracked, choice) => post(tracked, undefined, { model: refOf(choice) }),
+    // The model never sees a message with no parts. A summary cannot change model, so the next step comes first.
+    switchModel: (tracked, choice) =>
+      tracked.request?.kind === "compaction"
+        ? dropSummary(tracked)
+        : post(tracked, undefined, { model: refOf(choice) }),
     parentOf: async (id) => (await client.session.get({ path: { id } })).data?.parentID,
     models: async () =>
       ((await providers()) ?? []).flatMap(({ id, models }) => Object.keys(models).map((model) => `${id}/${model}`)),
@@ -147,15 +165,15 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
       }
     },
 
-    async agentModel(name: string): Promise<string | undefined> {
-      const model = (await agents())?.find((agent) => agent.name === name)?.model
-      return model && nameOf(model)
-    },
+    agentModel,
 
-    /** That of the session's newest user message. One that asks for a summary passes no hook. */
-    async newestModel(id: string): Promise<string | undefined> {
+    /** The message that asks for a summary passes no hook. */
+    async summaryAsked(id: string): Promise<NonNullable<Notes["summary"]>> {
       const { data = [] } = await client.session.messages({ path: { id }, query: { limit: 2 } })
-      return data.flatMap(({ info }) => (info.role === "user" ? nameOf(info.model) : [])).at(-1)
+      const { info, parts } = data.findLast(({ info }) => info.role === "user") ?? {}
+      const own = await agentModel("compaction")
+      const model = own ?? (info?.role === "user" ? nameOf(info.model) : undefined)
+      return { part: parts?.find((part) => part.type === "compaction"), model, isAgents: Boolean(own) }
     },
 
     /** The instruction files that the host will add to a system prompt it has not shown yet. */
@@ -169,6 +187,7 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
       }),
 
     post,
+    dropSummary,
 
     /** A prompt that names no model gets the session's, which the host has set before any hook could change the prompt. */
     async keepModel(sessionID: string, choice: string): Promise<void> {
@@ -180,13 +199,6 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
     compactNext(id: string, model: { providerID: string; id: string }): void {
       const body = { providerID: model.providerID, modelID: model.id, auto: true }
       client.session.summarize({ path: { id }, body }).catch(() => undefined)
-    },
-
-    /** A manual compaction that was refused stays pending, and would swallow the next prompt. */
-    async dropManualCompaction(id: string, messageID: string): Promise<void> {
-      const { data } = await client.session.message({ path: { id, messageID } })
-      const part = data?.parts.find((candidate) => candidate.type === "compaction" && !candidate.auto)
-      if (part) await routes.delete({ url: `/session/${id}/message/${messageID}/part/${part.id}` })
     },
   }
 }

@@ -37,7 +37,7 @@ export async function handleEvent(pipeline: Pipeline, event: Event): Promise<voi
       if (tracked.request?.decision) await tracked.request.decision
       return event.properties.status.type === "idle" ? pipeline.stopped(tracked) : pipeline.setWorking(tracked, true)
     case "session.compacted":
-      return pipeline.compacted(tracked)
+      return tracked.request?.standIn ? undefined : pipeline.compacted(tracked)
     case "permission.asked":
     case "question.asked":
       return pipeline.question(tracked, event.properties.id, true)

@@ -1,6 +1,7 @@
 // The hooks of OpenCode 1.x, in the order in which they run.
 import type { Hooks, PluginInput } from "@opencode-ai/plugin"
 import { sum } from "../../base/records.ts"
+import { choiceOf } from "../../base/text.ts"
 import { isWireOn } from "../../config/opencode.ts"
 import type { Draft, RequestKind } from "../../core/contract.ts"
 import { type Pipeline, pipelineFor } from "../../core/pipeline.ts"
@@ -120,7 +121,7 @@ function handlersFor(pipeline: Pipeline, client: Client): Handlers {
       const chars = sum(parts, (part) => (part.type === "text" ? part.text.length : 0))
       tracked.titleTokens = TITLE.instructionTokens + Math.ceil(chars / TITLE.charsPerToken)
       pipeline.prompted(tracked)
-      const choice = await pipeline.route(tracked, `${nameOf(message.model)}#${variantIn(message) ?? "default"}`)
+      const choice = await pipeline.route(tracked, choiceOf(nameOf(message.model), variantIn(message)))
       if (choice) message.model = refOf(choice)
       if (choice) await guards.contain(() => client.keepModel(sessionID, choice))
       for (const text of tracked.forModel.splice(0)) {
@@ -141,6 +142,9 @@ function handlersFor(pipeline: Pipeline, client: Client): Handlers {
       const tracked = await pipeline.claim(sessionID)
       pipeline.setWorking(tracked, true)
       tracked.prepare("compaction", true)
+      const summary = await client.summaryAsked(sessionID)
+      notesOn(tracked).summary = summary
+      if (summary.part?.auto === false) tracked.midTask = false
     },
 
     async "experimental.chat.messages.transform"(_, { messages }) {
@@ -152,8 +156,7 @@ function handlersFor(pipeline: Pipeline, client: Client): Handlers {
       const tracked = await pipeline.claim(newest.sessionID)
       const summarising = beingShaped(tracked) === "compaction"
       // A summary leaves out the newest turns, and with them any change of model.
-      const summariser =
-        summarising && ((await client.agentModel("compaction")) ?? (await client.newestModel(newest.sessionID)))
+      const summariser = summarising && notesOn(tracked).summary?.model
       const model = await client.model(summariser || nameOf(newest.role === "user" ? newest.model : newest))
       // A stream that failed may have left half an answer, which a model would be asked to finish, or would refuse.
       // After a change of model, our own message with no parts stands behind it.
@@ -199,7 +202,9 @@ function handlersFor(pipeline: Pipeline, client: Client): Handlers {
       }
       const request = await pipeline.admit(tracked, { kind, agent, model, variant: variantIn(message) })
       if (!(request instanceof TrackedRequest)) {
-        if (kind === "compaction") await guards.contain(() => client.dropManualCompaction(sessionID, message.id))
+        // A `/compact` that is refused would stay pending, and swallow the next prompt.
+        if (kind === "compaction" && notesOn(tracked).summary?.part?.auto === false)
+          await guards.contain(() => client.dropSummary(tracked))
         const thrown = unretriable(request.message)
         // A script may look for the session's id as it is.
         if (request.message.includes(sessionID) && !thrown.includes(sessionID)) client.show(request.message)
@@ -211,6 +216,15 @@ function handlersFor(pipeline: Pipeline, client: Client): Handlers {
         await client.post(tracked, { text: LAST_STEP, ignored: true })
       }
       return undefined
+    },
+
+    async "experimental.compaction.autocontinue"({ sessionID, message }) {
+      const tracked = pipeline.owned(sessionID)
+      const choice = tracked?.request?.standIn
+      if (!choice) return
+      // The host may have written the part again, and copies this model to its message that continues the work.
+      await client.dropSummary(tracked)
+      message.model = refOf(choice)
     },
 
     async "tool.execute.before"({ tool, sessionID, callID }, output) {

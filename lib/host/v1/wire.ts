@@ -67,7 +67,7 @@ async function send(seen: Seen, fetch: Fetch, ...[input, init]: Parameters<Fetch
   const leaving = await pipeline.guards.contain(async () => {
     const body = seen.body ?? (input instanceof Request && !init?.body ? await input.clone().text() : "")
     const isTitle = tracked.titles.length > 0 && (!tracked.request || TITLE.test(body))
-    return depart(pipeline, tracked, { isTitle, url, body, headers }, (request) => planFor(request, url))
+    return depart(pipeline, tracked, { isTitle, url, body, headers }, (request) => planFor(tracked, request, url))
   })
   if (!leaving) return fetch(input, init)
   if ("denial" in leaving) throw new Error(unretriable(leaving.denial.message))
@@ -81,7 +81,7 @@ async function send(seen: Seen, fetch: Fetch, ...[input, init]: Parameters<Fetch
     if (remedy.action === "surface") return undefined
     if (remedy.action === "deny") return new Error(unretriable(remedy.message))
     if (remedy.action === "retry") return new Error(retriable(remedy.message))
-    return startsAnew(request, url) ? "empty" : new Error(retriable(request.failure?.words ?? ""))
+    return startsAnew(request, url) || request.standIn ? "empty" : new Error(retriable(request.failure?.words ?? ""))
   }
   const hostSignal = init?.signal ?? (input instanceof Request ? input.signal : undefined)
   const signal = hostSignal ? AbortSignal.any([hostSignal, answer.cut]) : answer.cut
@@ -116,12 +116,21 @@ async function askAgain(tracked: TrackedSession, request: TrackedRequest): Promi
 /** The host follows an empty answer with a new step, which is shaped anew and has retries of its own. */
 const startsAnew = ({ kind }: TrackedRequest, url: string): boolean => kind === "step" && formatOf(url) !== undefined
 
+/** An empty summary can be taken back, and the work go on without it, only where the host continues by itself. */
+function mayDropSummary(tracked: TrackedSession, url: string): boolean {
+  const { part, isAgents } = notesOn(tracked).summary ?? {}
+  return Boolean(part?.auto && !part.overflow && !isAgents && formatOf(url))
+}
+
 const planFor =
-  (request: TrackedRequest, url: string): Route["planFor"] =>
+  (tracked: TrackedSession, request: TrackedRequest, url: string): Route["planFor"] =>
   (failure) => {
     const retriesLeft = RETRIES - request.hostRetries
-    if (!startsAnew(request, url)) return { retries: retriesLeft > 0 && isRetried(failure), triesLeft: retriesLeft }
+    const retries = retriesLeft > 0 && isRetried(failure)
+    if (request.kind === "compaction")
+      return { retries, triesLeft: retriesLeft, maySwitch: mayDropSummary(tracked, url) }
+    if (!startsAnew(request, url)) return { retries, triesLeft: retriesLeft }
+    const dropsStream = retriesLeft > 0 && !retries && mayPass(failure)
     // By itself, the host would never have come to a step that we started after a wait.
-    const retries = retriesLeft > 0 && isRetried(failure) && !request.notBefore
-    return { retries, triesLeft: Infinity, dropsStream: retriesLeft > 0 && !isRetried(failure) && mayPass(failure) }
+    return { retries: retries && !request.notBefore, triesLeft: Infinity, maySwitch: true, dropsStream }
   }

@@ -4,7 +4,7 @@ import { appendFileSync, constants, readFileSync, statSync } from "node:fs"
 import type { Plugin } from "@opencode/plugin"
 import { keep } from "../../base/process.ts"
 import { remember } from "../../base/records.ts"
-import { isClaude, modelOf, variantOf } from "../../base/text.ts"
+import { choiceOf, isClaude, modelOf, variantOf } from "../../base/text.ts"
 import type { Delegation, Deny, Model } from "../../core/contract.ts"
 import { modalityOf } from "../../core/draft.ts"
 import type { Pipeline } from "../../core/pipeline.ts"
@@ -114,7 +114,7 @@ export function wrapClient(pipeline: Pipeline, context: Plugin.Context) {
       const { model, agent } = await context.session.get({ sessionID })
       const ofAgent = async () => (agent ? (await context.agent.get({ agentID: agent })).data.model : undefined)
       const ref: ModelRef | null = model ?? (await ofAgent()) ?? (await context.model.default()).data
-      return ref ? `${nameOf(ref)}#${ref.variant ?? "default"}` : undefined
+      return ref ? choiceOf(nameOf(ref), ref.variant) : undefined
     },
 
     async switchModel({ session }: TrackedSession, choice: string): Promise<void> {
@@ -124,6 +124,10 @@ export function wrapClient(pipeline: Pipeline, context: Plugin.Context) {
       const model = { providerID: info.providerID, id: info.id, ...(variant && { variant }) }
       await context.session.switchModel({ sessionID: session.id, model })
     },
+
+    /** What the session's model answers to a question about its history. Nothing is stored. */
+    ask: async (sessionID: string, prompt: string): Promise<string> =>
+      (await context.session.generate({ sessionID, prompt })).text,
 
     /** The model that the host will give a subagent of `parent`. */
     async childModel(parent: string, { agent, resumes }: Omit<Delegation, "model">): Promise<string | undefined> {

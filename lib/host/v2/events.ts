@@ -2,7 +2,7 @@
 import type { Plugin } from "@opencode/plugin"
 import { keep } from "../../base/process.ts"
 import type { Pipeline } from "../../core/pipeline.ts"
-import type { TrackedSession } from "../../core/session.ts"
+import type { TrackedRequest, TrackedSession } from "../../core/session.ts"
 import { firstString } from "../../core/tools.ts"
 import type { Answer } from "../../wire/answer.ts"
 import { usageOf } from "../usage.ts"
@@ -41,6 +41,8 @@ interface Notes {
   /** The answer to the newest step or summary, and those of titles that have had no response yet. */
   answer?: Answer
   titleAnswers?: Answer[]
+  /** The answer that another model wrote for a summary that was refused, which the host gets when it asks again. */
+  summary?: { refused: TrackedRequest; response: Response }
   /** The compaction under way hands the messages back, and sends nothing. */
   replaying?: boolean
   /** The compaction under way is the user's `/compact`. */

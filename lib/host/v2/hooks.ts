@@ -86,6 +86,7 @@ async function register(pipeline: Pipeline, client: Client, context: Plugin.Cont
     const tracked = await pipeline.claim(sessionID)
     const newest = tracked.working ? undefined : (await context.session.context({ sessionID })).at(-1)
     notesOn(tracked).userCompacts = newest?.type === "compaction" && newest.reason === "manual"
+    if (notesOn(tracked).userCompacts) tracked.midTask = false
     if (newest?.type === "synthetic" && newest.metadata?.source === "goal") await prompted({ sessionID })
     return settled(pipeline, tracked)
   }
@@ -263,7 +264,7 @@ async function register(pipeline: Pipeline, client: Client, context: Plugin.Cont
     compaction: compact,
     "model.request": admit,
     "experimental.idle": finishing,
-    ...wireHooks(pipeline),
+    ...wireHooks(pipeline, client),
   }
   // An older host lacks some hooks. Those that a guard needs are missed aloud, when they are not called.
   await Promise.allSettled([

@@ -1,13 +1,15 @@
 // The hooks through which 2.x shows a request's flight, over HTTP and over a WebSocket. A failure reaches the host as it
 // came, and what follows it is decided in the `retry` hook, where the host says what it plans.
 import type { SessionHooks } from "@opencode/plugin/promise/session"
-import { printable } from "../../base/text.ts"
+import { messageOf, modelOf, printable } from "../../base/text.ts"
 import { isWireOn } from "../../config/opencode.ts"
-import type { HostPlan, Reading, Refusal } from "../../core/contract.ts"
+import { deny, type HostPlan, type Reading, type Refusal, type Remedy } from "../../core/contract.ts"
 import type { Pipeline } from "../../core/pipeline.ts"
 import type { TrackedRequest, TrackedSession } from "../../core/session.ts"
-import { type Answer, withReading } from "../../wire/answer.ts"
-import { type Divert, depart, inPlaceOf, publicPart, receive, textOf } from "../../wire/http.ts"
+import { type Answer, type Route, withReading } from "../../wire/answer.ts"
+import { lastTextIn } from "../../wire/formats.ts"
+import { type Divert, depart, eventStream, inPlaceOf, publicPart, receive, textOf } from "../../wire/http.ts"
+import type { Client } from "./client.ts"
 import { notesOn } from "./events.ts"
 
 /** After this many retries of a step, the host no longer asks its `retry` hook. */
@@ -40,7 +42,13 @@ const divertFor =
     return request.hostRetries < RETRIES && remedy.action !== "surface" ? new Error(NEUTRAL.message) : undefined
   }
 
-export function wireHooks(pipeline: Pipeline) {
+export function wireHooks(pipeline: Pipeline, client: Client) {
+  function writtenFor({ sessionID, kind }: Where): Response | undefined {
+    const tracked = kind === "compaction" ? pipeline.owned(sessionID) : undefined
+    const { refused, response } = (tracked && notesOn(tracked).summary) ?? {}
+    return refused === tracked?.request && !response?.bodyUsed ? response : undefined
+  }
+
   /** Returns the body to send, or why the request is denied. Answers are kept by session, as a plugin may replace a `Request`. */
   async function leave(
     where: Where,
@@ -67,7 +75,8 @@ export function wireHooks(pipeline: Pipeline) {
 
   async function request(event: SessionHooks["http.request"]): Promise<string | undefined> {
     const { url, headers } = event.request
-    if (headers.has(DENIAL)) return void Object.assign(event, { request: new Request("data:,", { headers }) })
+    if (headers.has(DENIAL) || writtenFor(event))
+      return void Object.assign(event, { request: new Request("data:,", { headers }) })
     const isZstd = headers.get("content-encoding") === "zstd"
     const bytes = Buffer.from(await event.request.clone().arrayBuffer())
     const given = (isZstd ? await Bun.zstdDecompress(bytes) : bytes).toString()
@@ -79,7 +88,8 @@ export function wireHooks(pipeline: Pipeline) {
 
   async function response(event: SessionHooks["http.response"]): Promise<void> {
     const message = decodeURIComponent(event.request.headers.get(DENIAL) ?? "")
-    if (message) return void Object.assign(event, { response: Response.json({ error: { message } }, { status: 400 }) })
+    const own = message ? Response.json({ error: { message } }, { status: 400 }) : writtenFor(event)
+    if (own) return void Object.assign(event, { response: own })
     const tracked = await pipeline.claim(event.sessionID)
     const notes = notesOn(tracked)
     const current = notes.answer?.route.request === tracked.request ? notes.answer : undefined
@@ -126,8 +136,11 @@ export function wireHooks(pipeline: Pipeline) {
     notesOn(tracked).answer?.close("broken")
     // The host counts the first try as 1, and names the one that would come next.
     request.hostRetries = event.attempt - 2
-    const host = { retries: event.decision.retry, triesLeft: RETRIES - request.hostRetries }
-    const remedy = await pipeline.failed(request, { ...withReading({ status, text, lost }), host })
+    const maySwitch = request.kind === "step" || (await isOwnSummary(tracked, request))
+    const host = { retries: event.decision.retry, triesLeft: RETRIES - request.hostRetries, maySwitch }
+    const decided = await pipeline.failed(request, { ...withReading({ status, text, lost }), host })
+    const needsSummary = request.kind === "compaction" && request.standIn && decided
+    const remedy = needsSummary ? await summarise(tracked, request) : decided
     if (!remedy || remedy.action === "surface") return
     if (remedy.action !== "deny")
       return void Object.assign(event, { decision: { retry: true, delay: delayFor(request, event) } })
@@ -138,6 +151,26 @@ export function wireHooks(pipeline: Pipeline) {
     if (isUnsaid) tracked.interruption = { ...remedy, message: remedy.message + advice }
     else Object.assign(event.error, { message: remedy.message })
     event.decision = isUnsaid ? { retry: true, delay: 0 } : { retry: false }
+  }
+
+  /** A summary by the session's own model, in a form that the wire can answer. */
+  async function isOwnSummary(tracked: TrackedSession, { model, failure }: TrackedRequest): Promise<boolean> {
+    if (!failure?.format || !failure.body || !lastTextIn(failure.body, failure.format)) return false
+    return modelOf((await client.chosenModel(tracked.session.id)) ?? "") === model.name
+  }
+
+  /** The host sends a summary again to the same model, so the session's new one is asked here, in the host's words. */
+  async function summarise(tracked: TrackedSession, refused: TrackedRequest): Promise<Remedy> {
+    const { body, format } = (notesOn(tracked).answer as Answer).route as Required<Route>
+    try {
+      const text = await client.ask(tracked.session.id, lastTextIn(body, format))
+      notesOn(tracked).summary = { refused, response: eventStream(format.answer(text)) }
+      return { action: "again" }
+    } catch (error) {
+      const last = `At the last try, with ${modelOf(refused.standIn ?? "")}: ${messageOf(error)}`
+      refused.denial = deny("provider-error", printable(`${refused.failure?.words}\n${last}`))
+      return refused.denial
+    }
   }
 
   const always = { "http.response": response, retry }
