@@ -59,8 +59,10 @@ export class Guards {
     const takesOver = !this.#plugins.length || this.connected?.id === plugin.id
     await this.#update([...this.#plugins, plugin], takesOver ? plugin : undefined)
     return () => {
-      for (const loaded of plugin.guards) this.call(loaded, undefined, (guard) => guard.closing?.())
       const rest = this.#plugins.filter((other) => other !== plugin)
+      const staying = rest.flatMap(({ guards }) => guards.map(({ name }) => name))
+      for (const loaded of plugin.guards.filter(({ name }) => !staying.includes(name)))
+        this.call(loaded, undefined, (guard) => guard.closing?.())
       return this.#update(rest, this.connected === plugin ? rest.at(-1) : undefined)
     }
   }

@@ -4,10 +4,11 @@ import { readdirSync } from "node:fs"
 import { join } from "node:path"
 import { sharedHost } from "../support/cases.ts"
 import { expectEachExtendsTheLast, occurrences, plain } from "../support/expect.ts"
-import { until, writeFile } from "../support/home.ts"
+import { makeHome, until, writeFile } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
 import { png } from "../support/media.ts"
 import { refusal, textOf } from "../support/model-server.ts"
+import { serve } from "../support/serve.ts"
 import { hard } from "../support/tripwire.ts"
 
 setDefaultTimeout(240_000)
@@ -257,6 +258,22 @@ describe.concurrent.each(hosts)("tripwire on OpenCode $version", (host) => {
       await session.command("budget", "minutes +1")
       await session.prompt("Continue")
       expect(session.requests).toHaveLength(3)
+    })
+
+    // On 1.x a reload aborts every session.
+    test.if(host.major === 2)("the clock outlasts a reload of the plugins", async () => {
+      using home = makeHome(host, {
+        reply: () => ({ calls: [host.shell("touch began; sleep 100")] }),
+        tripwire: hard({ minutes: 0.15 }),
+      })
+      const api = await serve(home)
+      const id = await api.create()
+      const prompted = api.prompt(id, "Go")
+      await until(() => readdirSync(home.project).includes("began"))
+      await api.reload()
+      await prompted
+      expect(plain(await api.transcript(id))).toMatch(/The command was interrupted.*hard limit of minutes/)
+      expect(home.server.requests).toHaveLength(1)
     })
 
     test("the clock stands still while a permission waits for the user", async () => {
