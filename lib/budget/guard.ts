@@ -108,6 +108,9 @@ function budgetHooks(host: Host, rules: Rules): Guard {
   // Claude distrusts a line inside a tool's result, and signs its thinking over all that came before it.
   const lineMode = (model: Model) => rules.budgetLine ?? (isClaude(model) ? "tier" : "step")
 
+  // Work that cost nothing is not handed off by a model that costs money.
+  const hasWorked = ({ model, isFree }: Activity): boolean => !!model && (!!isFree || !spend.isFree(model))
+
   function standing(session: Session, isFree = activities.get(session.id)?.isFree): Standing {
     const spentByTeam = cappedTeam && team?.today()
     return standingOf(ledger.read(session), { ledger, rules, directory, isFree, spentByTeam })
@@ -142,7 +145,7 @@ function budgetHooks(host: Host, rules: Rules): Guard {
     const isEveryStep = lineMode(draft.model) === "step"
     if (!isEveryStep && rules.onHard !== "handoff") return undefined
     const [activity, now] = beginWork(draft)
-    const { action } = judgeRequest(now, { kind: "step", retry: false }, !!activity.model)
+    const { action } = judgeRequest(now, { kind: "step", retry: false }, hasWorked(activity))
     if (action === "deny" || (action === "allow" && !isEveryStep)) return undefined
     return takeNudge(draft.session, now) ?? (isEveryStep ? budgetLine(now) : undefined)
   }
@@ -196,7 +199,7 @@ function budgetHooks(host: Host, rules: Rules): Guard {
       change(session, ({ own }) => Object.assign(own, { run }))
     }
     warn(session, now)
-    const verdict = judgeRequest(now, request, !!activity.model)
+    const verdict = judgeRequest(now, request, hasWorked(activity))
     if (verdict.action === "deny") {
       const { denial, program } = stop(session, verdict.stop)
       const withFailure = (failure: unknown) =>

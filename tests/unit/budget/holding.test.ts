@@ -249,3 +249,11 @@ test("a mistake in the config refuses a new prompt, while work under way keeps t
   prompt(next)
   expect([await step(next), await stepsUntilStop()]).toEqual([expect.stringContaining("A slip."), 2])
 })
+
+test("past the day's cap, a free model's work gets no handoff from a paid one, while a paid one's does", async () => {
+  const tripwire = start({ dailyCost: 1 }, { onHard: "handoff", prices: { "local/big": { output: 100_000 } } })
+  send(tripwire, sessionOf("free"), { model: FREE }).abort()
+  send(tripwire, root).end()
+  expect(send(tripwire, sessionOf("free"), { retry: true }).state).toBe("denied")
+  expect(send(tripwire, root).state).toBe("flying")
+})
