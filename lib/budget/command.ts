@@ -7,7 +7,7 @@ import type { State } from "../store/state.ts"
 import { BUDGET_NAMES, BUDGETS, isAhead, isWhole, planOf } from "./budgets.ts"
 import { type Config, isOwnVariable, rulesOf, spec } from "./config.ts"
 import * as count from "./counts.ts"
-import { type Gauge, gaugeOf, grantKey, reachedIn, type Standing, standingOf, stopOf } from "./gate.ts"
+import { EPSILON, type Gauge, gaugeOf, grantKey, reachedIn, type Standing, standingOf, stopOf } from "./gate.ts"
 import { budgetOf, recordStop } from "./stop.ts"
 import { dollars, limitText, quotaText, reading } from "./text.ts"
 
@@ -99,8 +99,11 @@ function grant(standing: Standing, gauge: Gauge, amount: number): string {
   const ceiling = hard / scale + added
   const isNow = `The ${name} limit is now ${limitText(name, ceiling)} for`
   if (period) {
-    ledger.setGrant(grantKey(name), { added: 0, ceiling })
-    return `${isNow} every session, until ${period.until}.`
+    const before = ledger.grantFor(grantKey(name)) ?? { added: 0, ceiling: 0 }
+    // Sessions can have different limits. Each gets the amount on top of its own, or of the spend once that is reached.
+    const isFromSpend = Math.max(used, before.ceiling) + EPSILON >= hard
+    ledger.setGrant(grantKey(name), { added: before.added + amount, ceiling: isFromSpend ? ceiling : before.ceiling })
+    return `The ${name} limit is now ${limitText(name, ceiling)}. The grant serves every session, until ${period.until}.`
   }
   if (quota) {
     const grant = { added: 0, ceiling, until: quota.resetAt, overage: quota.overage }

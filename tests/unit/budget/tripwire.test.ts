@@ -302,6 +302,21 @@ describe("/budget", () => {
     expect(await stepsUntilStop()).toBe(2)
   })
 
+  test("a grant for the day adds only its amount to a session with a lower cap", async () => {
+    const night = start({ dailyCost: 100 })
+    const day = start({ dailyCost: 2 }, {}, { state: night.host.state })
+    night.budget("dailyCost +5")
+    expect([night.gauge("dailyCost").hard, await day.stepsUntilStop(sessionOf("day"))]).toEqual([105, 7])
+  })
+
+  test("grants for the day add to the spend where another session has passed this one's cap", async () => {
+    const night = start({ dailyCost: 10, cost: 0 })
+    const day = start({ dailyCost: 2, cost: 0 }, {}, { state: night.host.state })
+    await night.stepsUntilStop(sessionOf("night"))
+    for (const args of ["+1", "dailyCost +2"]) day.budget(args)
+    expect([day, night].map(({ gauge }) => gauge("dailyCost").hard)).toEqual([13, 13])
+  })
+
   test("the monthly cap and a grant of it span the days of one local month, whatever a reset or off does", async () => {
     const { step, stepsUntilStop, budget } = start({ monthlyCost: 3, cost: 0 })
     setSystemTime(new Date(2030, 11, 1, 0, 1))
@@ -310,7 +325,9 @@ describe("/budget", () => {
     expect(await stepsUntilStop()).toBe(2)
     for (const args of ["reset", "off"]) budget(args)
     expect(await step()).toMatch(/monthlyCost \$3\.00\/\$3.*The month ends at 2031-01-01 00:00.*MONTHLY_COST_HARD/s)
-    expect(budget("+2")).toStartWith("The monthlyCost limit is now $5 for every session, until the month ends.")
+    expect(budget("+2")).toStartWith(
+      "The monthlyCost limit is now $5. The grant serves every session, until the month ends.",
+    )
     setSystemTime(new Date(2030, 11, 31, 23, 59))
     expect(await stepsUntilStop(sessionOf("another"))).toBe(2)
     setSystemTime(new Date(2031, 0, 1, 0, 1))
