@@ -23,7 +23,12 @@ export async function status(id?: string): Promise<Report> {
     `Team "${team.prefix}" on ${team.server}`,
     team.problem ? [team.problem] : [`$${team.spent.toFixed(2)} spent on ${team.day} (UTC)`, ...slotRows(team)],
   ])
+  const notes: [string, string[]][] = [
+    ["tripwire refuses prompts until its config is mended", data.mistakes],
+    ["Passed over", data.usedUp.map(({ model, until }) => `${model}  until ${timeOf(until)}`)],
+  ]
   const lines = sections([
+    ...notes.filter(([, rows]) => rows.length),
     ["Today", [gaugeRow(data.today)]],
     ["Plans", data.plans.map(planRow)],
     ["Sessions", data.sessions.flatMap(sessionRows)],
@@ -45,8 +50,10 @@ async function readStatus(cwd: string, id?: string) {
   const { leases, marks } = machineLeases(state)
   const teams = id === undefined ? await readTeams(cwd, loads) : []
   return {
+    mistakes: configIn(cwd).mistakes,
     today,
     plans,
+    usedUp: usedUpModels(state),
     sessions: sessions.map((session) => withOutcome(state, session)),
     cuts: recentCuts(state, RECENT),
     ...slotsOf(leases, marks),

@@ -303,6 +303,20 @@ const main = sessionOf("main")
 const steps = (hard) => ({ budgets: { steps: { hard } } })
 
 describe("status", () => {
+  test("names a mistake that hides a cap and a model that is passed over, and otherwise neither", () => {
+    using home = commandHome()
+    const state = started(home)
+    expect(home.guardrails(["status"]).stdout).toStartWith("Today")
+    writeFile(join(home.config, "opencode-tripwire.jsonc"), { budgets: { dailyCots: { hard: 5 } } })
+    const until = Date.now() + 3_600_000
+    markUsedUp(state, { model: "openai/gpt", until })
+    expect(home.guardrails(["status"]).stdout).toMatch(/refuses prompts.*dailyCots.*Passed over\s+openai\/gpt +until/s)
+    expect(home.json(["status"])).toMatchObject({
+      mistakes: [expect.stringContaining("dailyCots")],
+      usedUp: [{ model: "openai/gpt", until }],
+    })
+  })
+
   test("shows titles, spending, cuts, and each stop with its limit as it was then", async () => {
     using home = commandHome()
     const state = started(home, { options: { budgets: { steps: { hard: 50 }, dailyCost: { hard: 20 } } } })
