@@ -92,7 +92,9 @@ describe.concurrent.each(hosts)("on OpenCode $version", (host) => {
     const script = refusesSummary()
     const reply = (request) => (/Go on|next model's/.test(request.text) ? script.reply(request) : {})
     const tripwire = { prices: { "remote/other": { output: 100_000 } } }
-    using home = makeHome(host, { ...script, reply, tripwire })
+    // When it keeps a turn whole, 1.x stores its request for the summary a second time.
+    const opencode = host.major === 1 ? { compaction: { tail_turns: 1 } } : {}
+    using home = makeHome(host, { ...script, reply, tripwire, opencode })
     await home.run("Go to Lisbon")
     expect(await home.next("Go on")).toMatchObject(done)
     expect(summaries(home).at(-1).text).toContain("Go to Lisbon")

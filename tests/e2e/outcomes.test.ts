@@ -86,6 +86,15 @@ describe.each(hosts)("how work ends on OpenCode $version", (host) => {
       expect(reportsIn(session.home)).not.toContain(session.id)
     })
 
+    test("a /compact that is refused leaves the session's finished work alone", async () => {
+      const session = await start({ reply: inOrder(work), aside: () => revoked })
+      await session.prompt("Go")
+      await session.api.compact(session.id)
+      await ended(session)
+      await Bun.sleep(1000)
+      expect([session.refused().length, reportsIn(session.home).includes(session.id)]).toEqual([1, false])
+    })
+
     test.each([
       ["a request", () => new Promise(() => {}), "running"],
       ["a command", () => ({ calls: [host.shell("sleep 60")] }), "running"],
