@@ -129,13 +129,15 @@ function openAiTokens(usage: Json): Partial<Tokens> {
 
 /** Passes on an event's tokens with the dollars that it states, which may also come in an event of their own. */
 function report(sink: Sink, event: Json, usage: Json, tokensOf: (usage: Json) => Partial<Tokens>): void {
+  const copilot = event.copilot_usage ?? event.response?.copilot_usage
+  if (!usage && !copilot && event.cost === undefined) return
   const { cost, is_byok, cost_details, market_cost, cost_in_usd_ticks, estimated_cost } = usage ?? {}
   const stated = [
     // With the user's own key, a gateway's `cost` is only its fee, and the model's maker bills the rest.
     is_byok ? cost + (cost_details?.upstream_inference_cost ?? market_cost) : cost,
     cost?.total_cost ?? estimated_cost, // Perplexity, DeepInfra
     (cost_in_usd_ticks ?? Number.NaN) / 1e10, // xAI
-    ((event.copilot_usage ?? event.response?.copilot_usage)?.total_nano_aiu ?? Number.NaN) / 1e11,
+    (copilot?.total_nano_aiu ?? Number.NaN) / 1e11,
     event.cost?.usd ?? Number.parseFloat(event.cost), // Venice, and OpenCode's Go and Zen
   ].find(Number.isFinite)
   if (usage || stated !== undefined) sink.usage(usage ? tokensOf(usage) : {}, stated)
@@ -153,7 +155,7 @@ function chat(event: Json, sink: Sink): void {
     const { reasoning_content, reasoning, reasoning_text, reasoning_details, function_call } = delta
     readParts(sink, "reasoning", reasoning_content || reasoning || reasoning_text || reasoning_details)
     readParts(sink, "text", delta.content || delta.refusal || delta.audio?.transcript)
-    for (const call of delta.tool_calls ?? [function_call ?? []].flat()) {
+    for (const call of delta.tool_calls ?? (function_call ? [function_call] : [])) {
       const { name, arguments: args, input } = call.function ?? call.custom ?? call
       sink.content("call", name)
       sink.content("call", args ?? input)
