@@ -36,6 +36,7 @@ const PLANS: Record<string, (headers: Fields, now: number) => Quota[]> = {
   },
   copilot: (headers) =>
     Object.entries(COPILOT_WINDOWS).flatMap(([name, window]) => {
+      if (!headers[name]) return []
       const { ent, rem, ov, ovPerm, rst = "" } = Object.fromEntries(new URLSearchParams(headers[name]))
       // An allowance of -1 is unlimited, and one of 0 is not in the plan. A rate limit states none.
       if (!rem || Number(ent) < (window === "month" ? 1 : 0)) return []
