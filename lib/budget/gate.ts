@@ -44,6 +44,7 @@ export interface Stop {
 
 /** `drawsOn` is the budget of which the request takes one more, and `reached` those at their limit though it may go. */
 export type Allowed = { action: "allow" | "last-step"; drawsOn?: "subagents" | "retries"; reached: Gauge[] }
+type Denied = { action: "deny"; stop: Stop }
 
 export const grantKey = (name: BudgetName): string => `${name} ${BUDGETS[name].period?.firstDay()}`
 
@@ -131,17 +132,13 @@ function inheritedStop(standing: Standing): Stop | undefined {
 export const stopOf = (standing: Standing): Stop | undefined =>
   standing.rules.enforces ? (ownStop(standing) ?? inheritedStop(standing)) : undefined
 
+type Asked = Pick<Request, "kind" | "retry" | "notBefore">
+
 /** `hasWorked` says that the session has sent a request since it was last idle, so there is work to hand off. */
-export function judgeRequest(
-  standing: Standing,
-  { kind, retry, notBefore }: Pick<Request, "kind" | "retry" | "notBefore">,
-  hasWorked: boolean,
-): Allowed | { action: "deny"; stop: Stop } {
-  const { own, root, rules } = standing
-  // Our own later tries in an outage end at `waitMinutes`, so only a limit that the user set counts them.
-  const countsRetry = retry && (notBefore === undefined || rules.setByUser.includes("retries"))
-  const startsSubagent = !retry && own !== root && !own.started
-  const drawsOn = kind === "title" ? undefined : startsSubagent ? "subagents" : countsRetry ? "retries" : undefined
+export function judgeRequest(standing: Standing, request: Asked, hasWorked: boolean): Allowed | Denied {
+  const { own, rules } = standing
+  const { kind, retry } = request
+  const drawsOn = budgetDrawnOn(standing, request)
   const isWithinStep = kind === "title" || (retry && kind === "step" && !own.handedOff)
   const reached = standing.gauges.flatMap((gauge): Gauge | [] => {
     if (gauge.name === drawsOn && gauge.hard && gauge.used >= gauge.hard) return { ...gauge, tier: "hard" }
@@ -150,15 +147,28 @@ export function judgeRequest(
   const allowed: Allowed = { action: "allow", drawsOn, reached }
   if (!rules.enforces) return allowed
 
-  const inherited = inheritedStop(standing)
   const stalls = kind === "compaction" && !retry && isStalled(standing)
-  const stop = stopAt(stopping(standing, reached, drawsOn, isWithinStep), stalls) ?? inherited
+  const stop = stopAt(stopping(standing, reached, drawsOn, isWithinStep), stalls) ?? inheritedStop(standing)
   if (!stop) return allowed
-  const isTooLate = inherited || own.stop || (own.handedOff && !retry) || msLeft(standing) <= 0
-  const cannotAnswer = isStalled(standing) || reached.some(({ name }) => name === drawsOn)
-  if (rules.onHard !== "handoff" || !hasWorked || isTooLate || cannotAnswer) return { action: "deny", stop }
+  if (!hasWorked || !mayHandOff(standing, request, allowed)) return { action: "deny", stop }
   // A summary or a retry that is under way comes before the last step.
   return kind === "step" && (!retry || own.handedOff) ? { ...allowed, action: "last-step" } : allowed
+}
+
+/** A subagent's first request counts as one subagent, and a repeated request as one retry. */
+function budgetDrawnOn({ own, root, rules }: Standing, { kind, retry, notBefore }: Asked): Allowed["drawsOn"] {
+  if (kind === "title") return undefined
+  if (!retry) return own !== root && !own.started ? "subagents" : undefined
+  // Our own later tries in an outage end at `waitMinutes`, so only a limit that the user set counts them.
+  return notBefore === undefined || rules.setByUser.includes("retries") ? "retries" : undefined
+}
+
+/** A session at its limit gets one last step, unless it is stopped already or its model could not answer anyway. */
+function mayHandOff(standing: Standing, { retry }: Asked, { drawsOn, reached }: Allowed): boolean {
+  const { own, rules } = standing
+  const isTooLate = own.stop || inheritedStop(standing) || (own.handedOff && !retry) || msLeft(standing) <= 0
+  const cannotAnswer = isStalled(standing) || reached.some(({ name }) => name === drawsOn)
+  return rules.onHard === "handoff" && !isTooLate && !cannotAnswer
 }
 
 /** The limits that refuse a call. `overBudget` says that one was reached when the step left, so not by its own cost. */
