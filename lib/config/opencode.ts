@@ -1,6 +1,6 @@
 // What plugins are not told of OpenCode's config, read from the same folders, files and variables as each version reads.
 // Nothing here needs valibot, so it also works when that could not be installed.
-import { readFileSync } from "node:fs"
+import { existsSync, readFileSync } from "node:fs"
 import { homedir } from "node:os"
 import { dirname, join, resolve } from "node:path"
 import { expandPath, foldersUpFrom, globalConfigDirectory, isInside } from "../base/paths.ts"
@@ -26,17 +26,26 @@ export interface Place {
 
 /** The folders that may hold a plugin's file, the lowest layer first. `own` is the install's config directory. */
 export function configFolders(own: string, workplace: Workplace, env: Environment, inProject: boolean): Place[] {
-  const { major, worktree, directory } = workplace
+  const { major } = workplace
   const ofUser = (path: string): Place => ({ path, ofProject: false })
-  const roots = inProject && readsProjectConfig(workplace, env) ? [worktree, directory] : []
+  const roots = inProject && readsProjectConfig(workplace, env) ? projectFolders(workplace) : []
   const project = roots.map((root) => ({ path: join(root, ".opencode"), ofProject: true }))
   if (!env.OPENCODE_CONFIG_DIR) return distinct([ofUser(own), ...project])
 
   const path = resolve(env.OPENCODE_CONFIG_DIR)
   const chosen = { path, ofProject: path !== own && belongsToProject(path, workplace) }
   const global = globalConfigDirectory()
-  if (major !== 2) return distinct([ofUser(global), ofUser(own), ...project, chosen])
-  return distinct([chosen, ...(own === global ? [] : [ofUser(own)]), ...project])
+  const others = project.filter((folder) => folder.path !== path)
+  if (major !== 2) return distinct([ofUser(global), ofUser(own), ...others, chosen])
+  return distinct([chosen, ...(own === global ? [] : [ofUser(own)]), ...others])
+}
+
+/** As OpenCode reads `.opencode/`: at home, and from the repository's root, or else the disk's, down to where it runs. */
+function projectFolders({ worktree, directory }: Workplace): string[] {
+  const above = foldersUpFrom(directory).reverse()
+  const root = above.findLastIndex((folder) => existsSync(join(folder, ".git")))
+  const folders = above.slice(Math.max(root, 0))
+  return [...[homedir(), worktree].filter((folder) => !folders.includes(folder)), ...folders]
 }
 
 const distinct = (folders: Place[]): Place[] =>

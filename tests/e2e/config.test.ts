@@ -3,7 +3,7 @@ import { describe, expect, setDefaultTimeout, test } from "bun:test"
 import { existsSync, rmSync, symlinkSync } from "node:fs"
 import { join } from "node:path"
 import { sharedHost } from "../support/cases.ts"
-import { makeHome, until, writeFile } from "../support/home.ts"
+import { makeHome, markInstalled, until, writeFile } from "../support/home.ts"
 import { hosts } from "../support/hosts.ts"
 import { hard } from "../support/tripwire.ts"
 
@@ -45,6 +45,15 @@ describe.concurrent.each(hosts)("config on OpenCode $version", (host) => {
     await session.prompt("Go")
     expect(session.requests.length).toBeWithin(3, 5)
     expect(await session.said()).toContain("hard limit of cost")
+  })
+
+  test("a cap holds from a .opencode above the folder where OpenCode runs, inside the repository", async () => {
+    using home = makeHome(host, { reply: work })
+    home.write(`project/app/${FILE}`, hard({ cost: 3 }))
+    markInstalled(join(home.project, "app", ".opencode"))
+    home.write("project/app/src/a.txt", "")
+    await home.run("Go", { cwd: join(home.project, "app", "src") })
+    expect(home.server.requests).toHaveLength(3)
   })
 
   test("run fails on a bad variable and names it, and on 1.x prints the notices", async () => {

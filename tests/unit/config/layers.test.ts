@@ -39,6 +39,19 @@ describe("layers", () => {
     expect(problems).toEqual([])
   })
 
+  test.each([
+    ["a package of a repository", "repo/.git", "repo/app", 3],
+    ["a folder outside any repository", "other/.git", "repo", 3],
+    ["no folder above the repository", "repo/app/.git", "repo", 12],
+  ])("from a subfolder, the file of %s is read", (_, git, holder, hard) => {
+    const top = scratch()
+    writeFile(join(top, git), "")
+    writeFile(join(top, holder, ".opencode", tripwire.file), cost({ hard: 3 }))
+    const directory = join(top, "repo", "app", "src")
+    const { config } = loadConfig(tripwire, { configDirectory: scratch(), directory, worktree: directory }, {})
+    expect(config.budgets.cost.hard).toBe(hard)
+  })
+
   test("every variable of the contract works", () => {
     const values = {
       DISABLED: "1",

@@ -1,8 +1,9 @@
 import { afterEach, describe, expect, test } from "bun:test"
 import { mkdirSync, rmSync } from "node:fs"
+import { homedir } from "node:os"
 import { join } from "node:path"
 import { globalConfigDirectory } from "../../../lib/base/paths.ts"
-import { compactsByItself, whoseOptions } from "../../../lib/config/opencode.ts"
+import { compactsByItself, configFolders, whoseOptions } from "../../../lib/config/opencode.ts"
 import { writeFile } from "../../support/home.ts"
 import { scratch } from "../../support/stage.ts"
 
@@ -22,6 +23,12 @@ function project(files = {}, major = 1) {
   for (const [name, content] of Object.entries(files)) writeFile(join(worktree, name), content)
   return { major, worktree, directory }
 }
+
+test.each([1, 2])("on %d.x, ~/.opencode is the user's own once OPENCODE_CONFIG_DIR names it", (major) => {
+  const path = join(homedir(), ".opencode")
+  const found = (env) => configFolders("/own", { ...project({}), major }, env, true).filter((one) => one.path === path)
+  expect([{}, { OPENCODE_CONFIG_DIR: path }].flatMap(found).map(({ ofProject }) => ofProject)).toEqual([true, false])
+})
 
 describe("whose options", () => {
   test.each(["opencode.json", "app/opencode.jsonc", "app/src/.opencode/opencode.json"])(
