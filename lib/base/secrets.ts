@@ -11,7 +11,7 @@ export const withoutSecrets = (options: object): string =>
   withoutPasswords(JSON.stringify(options, (key, value) => (/^on.?stop$/i.test(key) ? programOf(value) : value)))
 
 /** A whole command line may stand, by mistake, where the list or its program belongs. */
-const programOf = (command: unknown): unknown =>
+export const programOf = (command: unknown): unknown =>
   Array.isArray(command)
     ? command.slice(0, 1).map(programOf)
     : typeof command === "string" && !existsSync(expandPath(command, "."))

@@ -1,6 +1,7 @@
 // Runs the user's `onStop` program. The host may exit right after a stop, so this file also runs as a process of its
 // own, which outlives the host, holds the program to its time limit and records a failure.
 import { expandPath } from "../base/paths.ts"
+import { programOf, withoutKeys } from "../base/secrets.ts"
 import { messageOf } from "../base/text.ts"
 import { recordSession } from "../store/diagnostics.ts"
 import { ledgerOf, type SessionKey } from "../store/ledger.ts"
@@ -49,7 +50,10 @@ async function failureOf({ command: [program = "", ...args], report, timeLimitMs
   const stderr = child.stderr.text()
   if (!(await child.exited)) return undefined
   if (child.signalCode === "SIGKILL") return `it was killed, and may take ${timeLimitMs / 1000} s at most`
-  const said = (await Promise.race([stderr, Bun.sleep(STDERR_WAIT_MS)]))?.trim().slice(-QUOTED_CHARS)
+  // A key is masked before the text is cut, which could leave a part that no longer looks like one.
+  const said = withoutKeys((await Promise.race([stderr, Bun.sleep(STDERR_WAIT_MS)])) ?? "")
+    .trim()
+    .slice(-QUOTED_CHARS)
   return `${child.signalCode ?? `exit code ${child.exitCode}`}${said ? `: ${said}` : ""}`
 }
 
@@ -57,7 +61,9 @@ if (import.meta.main) {
   const job: Job = await Bun.stdin.json()
   const failure = await failureOf(job).catch(messageOf)
   if (failure) {
-    const onStopFailure = `The onStop program ${job.command[0]} failed (${failure}).`
+    const [program = ""] = job.command
+    const text = `The onStop program ${program} failed (${failure}).`
+    const onStopFailure = text.replaceAll(program, () => String(programOf(program)))
     const ledger = ledgerOf(sharedState())
     // A provider's error leaves no stop to hold it. The host may record the same notice, which is then kept once.
     const notice = `tripwire: ${onStopFailure}`

@@ -122,6 +122,15 @@ describe("onStop", () => {
     expect(await runOnStop(job, directory)).toContain(failure)
   })
 
+  test.each([
+    ["a whole command line as the program", ["curl -d @- http://127.0.0.1:9/hook/SECRET"]],
+    ["a key on its stderr", [process.execPath, "-e", "console.error('Bearer sk-SECRET123456'); process.exit(1)"]],
+  ])("that fails with %s shows no secret", async (_, command) => {
+    const directory = scratch()
+    const failure = await runOnStop({ command, report: { directory }, session: root }, directory)
+    expect([failure.includes("failed"), failure.includes("SECRET")]).toEqual([true, false])
+  })
+
   test.skipIf(process.platform === "win32")("is no descendant of the host, whose tree may be killed", async () => {
     const directory = scratch()
     const script = `
