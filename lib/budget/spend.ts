@@ -24,12 +24,15 @@ type Charge = Required<Omit<Report, "cacheWriteHour">> & { equivalent: number }
 type Reports = { wire?: Report; host?: Usage }
 type Estimate = Record<"dollars" | "tokens", number>
 
-const tokensOf = (usage: Tokens): number => usage.input + usage.output + usage.cacheRead + usage.cacheWrite
+const inputOf = (usage: Tokens): number => usage.input + usage.cacheRead + usage.cacheWrite
+const tokensOf = (usage: Tokens): number => inputOf(usage) + usage.output
 
 /** What the wire saw of a request's usage, made whole by estimate. `sample` is the start of the answer's content. */
 export function wireReport({ size }: Request, ending: Ending, sample: string): Report | undefined {
   const { how, status = Infinity, usage, contentChars } = ending
   const stated = usage && (usage.cost || tokensOf(usage)) ? usage : undefined
+  // No request is without input, though some gateways say so.
+  if (stated?.output && !stated.cost && !inputOf(stated)) return { ...stated, input: size().inputTokens, estimates: 1 }
   if (stated && how === "complete") return { ...stated, estimates: 0 }
   // A provider bills only for a request that it has begun to answer.
   if (!stated && !contentChars && (status >= 300 || how === "refused")) return undefined
@@ -85,7 +88,7 @@ export function spending(host: Host, rules: Rules, onCost: (dollars: number) => 
   function bestOf({ wire, host }: Reports, model: Model): Charge & { stated: number } {
     // The wire's count has kinds of tokens that the host's lacks.
     const isWireExact = wire && !wire.estimates && tokensOf(wire)
-    const tokens = !isWireExact && host && tokensOf(host) ? { ...host, estimates: 0 } : (wire ?? NOTHING)
+    const tokens = !isWireExact && host && (inputOf(host) || !wire) ? { ...host, estimates: 0 } : (wire ?? NOTHING)
     // The host's cost is news only if it is more than its list explains.
     const byHost = host && host.cost > model.costOf(host) + EPSILON ? host.cost : 0
     const stated = hasUserPrices(model) ? 0 : wire?.cost || byHost

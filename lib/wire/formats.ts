@@ -116,6 +116,7 @@ const inDataUrl = (url: unknown): Attachment | undefined =>
 function openAiTokens(usage: Json): Partial<Tokens> {
   const all = { ...usage, ...usage.prompt_tokens_details, ...usage.input_tokens_details }
   const [prompt, output] = [all.prompt_tokens ?? all.input_tokens, all.completion_tokens ?? all.output_tokens]
+  if (prompt === undefined && output === undefined) return {}
   const cacheRead =
     all.cached_tokens || all.num_cached_tokens || all.prompt_cache_hit_tokens || all.cache_read_input_tokens || 0
   const cacheWrite = all.cache_write_tokens || all.cache_creation_input_tokens || all.cache_creation_tokens || 0
@@ -134,8 +135,8 @@ function report(sink: Sink, event: Json, usage: Json, tokensOf: (usage: Json) =>
   const { cost, is_byok, cost_details, market_cost, cost_in_usd_ticks, estimated_cost } = usage ?? {}
   const stated = [
     // With the user's own key, a gateway's `cost` is only its fee, and the model's maker bills the rest.
-    is_byok ? cost + (cost_details?.upstream_inference_cost ?? market_cost) : cost,
-    cost?.total_cost ?? estimated_cost, // Perplexity, DeepInfra
+    is_byok ? cost + (cost_details?.upstream_inference_cost ?? market_cost) : Number.parseFloat(cost),
+    cost?.total_cost ?? cost?.usd ?? estimated_cost, // Perplexity, Hyper, DeepInfra
     (cost_in_usd_ticks ?? Number.NaN) / 1e10, // xAI
     (copilot?.total_nano_aiu ?? Number.NaN) / 1e11,
     event.cost?.usd ?? Number.parseFloat(event.cost), // Venice, and OpenCode's Go and Zen

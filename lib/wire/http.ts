@@ -75,6 +75,7 @@ export const textOf = (response: Response): Promise<string> =>
     .text()
     .catch(() => "")
 
+const LATE_COST_MS = 500
 const NEWLINE = 10
 const DATA = "data:"
 /** A longer event passes unread. */
@@ -181,7 +182,13 @@ function tap(response: Response, answer: Answer, divert: Divert): Response {
     }
   }
 
-  function cancel(reason: unknown): Promise<void> {
+  async function readRest(): Promise<void> {
+    for (let next = await source.read(); next.value; next = await source.read()) events.push(next.value)
+  }
+
+  async function cancel(reason: unknown): Promise<void> {
+    // 2.x stops reading at the last event, and Go and Zen state the cost after it.
+    if (answer.isDone && !answer.ended) await Promise.race([readRest().catch(() => undefined), Bun.sleep(LATE_COST_MS)])
     answer.close("cancelled")
     held = []
     return source.cancel(reason)

@@ -21,14 +21,14 @@ describe.concurrent.each(hosts)("money on OpenCode $version", (host) => {
   const startCase = sharedHost(host, { stock: true, providers, tripwire: { prices, listPrices: true } })
 
   /** Works until it is stopped, with this usage for each request. */
-  async function work(model, cost, usage, config = hard({ cost: 3 })) {
+  async function work(model, cost, usage, config = hard({ cost: 3 }), trailer = undefined) {
     const [provider, name] = model.split("/")
     const { big } = hostConfig("", { context: 1_000_000 }).provider.local.models
     const files = {
       "opencode.json": { provider: { [provider]: { models: { [name]: { ...big, cost } } } } },
       ".opencode/opencode-tripwire.jsonc": config,
     }
-    const reply = ({ step }) => (step < 20 ? { calls: [host.read(`missing-${step}`)], usage } : {})
+    const reply = ({ step }) => (step < 20 ? { calls: [host.read(`missing-${step}`)], usage, trailer } : {})
     const session = await startCase({ files, model, reply, window: Infinity })
     await session.prompt("Go")
     return { ...session, said: plain(await session.transcript()) }
@@ -47,6 +47,11 @@ describe.concurrent.each(hosts)("money on OpenCode $version", (host) => {
     expect(requests).toHaveLength(3)
     expect(said).toContain("Spent $3.00")
     expect(said).not.toContain("no price for cached tokens")
+  })
+
+  test("a cap of $3 holds at $3 with a cost that Zen states after the last event", async () => {
+    const { requests, said } = await work("local/zen", COSTS["gpt-5.5"], {}, undefined, { choices: [], cost: "1" })
+    expect([requests.length, said.includes("Spent $3.00")]).toEqual([3, true])
   })
 
   test("a project's prices do not lower a listed one, and cached tokens with no price are told of once", async () => {

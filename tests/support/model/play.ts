@@ -71,5 +71,9 @@ export async function play(format, request, reply, line) {
   }
   if (request.left) return
   const reason = reply.finish ?? (blocks.some(({ kind }) => kind === "call") ? "calls" : "stop")
-  end([...close(), ...writer.finish(reason)])
+  const last = [...close(), ...writer.finish(reason)]
+  if (!reply.trailer) return end(last)
+  line.send(last)
+  await setTimeout(50)
+  end([reply.trailer])
 }

@@ -117,6 +117,8 @@ export async function replay(name, major, change = (lines) => lines) {
       flight.cancelled = line.cancel || line.abort
       const { body } = await flight.response
       flight.reader ??= body.getReader()
+      // A provider ends its stream after the last event, though the host does not read that far.
+      if (line.cancel) void flight.provider.close()
       if (flight.cancelled) return flight.reader.cancel()
       void (line.read === null ? flight.provider.close() : flight.provider.write(Buffer.from(line.read)))
       await flight.reader.read()

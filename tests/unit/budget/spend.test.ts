@@ -195,3 +195,11 @@ test.each([
   for (const session of [root, root]) guard.requestEnded(requestOf(session, { model }), { ...free, cacheRead })
   expect(host.notices.filter((notice) => notice.includes('set "cacheRead"'))).toHaveLength(notices)
 })
+
+test("an answer that is said to have had no input counts by estimate, whatever the host repeats", async () => {
+  const { guard, fly, gauge } = start()
+  const { request, end } = await fly(root, { model: pricing([{ input: 10_000 }]) })
+  end({ usage: usageOf({ input: 0, cost: undefined }) })
+  guard.requestEnded(request, usageOf({ input: 0, cost: 0 }))
+  expect(gauge("cost").reading).toBe("~$1.00/$12")
+})

@@ -89,3 +89,8 @@ test("an opening message that has its finish is complete", async () => {
 test("Vertex serves Mistral with chat events", () => {
   expect(formatOf("https://example.com/publishers/mistralai/models/codestral:streamRawPredict")).toBe(FORMATS.chat)
 })
+
+test.each([0.5, "0.5", { usd: 0.5 }])("a cost of %j in a later usage keeps the tokens before it", async (cost) => {
+  const { usage: counted } = await read("chat", usage({ cached_tokens: 30 }), { usage: { cost } })
+  expect(counted).toMatchObject({ input: 70, output: 10, cacheRead: 30, cost: 0.5 })
+})

@@ -145,6 +145,22 @@ test.each([
   expect([cancelled, facts.endings.map((ending) => ending.how)]).toEqual([true, [how]])
 })
 
+test.each([
+  ["its cost comes later", true, 2],
+  ["the provider never closes it", false, undefined],
+])("a stream that the host cancels at its last event ends when %s", async (_, statesCost, cost) => {
+  const { readable, writable } = new TransformStream()
+  const provider = writable.getWriter()
+  const { answer, facts } = answerFor("chat")
+  const reader = (await receive(new Response(readable, EVENT_STREAM), answer, divert)).body.getReader()
+  void provider.write(Buffer.from(sse(STREAMS.chat.closing)))
+  await reader.read()
+  const cancelled = reader.cancel()
+  if (statesCost) await provider.write(Buffer.from(sse([{ choices: [], cost: "2" }]))).then(() => provider.close())
+  await cancelled
+  expect(facts.endings.map(({ how, usage }) => [how, usage.cost])).toEqual([["complete", cost]])
+})
+
 test("a guard can end a stream that sends nothing", async () => {
   const { answer, facts } = answerFor("chat")
   const response = await receive(new Response(new ReadableStream(), EVENT_STREAM), answer, divert)
