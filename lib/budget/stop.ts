@@ -77,8 +77,10 @@ function workOf({ root, rootId, ledger, directory }: Standing, grants: string[])
 }
 
 /** Only this subagent is stopped, and the rest of its tree goes on. */
-export const isAlone = ({ own, root }: Standing, { gauges, inherited, wait }: Stop): boolean =>
-  own !== root && !inherited && (!!wait || !gauges.some(isShared))
+export function isAlone({ own, root }: Standing, { gauges, inherited, wait }: Stop): boolean {
+  const stopsRoot = (gauge: Gauge): boolean => (gauge.quota ? own.provider === root.provider : isShared(gauge))
+  return own !== root && !inherited && (!!wait || !gauges.some(stopsRoot))
+}
 
 /** Of the periods whose caps are reached, the one that ends last. */
 function lastPeriodOf(gauges: Gauge[], { team }: Rules): Period | undefined {

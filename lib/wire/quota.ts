@@ -15,11 +15,12 @@ const COPILOT_WINDOWS = {
 const fromSeconds = (seconds: unknown): number | undefined => Number(seconds) * 1000 || undefined
 
 /** Codex's `primary` can be the week, so a window is named by its length. */
-function codexWindow(used: unknown, length: unknown, resetAt?: number): Quota[] {
+function codexWindow(used: unknown, length: unknown, resetAt: number | undefined, hasCredits: unknown): Quota[] {
   const [percent, minutes] = [Number.parseFloat(String(used)), Number(length)]
   const window = !minutes ? "plan" : minutes % 1440 ? `${Number((minutes / 60).toFixed(1))}h` : `${minutes / 1440}d`
+  const overage = percent >= 100 && /^true$/i.test(String(hasCredits))
   // A window that the plan lacks is all zeros.
-  return percent || minutes ? [{ percent, window, resetAt, overage: false }] : []
+  return percent || minutes ? [{ percent, window, resetAt, overage }] : []
 }
 
 const PLANS: Record<string, (headers: Fields, now: number) => Quota[]> = {
@@ -31,7 +32,12 @@ const PLANS: Record<string, (headers: Fields, now: number) => Quota[]> = {
       const field = (name: string) => headers[`${family}-${window}-${name}`]
       const wait = fromSeconds(field("reset-after-seconds"))
       const resetAt = fromSeconds(field("reset-at")) ?? (wait && now + wait)
-      return codexWindow(field("used-percent"), field("window-minutes"), resetAt)
+      return codexWindow(
+        field("used-percent"),
+        field("window-minutes"),
+        resetAt,
+        headers["x-codex-credits-has-credits"],
+      )
     })
   },
   copilot: (headers) =>
@@ -47,11 +53,13 @@ const PLANS: Record<string, (headers: Fields, now: number) => Quota[]> = {
   claude(headers) {
     const field = (name: string) => headers[`anthropic-ratelimit-unified-${name}`]
     const overage = field("overage-in-use") === "true"
-    const windows = ["5h", "7d"].map((window) => {
+    // The nearest limit may be one model's own, such as `seven_day_sonnet`.
+    const nearest = field("representative-claim")?.replace("seven_day", "7d")
+    const windows = ["5h", "7d", nearest?.startsWith("7d_") ? nearest : []].flat().map((window) => {
       const percent = Number.parseFloat(field(`${window}-utilization`) ?? "") * 100
       return { percent, window, resetAt: fromSeconds(field(`${window}-reset`)), overage }
     })
-    // The window that is used up may be another, such as one model's own.
+    // The window that is used up may be one that has no figure.
     const isOther = (overage || field("status") === "rejected") && !windows.some(({ percent }) => percent >= 100)
     return isOther ? [{ percent: 100, window: "plan", resetAt: fromSeconds(field("reset")), overage }] : windows
   },
@@ -59,14 +67,17 @@ const PLANS: Record<string, (headers: Fields, now: number) => Quota[]> = {
 
 /** The fullest window in a response's headers, or in an event. An error on a WebSocket carries headers of its own. */
 export function quotaIn(source: unknown, now: number = Date.now()): Quota | undefined {
-  const { type, rate_limits: limits, headers } = Object(source)
+  const { type, rate_limits: limits, credits, headers } = Object(source)
   const sent = source instanceof Headers ? source.toJSON() : type === "error" && headers
   if (!sent && type !== "codex.rate_limits") return undefined
   const fields = Object.fromEntries(Object.entries(sent || {}).map(([name, value]) => [name.toLowerCase(), `${value}`]))
-  const inFrame = CODEX_WINDOWS.map((window) => Object(limits?.[window]))
+  const inFrame = CODEX_WINDOWS.flatMap((window) => {
+    const { used_percent, window_minutes, reset_at } = Object(limits?.[window])
+    return codexWindow(used_percent, window_minutes, fromSeconds(reset_at), credits?.has_credits)
+  })
   return Object.values(PLANS)
     .flatMap((read) => read(fields, now))
-    .concat(inFrame.flatMap((one) => codexWindow(one.used_percent, one.window_minutes, fromSeconds(one.reset_at))))
+    .concat(inFrame)
     .filter(({ percent, resetAt = Infinity }) => Number.isFinite(percent) && percent >= 0 && resetAt > now)
     .map((quota) => ({ ...quota, percent: Number(quota.percent.toFixed(2)) }))
     .sort((a, b) => +b.overage - +a.overage || b.percent - a.percent || (b.resetAt ?? 0) - (a.resetAt ?? 0))[0]

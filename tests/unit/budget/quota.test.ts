@@ -20,6 +20,8 @@ afterEach(() => setSystemTime())
 
 describe("reading", () => {
   const families = { ...codex("primary", 4, 300), ...codex("bengalfox-primary", 99, 300) }
+  const credits = (has) => ({ "x-codex-credits-has-credits": has })
+  const sonnet = { "5h-utilization": 0.2, "7d_sonnet-utilization": 0.97, "7d_sonnet-reset": SOON / 1000 }
   test.each([
     ["the fuller window", { ...codex("primary", 4, 300), ...codex("secondary", 62.5, 10080) }, figure(62.5, "7d")],
     ["an absent window", codex("secondary", 0, 0, ""), undefined],
@@ -35,12 +37,19 @@ describe("reading", () => {
     ["a fraction", claude({ "5h-utilization": 0.57, "7d-utilization": 0.1 }), figure(57)],
     ["Claude's overage", claude({ "5h-utilization": 1, "overage-in-use": true }), figure(100, "5h", true)],
     ["another window used up", claude({ "5h-utilization": 0.2, status: "rejected" }), figure(100, "plan")],
+    ["Codex's credits in use", { ...codex("primary", 100, 300), ...credits("True") }, figure(100, "5h", true)],
+    ["credits in reserve", { ...codex("primary", 99, 300), ...credits("True") }, figure(99)],
+    ["no credits", { ...codex("primary", 100, 300), ...credits("False") }, figure(100)],
+    ["one model's window", claude({ ...sonnet, "representative-claim": "seven_day_sonnet" }), figure(97, "7d_sonnet")],
+    ["one that is not this model's", claude({ ...sonnet, "representative-claim": "five_hour" }), figure(20)],
     ["an API key's rate limit", { "x-ratelimit-remaining-tokens": 0 }, undefined],
   ])("%s", (_, headers, expected) => expect(quotaIn(new Headers(headers))).toEqual(expected))
 
   test("frames", () => {
     const primary = { used_percent: 99, window_minutes: 300, reset_at: SOON / 1000 }
     expect(quotaIn({ type: "codex.rate_limits", rate_limits: { primary, secondary: null } })).toEqual(figure(99))
+    const paid = { rate_limits: { primary: { ...primary, used_percent: 100 } }, credits: { has_credits: true } }
+    expect(quotaIn({ type: "codex.rate_limits", ...paid })).toEqual(figure(100, "5h", true))
     expect(quotaIn({ type: "error", headers: { "X-Codex-Primary-Used-Percent": "100" } })?.percent).toBe(100)
     for (const event of [null, 1, { type: "codex.rate_limits" }, { type: "error" }])
       expect(quotaIn(event)).toBeUndefined()
@@ -69,6 +78,16 @@ describe("the budget", () => {
     expect(await answer(undefined, sessionOf("new"))).toBeUndefined()
     expect(await answer(undefined, root, { model: "remote/big" })).toBeUndefined()
     expect(await answer()).toContain("quota")
+  })
+
+  test("a subagent on another provider's plan is stopped alone, and the root's grant lifts that", async () => {
+    const { answer, budget } = onPlan({ quota: 80 })
+    const remote = { model: "remote/big" }
+    await answer()
+    await answer(figure(85), child, remote)
+    expect(await answer(undefined, child, remote)).toStartWith("This subagent is stopped")
+    expect(budget("quota +10")).toContain("now 95%")
+    expect(await answer(undefined, child, remote)).toBeUndefined()
   })
 
   test("a title's figure does not stop the first request", async () => {
