@@ -1,3 +1,4 @@
+import { resolve } from "node:path"
 import type { InferOutput } from "valibot"
 import { ownValue } from "../base/records.ts"
 import { closest } from "../base/text.ts"
@@ -16,6 +17,7 @@ import {
 } from "../config/fields.ts"
 import type { ConfigSpec, Loaded } from "../config/layers.ts"
 import { isSameTool, WORKING_TOOLS } from "../core/tools.ts"
+import type { Amounts, Run } from "../store/ledger.ts"
 import { BUDGET_NAMES, BUDGETS, type Budget, type BudgetName, isWhole } from "./budgets.ts"
 
 const PREFIX = "OPENCODE_TRIPWIRE_"
@@ -127,6 +129,29 @@ export function rulesOf({ config, user, sources, variables }: Loaded<Config>): R
     userPrices: user.prices,
     variables: variables.filter(isOwnVariable),
   }
+}
+
+export const sharedLimits = ({ budgets }: Rules): Amounts =>
+  Object.fromEntries(
+    BUDGET_NAMES.flatMap((name) => (BUDGETS[name].scope === "tree" ? [[name, budgets[name].hard]] : [])),
+  )
+
+/** A run that an agent starts may read other files, and goes by its tree's limits unless it is given lower ones. */
+export function underLimits(rules: Rules, shared: Amounts): Rules {
+  const budgets = { ...rules.budgets }
+  for (const [name, hard = 0] of Object.entries(shared) as [BudgetName, number?][]) {
+    const isOwnLower = rules.setByUser.includes(name) && isHigher(hard, budgets[name].hard)
+    if (!isOwnLower) budgets[name] = { ...budgets[name], hard }
+  }
+  return { ...rules, budgets, inUse: BUDGET_NAMES.filter((name) => rules.inUse.includes(name) || budgets[name].hard) }
+}
+
+/** The variables that a resumed run needs to have the same limits: tripwire's, and those that say which files are read. */
+export function variablesOf({ variables }: Rules, { env } = process): Run["variables"] {
+  const paths = ["OPENCODE_CONFIG_DIR", "OPENCODE_CONFIG"]
+  const names = [...variables, ...paths, "OPENCODE_DISABLE_PROJECT_CONFIG", "OPENCODE_CONFIG_PROJECT_DISABLE"]
+  const settingOf = (name: string, value: string) => [name, paths.includes(name) ? resolve(value) : value]
+  return Object.fromEntries(names.flatMap((name) => (env[name] ? [settingOf(name, env[name])] : [])))
 }
 
 export const variableFor = (budget: BudgetName): string =>

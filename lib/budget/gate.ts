@@ -4,7 +4,7 @@ import type { Call, GaugeView, Request } from "../core/contract.ts"
 import { isSameTool } from "../core/tools.ts"
 import type { Account, Ledger } from "../store/ledger.ts"
 import { BUDGETS, type Budget, type BudgetName, holderOf, planOf } from "./budgets.ts"
-import type { Rules } from "./config.ts"
+import { type Rules, underLimits } from "./config.ts"
 import { endsInEmptyReply } from "./loops.ts"
 
 /** Sums of prices carry rounding errors. */
@@ -79,8 +79,11 @@ export function gaugeOf(account: Account & Sources, name: BudgetName): Gauge {
 }
 
 export function standingOf(account: Account, sources: Sources): Standing {
-  const standing: Standing = { ...sources, ...account, gauges: [] }
-  standing.gauges = sources.rules.inUse.map((name) => gaugeOf(standing, name))
+  const { own, above, root } = account
+  const isLaunched = own.launchedBy.length || above.some(({ launchedBy }) => launchedBy.length)
+  const rules = isLaunched ? underLimits(sources.rules, root.run?.limits ?? {}) : sources.rules
+  const standing: Standing = { ...sources, ...account, rules, gauges: [] }
+  standing.gauges = rules.inUse.map((name) => gaugeOf(standing, name))
   return standing
 }
 

@@ -23,7 +23,7 @@ import { ledgerOf } from "../store/ledger.ts"
 import type { TeamSpend } from "../store/redis/spend.ts"
 import { BUDGETS, planOf } from "./budgets.ts"
 import { runCommand, viewOf } from "./command.ts"
-import { loosenings, type Rules, rulesOf, spec } from "./config.ts"
+import { loosenings, type Rules, rulesOf, sharedLimits, spec, variablesOf } from "./config.ts"
 import * as count from "./counts.ts"
 import type { Standing, Stop } from "./gate.ts"
 import { gaugeOf, judgeRequest, limitsAgainst, msLeft, reachedIn, standingOf } from "./gate.ts"
@@ -88,7 +88,7 @@ function budgetHooks(host: Host, rules: Rules): Guard {
   const activities = host.keep("activities", () => new Map<string, Activity>())
   const clocks = host.keep("clocks", () => new Map<string, Clock>())
   const writeLog = jsonLines(expandPath(rules.log.path, directory), host.notifyOnce)
-  const variables = Object.fromEntries(rules.variables.map((name) => [name, process.env[name]]))
+  const [variables, limits] = [variablesOf(rules), sharedLimits(rules)]
   const storedCaps = rules.setByUser.filter(
     (name) => rules.enforces && rules.budgets[name].hard && !BUDGETS[name].clear,
   )
@@ -195,7 +195,7 @@ function budgetHooks(host: Host, rules: Rules): Guard {
     if (signal.aborted) return deny("hard-limit", "The request ended while it waited for those before it.")
     const [activity, now] = beginWork(request)
     if (kind === "step" && !session.ancestors.length) {
-      const run = { binary: process.execPath, directory, flags: host.runFlags(request), variables, isService }
+      const run = { binary: process.execPath, directory, flags: host.runFlags(request), variables, limits, isService }
       change(session, ({ own }) => Object.assign(own, { run }))
     }
     warn(session, now)

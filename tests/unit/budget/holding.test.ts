@@ -1,6 +1,6 @@
 // A cap holds against requests in flight, and a grant allows what it says.
 import { expect, spyOn, test } from "bun:test"
-import { join } from "node:path"
+import { join, relative } from "node:path"
 import * as fc from "fast-check"
 import { grantTo } from "../../../lib/budget/command.ts"
 import { spec } from "../../../lib/budget/config.ts"
@@ -129,6 +129,18 @@ test("a grant from a shell goes by the session's variables, not the shell's", as
   delete process.env.OPENCODE_TRIPWIRE_STEPS_HARD
   expect(text).toStartWith("The steps limit is now 5")
   expect(await stepsUntilStop()).toBe(3)
+})
+
+test("a grant and the resume command go by the config folder that the session ran with", async () => {
+  const folder = scratch()
+  await Bun.write(join(folder, spec.file), JSON.stringify(hard({ cost: 3 })))
+  process.env.OPENCODE_CONFIG_DIR = relative(".", folder)
+  const { host, step, stepsUntilStop } = start()
+  delete process.env.OPENCODE_CONFIG_DIR
+  await stepsUntilStop()
+  expect(await step()).toContain(`OPENCODE_CONFIG_DIR=${folder} `)
+  const { text } = grantTo(host.state, root.id, "+5", (_, env) => loadConfig(spec, host, env))
+  expect(text).toStartWith("The cost limit is now $8")
 })
 
 test("under block a tree shares twenty steps past a shared limit, and a wrap-up is reported as a stop", async () => {

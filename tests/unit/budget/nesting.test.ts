@@ -23,6 +23,21 @@ describe("by the shell's variable", () => {
     expect(await spentAfter(session, "run")).toBe(1)
   })
 
+  test.each([
+    ["the tree's lower cap", { cost: 3 }, {}, 2],
+    ["the tree's higher cap", { cost: 20 }, {}, 19],
+    ["a limit that it lacks", { tokens: 330 }, {}, 2],
+    ["no higher cap of its own", { cost: 3 }, { cost: 50 }, 2],
+    ["a lower cap of its own", { cost: 20 }, { cost: 3 }, 2],
+  ])("a run in a folder with another config goes by %s", async (_, ofTree, own, steps) => {
+    const parent = start(ofTree)
+    await parent.step()
+    Object.assign(process.env, parent.guard.shellVariables(root))
+    const { guard, stepsUntilStop } = start(own, {}, { state: parent.host.state })
+    guard.prompted(sessionOf("run"))
+    expect(await stepsUntilStop(sessionOf("run"))).toBe(steps)
+  })
+
   test("a run that continues the agent's own session is not its own subagent", async () => {
     const session = start()
     Object.assign(process.env, session.guard.shellVariables(child))
