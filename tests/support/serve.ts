@@ -15,8 +15,9 @@ async function readUntil(stream, pattern) {
 const routes = {
   1: ({ call, send, modelOf }) => ({
     create: (title) => call("POST", "/session", { title }),
-    prompt: (id, text, model) =>
+    prompt: (id, text, model, agent) =>
       call("POST", `/session/${id}/message`, {
+        agent,
         parts: [{ type: "text", text }],
         model: model && modelOf(model),
       }),

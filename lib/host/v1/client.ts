@@ -118,11 +118,15 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
   }
 
   const hostClient: HostClient = {
-    // The model never sees a message with no parts. A summary cannot change model, so the next step comes first.
-    switchModel: (tracked, choice) =>
-      tracked.request?.kind === "compaction"
-        ? dropSummary(tracked)
-        : post(tracked, undefined, { model: refOf(choice) }),
+    async switchModel(tracked, choice) {
+      const { request } = tracked
+      const { prompt } = notesOn(tracked)
+      // A summary cannot change model, so the next step comes first.
+      if (request?.kind === "compaction") return dropSummary(tracked)
+      // A queued prompt for another model is the user's own choice. The model never sees a message with no parts.
+      if (!prompt || nameOf(prompt.model) === request?.model.name)
+        await post(tracked, undefined, { model: refOf(choice) })
+    },
     parentOf: async (id) => (await client.session.get({ path: { id } })).data?.parentID,
     models: async () =>
       ((await providers()) ?? []).flatMap(({ id, models }) => Object.keys(models).map((model) => `${id}/${model}`)),

@@ -194,7 +194,9 @@ function handlersFor(pipeline: Pipeline, client: Client): Handlers {
       const kind: RequestKind =
         agent === "title" || !tracked.working ? "title" : agent === "compaction" ? "compaction" : "step"
       const wantsSummary = beingShaped(tracked) === kind && tracked.request?.shaped?.wantsSummary
-      if (kind === "step") notesOn(tracked).prompt = message
+      // A retry names its step's prompt, though a newer one may be queued.
+      const isNewest = message.time.created >= (notesOn(tracked).prompt?.time.created ?? 0)
+      if (kind === "step" && isNewest) notesOn(tracked).prompt = message
       if (kind !== "title") {
         const next = tracked.prepare(kind, false)
         limitOutput(output, next.shaped?.outputRoom)
