@@ -128,6 +128,8 @@ export interface Standing extends HostPlan {
 const MOST_SMALLER_TRIES = 6
 const MOST_STREAM_RETRIES = 2
 const TRIES_BEFORE_SWITCH = 3
+/** A bad key, or a model that is not offered. These find no fault with the request. */
+const NO_ACCESS = [401, 403, 404]
 /** Where nothing can follow the host's retries, this many of them are kept back for us. */
 const RESERVED_TRIES = 3
 /** Each reserved try waits this many times as long as the one before, so that the last comes when the time is up. */
@@ -144,7 +146,8 @@ export function afterFailure(failure: Failure, standing: Standing, means: Means)
   const mayShrink = triesLeft && (means.smaller === "named" || (means.smaller && hostGivesUp))
   if (mayShrink && timesTried("smaller") < MOST_SMALLER_TRIES) return { action: "smaller" }
 
-  if (means.repairable && triesLeft && hostGivesUp && !timesTried("repair")) return { action: "repair" }
+  const isRepaired = tries.some(({ next, model }) => next.action === "repair" && model === standing.model)
+  if (means.repairable && triesLeft && hostGivesUp && !isRepaired) return { action: "repair" }
 
   if (standing.dropsStream && midTask && timesTried("retry") < MOST_STREAM_RETRIES) return { action: "retry" }
 
@@ -160,36 +163,61 @@ export function afterFailure(failure: Failure, standing: Standing, means: Means)
   if (reset) return reset
   if (isChainSpent && kind === "quota") return { action: "fail" }
 
-  const outlastsHost = kind === "busy" && midTask && hostGivesUp && tries.length > 0 && triesLeft > 0
+  const isFinal = failure.headers?.get("x-should-retry") === "false"
+  const outlastsHost = kind === "busy" && midTask && hostGivesUp && !isFinal && triesLeft > 0
   const ms = outlastsHost && nextWait(delayMs, standing, means.waitMs ?? 0)
-  if (ms) return { action: "wait", ms }
+  // Models that are down take turns, and the very last try stays with this one.
+  if (ms)
+    return {
+      action: "wait",
+      ms,
+      model: standing.maySwitch && triesLeft > 1 ? otherThatIsDown(standing, means) : undefined,
+    }
 
   // The host has not seen the errors that we acted on, and cannot say what a guard knows.
   const hasMoreToSay = means.advice || failure.resetAt || tries.some(({ next }) => next.action !== "host")
   return { action: !retries && hasMoreToSay ? "fail" : "host" }
 }
 
+const lastTryOf = ({ tries }: Standing, choice: string): FailedTry | undefined =>
+  tries.findLast(({ model }) => model === modelOf(choice))
+
+const otherThatIsDown = (standing: Standing, { fallbacks }: Means): string | undefined =>
+  fallbacks?.find(
+    (choice) => modelOf(choice) !== standing.model && lastTryOf(standing, choice)?.failure.kind === "busy",
+  )
+
 /**
  * Each model of a chain is tried once. Then the first gets the request back, if the host would have stayed with it. It
  * also gets one that it has not seen and its stand-in refuses, as it may well have recovered.
  */
-function nextModel({ kind, delayMs = 0 }: Failure, standing: Standing, { first, fallbacks = [] }: Means) {
+function nextModel({ kind, status = 0, delayMs = 0 }: Failure, standing: Standing, means: Means): string | undefined {
   const { tries, model, retries } = standing
-  const lastTryOf = (choice: string) => tries.findLast((tried) => tried.model === modelOf(choice))
+  const { first, fallbacks = [] } = means
   const inARow = tries.length - tries.findLastIndex((tried) => tried.model !== model)
+  if (!first || kind === "size") return undefined
   if (kind === "busy" && retries && inARow < TRIES_BEFORE_SWITCH && delayMs < WAIT_MS.most) return undefined
-  const untried = fallbacks.find((choice) => modelOf(choice) !== model && !lastTryOf(choice))
-  if (untried && (kind === "busy" || kind === "quota")) return untried
-  if (!first || modelOf(first) === model || kind === "size") return undefined
-  const left = lastTryOf(first)
-  if (!left) return retries ? undefined : first
-  return left.failure.kind === "busy" || (left.retries && left.failure.delayMs) ? first : undefined
+  const isStandIn = modelOf(first) !== model
+  const left = lastTryOf(standing, first)
+  const cannotServe = kind !== "other" || (isStandIn && left && NO_ACCESS.includes(status))
+  const untried = fallbacks.find((choice) => modelOf(choice) !== model && !lastTryOf(standing, choice))
+  if (untried && cannotServe) return untried
+  const mayHaveRecovered = left ? left.failure.kind === "busy" || (left.retries && left.failure.delayMs) : !retries
+  if (isStandIn && mayHaveRecovered) return first
+  return cannotServe && kind !== "busy" ? otherThatIsDown(standing, means) : undefined
 }
 
+/** How each model that was tried has last failed. */
+const lastFailures = (failure: Failure, { tries, model }: Standing): [model: string, Failure][] => [
+  ...new Map([...tries, { model, failure }].map(({ model, failure }) => [model, failure])),
+]
+
 /** The earliest reset among the models that were tried. One that had passed before the first try is a wrong one. */
-function firstReset(failure: Failure, { tries, model, now }: Standing): { model: string; at: number } | undefined {
-  const latest = new Map([...tries, { model, failure }].map(({ model, failure }) => [model, failure.resetAt ?? 0]))
-  const resets = [...latest].map(([model, at]) => ({ model, at })).filter(({ at }) => at > (tries[0]?.at ?? now))
+function firstReset(failure: Failure, standing: Standing): { model: string; at: number } | undefined {
+  const since = standing.tries[0]?.at ?? standing.now
+  const resets = lastFailures(failure, standing).flatMap(([model, { resetAt: at = 0 }]) =>
+    at > since ? { model, at } : [],
+  )
   return resets.sort((a, b) => a.at - b.at)[0]
 }
 
@@ -223,11 +251,13 @@ export function lastWord(failure: Failure, standing: Standing, { advice }: Means
   const resets = reset && reset.at > now && `${reset.model} resets in ${waitText(reset.at - now)}`
   const waited = tries.some(({ next }) => next.action === "wait")
   const news = resets || (waited && `${tries.length + 1} tries in ${Math.ceil((now - at) / 60_000)} min got no answer`)
-  const isOther = model !== (tries[0]?.model ?? model)
+  const later = lastFailures(failure, standing).map(([name, { words }]) => {
+    const isOther = name !== (tries[0]?.model ?? model)
+    return (isOther || words !== first.words) && `At the last try${isOther ? `, with ${name}` : ""}: ${words}`
+  })
   const lines = [
     first.words,
-    (isOther || first.words !== failure.words) &&
-      `At the last try${isOther ? `, with ${model}` : ""}: ${failure.words}`,
+    ...later,
     news && `guardrails: ${news}. "waitMinutes" in opencode.concurrency.json allows a longer wait.`,
     advice,
   ].filter(Boolean)

@@ -73,8 +73,9 @@ export class Pipeline {
   }
 
   prompted(tracked: TrackedSession): void {
-    const { session } = tracked
-    tracked.midTask = false
+    const { session, request } = tracked
+    // A prompt that is queued behind unfinished work does not end that work.
+    tracked.midTask &&= !!request && (request.called || request.outcome !== "answered")
     this.#greet(tracked)
     if (!session.ancestors.length) this.guards.tell(session, (guard) => guard.prompted?.(session))
   }

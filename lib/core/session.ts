@@ -145,6 +145,8 @@ export class TrackedSession {
     if (isSameKind && !last.judged) return last
     const repeats = isSameKind && (last.outcome === "failed" || (!isShaping && last.isUnreported))
     const next = new TrackedRequest(this.session, kind, repeats ? last : undefined)
+    // A step that follows a summary's change of model goes on along the same chain.
+    if (last?.standIn) next.tries = last.tries
     this.retire()
     this.request = next
     return next

@@ -116,6 +116,38 @@ describe.concurrent.each(hosts)("on OpenCode $version", (host) => {
     expect(summaries(home).at(-1).text).toContain("Go to Lisbon")
   })
 
+  test("a summary goes on to a third model, past one that refuses the key", async () => {
+    const refuse = (request) => modelOf(request) === "other" && refusal(401, "Bad key")
+    const fallback = { "local/big": ["remote/other", "remote/third"] }
+    using home = makeHome(host, { ...refusesSummary(), refuse, model: "local/third", concurrency: { fallback } })
+    expect(await home.run("Go", { flags: ["-m", "local/big"] })).toMatchObject(done)
+    expect(modelOf(summaries(home).at(-1))).toBe("third")
+  })
+
+  test.if(host.major === 2)("a summary that lacks the host's headings is asked for again, with them", async () => {
+    const script = refusesSummary()
+    const sloppy = [{ text: "Here is what happened." }]
+    const aside = (request) => (modelOf(request) === "other" && sloppy.pop()) || script.aside(request)
+    const refuse = (request) => modelOf(request) === "big" && request !== home.server.requests[0] && usedUp()
+    using home = makeHome(host, { ...script, aside, refuse })
+    expect(await home.run("Go")).toMatchObject(done)
+    expect(summaries(home).at(-1).last).toMatch(/## Objective[\s\S]*did not fill in/)
+  })
+
+  test.if(host.major === 2)("Esc ends the next model's summary", async () => {
+    const script = refusesSummary()
+    const aside = (request) => (modelOf(request) === "big" ? usedUp() : { stream: ["## Obj", { pause: Infinity }] })
+    using home = makeHome(host, { ...script, aside })
+    const api = await serve(home)
+    const id = await api.create()
+    const prompted = api.prompt(id, "Go")
+    await until(() => summaries(home)[1]?.chunks)
+    await api.abort(id)
+    await prompted
+    await until(() => summaries(home)[1].left)
+    expect(modelsAsked(home)).toBe("big big other")
+  })
+
   test("a summary by the compaction agent's own model moves the session to no other", async () => {
     const opencode = { agent: { compaction: { model: "local/big" } } }
     using home = makeHome(host, { ...refusesSummary(), opencode, concurrency: { ...concurrency, waitMinutes: 0 } })
@@ -263,6 +295,13 @@ describe.concurrent.each(hosts)("on OpenCode $version", (host) => {
     expect(home.server.refused().filter((text) => text.includes("usage limit")).length).toBeLessThan(2)
   })
 
+  test("a quota per minute, which 2.x never retries, is waited out in mid-task", async () => {
+    const limited = [refusal(429, "Quota exceeded for requests_per_minute_per_project.", AT_ONCE)]
+    using home = makeHome(host, { reply: failsAfterAStep(() => limited.pop() ?? { text: "All done." }) })
+    expect(await home.run("Go")).toMatchObject(done)
+    expect(modelsAsked(home)).toBe("big big big")
+  })
+
   test("Esc ends a wait of hours", async () => {
     const spent = rawRefusal(402, { error: { message: "You have no quota", resets_in_seconds: 14_000 } })
     using home = makeHome(host, { reply: ({ step }) => (step ? {} : spent), concurrency: { waitMinutes: 480 } })
@@ -305,6 +344,48 @@ describe.concurrent("on OpenCode 1.x", () => {
       "big big other",
       "tool",
     ])
+  })
+
+  test.each([
+    ["its agent", "local/big", "other"],
+    ["its agent and model", "remote/small", "small"],
+  ])("a prompt that is queued before a switch keeps %s", async (_, chosen, answering) => {
+    const queued = Promise.withResolvers()
+    async function reply(request) {
+      if (modelOf(request) !== "big") return { text: "All done." }
+      await queued.promise
+      return refusal(503, "Down", AT_ONCE)
+    }
+    using home = makeHome(host, { reply, concurrency })
+    const api = await serve(home)
+    const id = await api.create()
+    const prompts = [api.prompt(id, "Go")]
+    await until(() => home.server.requests.length)
+    prompts.push(api.prompt(id, "Only plan", chosen, "plan"))
+    await until(async () => (await api.transcript(id)).includes("Only plan"))
+    queued.resolve()
+    await Promise.all(prompts)
+    expect((await api.messages(id)).at(-1).info).toMatchObject({ agent: "plan", modelID: answering })
+  })
+
+  test("a prompt that is queued during an outage does not end the wait", async () => {
+    const queued = Promise.withResolvers()
+    async function reply({ step }) {
+      const tries = home.server.requests.length - 1
+      if (tries === 7) await queued.promise
+      if (!step) return { calls: [host.shell("echo hi")] }
+      return tries < 9 ? refusal(503, "Down", AT_ONCE) : { text: "All done." }
+    }
+    using home = makeHome(host, { reply })
+    const api = await serve(home)
+    const id = await api.create()
+    const prompts = [api.prompt(id, "Go")]
+    await until(() => home.server.requests.length === 8)
+    prompts.push(api.prompt(id, "And the README"))
+    await until(async () => (await api.transcript(id)).includes("And the README"))
+    queued.resolve()
+    await Promise.all(prompts)
+    expect(await api.transcript(id)).toContain("All done.")
   })
 
   /** It sends a refused request again by itself, as if with its next account or without a beta header. */

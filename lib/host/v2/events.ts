@@ -1,8 +1,9 @@
 // Turns the events of 2.x into the pipeline's inputs.
 import type { Plugin } from "@opencode/plugin"
 import { keep } from "../../base/process.ts"
+import { deny } from "../../core/contract.ts"
 import type { Pipeline } from "../../core/pipeline.ts"
-import type { TrackedRequest, TrackedSession } from "../../core/session.ts"
+import type { TrackedSession } from "../../core/session.ts"
 import { firstString } from "../../core/tools.ts"
 import type { Answer } from "../../wire/answer.ts"
 import { usageOf } from "../usage.ts"
@@ -35,14 +36,24 @@ export const subscribe = (context: Plugin.Context, signal: AbortSignal) =>
 
 type Event = ReturnType<typeof subscribe> extends AsyncIterable<infer Item> ? Item : never
 
+/** The newest compaction, for when its model refuses it. */
+export interface Summary {
+  /** All that the host has asked of the model, which is more at a second try. */
+  instructions: Set<string>
+  /** It was meant for the session's model, and not for one of the compaction agent's own. */
+  isSessions?: boolean
+  /** Another model is writing it, or has. The host gets that answer when it asks again. */
+  isBeingWritten?: boolean
+  written?: Response
+}
+
 interface Notes {
   /** When the newest request began, by `Date.now()`. */
   requestedAt?: number
   /** The answer to the newest step or summary, and those of titles that have had no response yet. */
   answer?: Answer
   titleAnswers?: Answer[]
-  /** The answer that another model wrote for a summary that was refused, which the host gets when it asks again. */
-  summary?: { refused: TrackedRequest; response: Response }
+  summary?: Summary
   /** The compaction under way hands the messages back, and sends nothing. */
   replaying?: boolean
   /** The compaction under way is the user's `/compact`. */
@@ -141,6 +152,7 @@ function translate(pipeline: Pipeline, tracked: TrackedSession, event: Event): u
     default:
       // A prompt that was waiting may have started the session again before this event arrived.
       if (event.created < (notes.requestedAt ?? 0)) return
+      if (notes.summary?.isBeingWritten) tracked.titles.at(-1)?.flight?.end(deny("aborted", "The session has ended."))
       Object.assign(notes, { replaying: false, answer: undefined })
       if (event.type === "session.execution.failed") tracked.error = event.data.error.message
       // A prompt can fail before any request, and has to be seen to end.

@@ -131,6 +131,7 @@ async function register(pipeline: Pipeline, client: Client, context: Plugin.Cont
   /** The host would summarise an oversized first prompt away. Handing the messages back lets it be cut instead. */
   async function compact(event: SessionHooks["compaction"]): Promise<void> {
     const tracked = await begin(event.sessionID)
+    notesOn(tracked).summary = { instructions: new Set() }
     const unanswered = event.messages.length && event.messages.every((message) => message.role !== "assistant")
     if (!unanswered || !guards.any("fitsRequests")) return shape(tracked, event, "compaction")
     const messages = JSON.parse(JSON.stringify(event.messages))

@@ -3,10 +3,10 @@
 import type { SessionHooks } from "@opencode/plugin/promise/session"
 import { messageOf, modelOf, printable } from "../../base/text.ts"
 import { isWireOn } from "../../config/opencode.ts"
-import { deny, type HostPlan, type Reading, type Refusal, type Remedy } from "../../core/contract.ts"
+import type { HostPlan, Reading, Refusal } from "../../core/contract.ts"
 import type { Pipeline } from "../../core/pipeline.ts"
 import type { TrackedRequest, TrackedSession } from "../../core/session.ts"
-import { type Answer, type Route, withReading } from "../../wire/answer.ts"
+import { type Answer, withReading } from "../../wire/answer.ts"
 import { lastTextIn } from "../../wire/formats.ts"
 import { type Divert, depart, eventStream, inPlaceOf, publicPart, receive, textOf } from "../../wire/http.ts"
 import type { Client } from "./client.ts"
@@ -45,8 +45,8 @@ const divertFor =
 export function wireHooks(pipeline: Pipeline, client: Client) {
   function writtenFor({ sessionID, kind }: Where): Response | undefined {
     const tracked = kind === "compaction" ? pipeline.owned(sessionID) : undefined
-    const { refused, response } = (tracked && notesOn(tracked).summary) ?? {}
-    return refused === tracked?.request && !response?.bodyUsed ? response : undefined
+    const written = tracked && notesOn(tracked).summary?.written
+    return written?.bodyUsed ? undefined : written
   }
 
   /** Returns the body to send, or why the request is denied. Answers are kept by session, as a plugin may replace a `Request`. */
@@ -136,12 +136,13 @@ export function wireHooks(pipeline: Pipeline, client: Client) {
     notesOn(tracked).answer?.close("broken")
     // The host counts the first try as 1, and names the one that would come next.
     request.hostRetries = event.attempt - 2
-    const maySwitch = request.kind === "step" || (await isOwnSummary(tracked, request))
+    const maySwitch = request.kind === "step" || (await canBeWrittenElsewhere(tracked, request))
     const host = { retries: event.decision.retry, triesLeft: RETRIES - request.hostRetries, maySwitch }
-    const decided = await pipeline.failed(request, { ...withReading({ status, text, lost }), host })
-    const needsSummary = request.kind === "compaction" && request.standIn && decided
-    const remedy = needsSummary ? await summarise(tracked, request) : decided
+    const remedy = await pipeline.failed(request, { ...withReading({ status, text, lost }), host })
     if (!remedy || remedy.action === "surface") return
+    const { kind, model, tries } = request
+    const isHandedOver = kind === "compaction" && tries.at(-1)?.next.action === "switch"
+    if (isHandedOver && modelOf(request.standIn ?? "") !== model.name) await summarise(tracked, request)
     if (remedy.action !== "deny")
       return void Object.assign(event, { decision: { retry: true, delay: delayFor(request, event) } })
     // Before any content, `run` prints the provider's error alone. To show our words, it must ask again and be refused.
@@ -153,24 +154,34 @@ export function wireHooks(pipeline: Pipeline, client: Client) {
     event.decision = isUnsaid ? { retry: true, delay: 0 } : { retry: false }
   }
 
-  /** A summary by the session's own model, in a form that the wire can answer. */
-  async function isOwnSummary(tracked: TrackedSession, { model, failure }: TrackedRequest): Promise<boolean> {
-    if (!failure?.format || !failure.body || !lastTextIn(failure.body, failure.format)) return false
-    return modelOf((await client.chosenModel(tracked.session.id)) ?? "") === model.name
+  /** The summary is the session's own model's, in a form that the wire can answer. */
+  async function canBeWrittenElsewhere(tracked: TrackedSession, { model, failure }: TrackedRequest): Promise<boolean> {
+    const { summary } = notesOn(tracked)
+    const instruction = failure?.format && failure.body && lastTextIn(failure.body, failure.format)
+    if (!summary || !instruction) return false
+    summary.instructions.add(instruction)
+    summary.isSessions ??= modelOf((await client.chosenModel(tracked.session.id)) ?? "") === model.name
+    return summary.isSessions
   }
 
-  /** The host sends a summary again to the same model, so the session's new one is asked here, in the host's words. */
-  async function summarise(tracked: TrackedSession, refused: TrackedRequest): Promise<Remedy> {
-    const { body, format } = (notesOn(tracked).answer as Answer).route as Required<Route>
+  /**
+   * The host sends a summary again to the same model, so the session's new one is asked here, in the host's words. If
+   * that fails too, the host's retry does go out, and what follows it allows for both failures.
+   */
+  async function summarise(tracked: TrackedSession, request: TrackedRequest): Promise<void> {
+    const { summary, answer } = notesOn(tracked)
+    const format = answer?.route.format
+    if (!summary || !format) return
+    summary.isBeingWritten = true
     try {
-      const text = await client.ask(tracked.session.id, lastTextIn(body, format))
-      notesOn(tracked).summary = { refused, response: eventStream(format.answer(text)) }
-      return { action: "again" }
+      const text = await client.ask(tracked.session.id, [...summary.instructions].join("\n\n"))
+      summary.written = eventStream(format.answer(text))
     } catch (error) {
-      const last = `At the last try, with ${modelOf(refused.standIn ?? "")}: ${messageOf(error)}`
-      refused.denial = deny("provider-error", printable(`${refused.failure?.words}\n${last}`))
-      return refused.denial
+      const failure = { ...(tracked.titles.at(-1)?.failure ?? withReading({ text: messageOf(error) })), canRetry: true }
+      const model = modelOf(request.standIn ?? "")
+      request.tries.push({ failure, model, retries: false, next: { action: "host" }, at: Date.now() })
     }
+    summary.isBeingWritten = false
   }
 
   const always = { "http.response": response, retry }

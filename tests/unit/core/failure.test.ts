@@ -36,7 +36,21 @@ test.each([
   ["an outage at a prompt's first request", busy, { ...gaveUp, midTask: false }, patient, "host"],
   ["an outage with waitMinutes 0", busy, gaveUp, { waitMs: 0 }, "host"],
   ["an outage that asks for longer than waitMinutes", { ...busy, delayMs: 11 * MINUTE }, gaveUp, patient, "host"],
-  ["an error that the provider says not to retry", busy, { retries: false }, patient, "host"],
+  [
+    "an error that the provider says not to retry",
+    { ...busy, headers: new Headers({ "x-should-retry": "false" }) },
+    { retries: false },
+    patient,
+    "host",
+  ],
+  ["a limit per minute that the host never retries", busy, { retries: false }, patient, "wait"],
+  [
+    "a history that only another model has had mended",
+    other,
+    { retries: false, model: "b/1", tries: [tried("repair")] },
+    { repairable: true },
+    "repair",
+  ],
   ["a used-up quota", quota, gaveUp, patient, "host"],
   ["a bad request", other, gaveUp, patient, "host"],
   ["a wait that is used up", busy, { retries: false, tries: [tried("wait")], now: 10 * MINUTE }, patient, "fail"],
@@ -111,6 +125,8 @@ describe("with a chain", () => {
   const to = (model) => ({ action: "switch", model })
   const resets = (minutes) => ({ ...quota, resetAt: minutes * MINUTE })
   const leftA = at("a/1", quota, "switch")
+  const downB = at("b/1", busy, "switch")
+  const allDown = (triesLeft) => ({ ...on("a/1", at("a/1", busy), downB, at("c/1", busy)), retries: false, triesLeft })
 
   test.each([
     ["a used-up quota", quota, on("a/1"), to("b/1#high")],
@@ -124,6 +140,12 @@ describe("with a chain", () => {
     ["a request that no other model can take over", quota, { ...on("a/1"), maySwitch: false }, { action: "host" }],
     ["the next model's 401, when the first was only down", other, on("b/1", at("a/1", busy, "switch")), to("a/1#high")],
     ["a stand-in's 401, when the first has not been asked", other, { ...on("b/1"), retries: false }, to("a/1#high")],
+    ["the next model's 401, when the first is used up", { ...other, status: 401 }, on("b/1", leftA), to("c/1#low")],
+    ["its 400", { ...other, status: 400 }, { ...on("b/1", leftA), retries: false }, { action: "fail" }],
+    ["the first model's 401", { ...other, status: 401 }, { ...on("a/1"), retries: false }, { action: "host" }],
+    ["the last one's quota, when another was only down", quota, on("c/1", leftA, downB), to("b/1#high")],
+    ["an outage of all", busy, allDown(Infinity), { action: "wait", ms: 1000, model: "b/1#high" }],
+    ["the same, at the last try", busy, allDown(1), { action: "wait", ms: 10 * MINUTE }],
     ["a stand-in's error that the host retries", other, on("b/1"), { action: "host" }],
     [
       "the last model's quota, when another resets sooner",
@@ -134,7 +156,10 @@ describe("with a chain", () => {
   ])("what follows %s", (_, failure, where, next) => expect(afterFailure(failure, where, chain)).toEqual(next))
 
   test("every run of failures ends, and goes only to models that the user named", () => {
-    const failures = fc.constantFrom(busy, quota, other, resets(2), resets(-1), { ...quota, delayMs: MINUTE })
+    const failures = fc.constantFrom(busy, quota, other, { ...other, status: 401 }, resets(2), resets(-1), {
+      ...quota,
+      delayMs: MINUTE,
+    })
     const property = fc.property(fc.array(failures, { minLength: 1, maxLength: 12 }), (cycle) => {
       const where = on("a/1")
       for (let retriesLeft = 5; ; ) {
