@@ -37,8 +37,6 @@ export function planOf({ own, root }: Account, provider: string = own.provider):
 export interface Budget {
   warn: number
   hard: number
-  /** The highest level that can be reached, if there is one. */
-  most?: number
   counts: string
   /** Whose use it limits. A team's cannot be granted, as no one member may raise it. */
   scope: "session" | "tree" | "machine" | "team"
@@ -85,7 +83,7 @@ const budgets = {
     perPrompt: "activity", stopsOnRequest: true, total: ({ root }) => root.tree.subagents },
   tokens: { warn: 0, hard: 0, counts: "tokens in and out, cached too, with subagents", scope: "tree",
     unit: "tokens", inLine: "if limited", total: ({ root }) => root.tree.tokens },
-  quota: { warn: 90, hard: 0, most: 100, counts: "percent of the plan's fullest window", scope: "tree",
+  quota: { warn: 90, hard: 0, counts: "percent of the plan's fullest window", scope: "tree",
     total: (account) => planOf(account)?.quota.percent ?? 0 },
   dailyCost: { warn: 0, hard: 0, counts: "US dollars today, in all sessions", scope: "machine",
     unit: "dollars", period: DAY },

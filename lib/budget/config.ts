@@ -25,8 +25,8 @@ const PREFIX = "OPENCODE_TRIPWIRE_"
 const MODES = ["abort", "handoff", "block", "inject", "off"] as const
 
 function tiers(budget: Budget) {
-  const { warn, hard, most, counts } = budget
-  const amount = isWhole(budget) && !most ? whole(0) : number(0, most)
+  const { warn, hard, counts } = budget
+  const amount = isWhole(budget) ? whole(0) : number(0)
   const entries = {
     warn: option(amount, warn, "Where the model is asked to reach a checkpoint. 0 is off."),
     hard: option(amount, hard, "Where onHard applies. 0 is off."),

@@ -227,11 +227,6 @@ describe("as people save them", () => {
     expect(load(tripwire, { user }).problems).toEqual([expect.stringContaining(`(line ${line}: `)])
   })
 
-  test("a quota that can never be reached is a mistake", () => {
-    const mistakesAt = (hard) => load(tripwire, { user: { budgets: { quota: { hard } } } }).mistakes
-    expect([100, 800].map(mistakesAt)).toEqual([[], [expect.stringContaining("from 0 to 100")]])
-  })
-
   test.each(["80%", "80 %"])("a quota of %j is 80", (hard) => {
     const loaded = [{ user: { budgets: { quota: { hard } } } }, { env: { OPENCODE_TRIPWIRE_QUOTA_HARD: hard } }]
     expect(loaded.map((given) => load(tripwire, given).config.budgets.quota.hard)).toEqual([80, 80])
