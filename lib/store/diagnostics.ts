@@ -55,7 +55,7 @@ export function recordSession(
 ): void {
   function set(row: Partial<ActivityRow>): void {
     const columns = Object.keys(row)
-    const upsert = `INSERT INTO activity (session, updated, ${columns}) VALUES (?, ?, ${columns.map(() => "?")})
+    const upsert = `INSERT INTO session_activity (session, updated, ${columns}) VALUES (?, ?, ${columns.map(() => "?")})
       ON CONFLICT DO UPDATE SET ${["updated", ...columns].map((column) => `${column} = excluded.${column}`)}`
     state.write((db) => db.query(upsert).run(id, Date.now(), ...Object.values(row)))
   }
@@ -73,11 +73,11 @@ export function recordSession(
 }
 
 export function forgetActivity(state: State, id: string): void {
-  state.write((db) => db.run("DELETE FROM activity WHERE session = ?", [id]))
+  state.write((db) => db.run("DELETE FROM session_activity WHERE session = ?", [id]))
 }
 
 const activityRow = (state: State, id: string) =>
-  state.read((db) => db.query<ActivityRow, [string]>("SELECT * FROM activity WHERE session = ?").get(id))
+  state.read((db) => db.query<ActivityRow, [string]>("SELECT * FROM session_activity WHERE session = ?").get(id))
 
 export function activityOf(state: State, id: string) {
   const { title = null, owner = null, notices, ending, until } = activityRow(state, id) ?? {}

@@ -1,12 +1,24 @@
 // The state file on disk: opening it, and saving what still reads from one that is damaged or deleted.
 import { Database, SQLiteError } from "bun:sqlite"
-import { existsSync, mkdirSync, renameSync, rmSync, statSync } from "node:fs"
+import {
+  closeSync,
+  existsSync,
+  mkdirSync,
+  openSync,
+  readSync,
+  renameSync,
+  rmSync,
+  statSync,
+  truncateSync,
+} from "node:fs"
 import { dirname } from "node:path"
 import { remember } from "../base/records.ts"
 import { FORMAT, formatOf, type Row, rowsOf, SCHEMA, tablesOf } from "./schema.ts"
 
 /** Long enough for another process's commit, and too short to be felt. */
 const BUSY_TIMEOUT_MS = 5
+/** A header that claims more is damaged itself. */
+const MOST_BYTES = 2 ** 30
 
 const upgrader = (): typeof import("./upgrade.ts") => require("./upgrade.ts")
 
@@ -70,7 +82,17 @@ export function setAside(path: string): string {
   for (const suffix of ["-wal", "-shm", ""]) {
     if (existsSync(path + suffix)) renameSync(path + suffix, aside + suffix)
   }
+  fillUp(aside)
   return aside
+}
+
+/** SQLite reads nothing of a file that is shorter than its header says, so zeros take the place of a missing end. */
+function fillUp(path: string): void {
+  const [file, header] = [openSync(path, "r"), Buffer.alloc(32)]
+  readSync(file, header)
+  closeSync(file)
+  const size = header.readUInt16BE(16) * header.readUInt32BE(28)
+  if (header.includes("SQLite format 3") && size > statSync(path).size && size < MOST_BYTES) truncateSync(path, size)
 }
 
 /** Copies what still reads, and returns the tables that lost rows. Nothing counts twice if other processes do so too. */

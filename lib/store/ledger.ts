@@ -271,7 +271,7 @@ export class Ledger {
   /** The `count` latest, and twice as many of those that are stopped, failed, killed or at work, however old. */
   recentRoots(count: number): StoredSession[] {
     const latest = (condition: string, limit: string) => `SELECT * FROM (
-      SELECT id, root, directory, tallies.updated FROM tallies LEFT JOIN activity ON session = id
+      SELECT id, root, directory, tallies.updated FROM tallies LEFT JOIN session_activity ON session = id
       WHERE id = root AND (${condition}) ORDER BY tallies.updated DESC LIMIT ${limit})`
     const isUnfinished = "coalesce(owner, json_extract(ending, '$.code'), json_extract(tally, '$.stop')) NOTNULL"
     return this.#rows(`${latest("true", "?1")} UNION ${latest(isUnfinished, "2 * ?1")} ORDER BY updated DESC`, count)

@@ -35,8 +35,8 @@ export const SCHEMA = `
     at INTEGER NOT NULL, PRIMARY KEY (plugin, host, directory));
   CREATE TABLE processes (owner TEXT, checkout TEXT, pid INTEGER NOT NULL, host TEXT NOT NULL,
     loaded INTEGER NOT NULL, PRIMARY KEY (owner, checkout)) WITHOUT ROWID;
-  CREATE TABLE activity (session TEXT PRIMARY KEY, title TEXT, owner TEXT, notices TEXT, ending TEXT, until INTEGER,
-    updated INTEGER NOT NULL);
+  CREATE TABLE session_activity (session TEXT PRIMARY KEY, title TEXT, owner TEXT, notices TEXT, ending TEXT,
+    until INTEGER, updated INTEGER NOT NULL);
   CREATE TABLE sights (provider TEXT PRIMARY KEY, sight TEXT NOT NULL, at INTEGER NOT NULL) WITHOUT ROWID;
 
   PRAGMA user_version = ${FORMAT};`
@@ -65,7 +65,7 @@ export function prune(db: Database, now: number): boolean {
   const removed = ["tallies", "session_fits"].map((table) => db.run(`DELETE ${someOf(table)}`, [oldest]).changes)
   db.run("DELETE FROM days WHERE day < date(? / 1000, 'unixepoch')", [oldest])
   db.run("DELETE FROM team_spend WHERE day < date(? / 1000, 'unixepoch')", [now - DAY_MS])
-  db.run("DELETE FROM activity WHERE updated < ?", [oldest])
+  db.run("DELETE FROM session_activity WHERE updated < ?", [oldest])
   db.run("DELETE FROM learned WHERE expires < ?", [now])
   for (const table of ["grants", "told", "sights", "loads", "switches"])
     db.run(`DELETE FROM ${table} WHERE at < ?`, [oldest])

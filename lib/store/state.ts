@@ -42,6 +42,8 @@ export class State {
   unwritable?: string
   /** What is wrong with each team's server, in words for the user. */
   readonly outages = new Map<object, string>()
+  /** Tells the user something as the process ends. */
+  sayAtExit = (text: string): void => console.error(text)
   readonly #mishaps = new Set<string>()
   readonly #isGiven: boolean
   #db?: Database
@@ -145,7 +147,7 @@ export class State {
   flush(): void {
     if (!this.#queue.length || this.#whileLocked(() => this.#commit())) return
     const cause = this.unwritable ?? "another process has locked it"
-    console.error(`guardrails: The latest counts were not saved. ${cannotUse(this.path, cause)}`)
+    this.sayAtExit(`guardrails: The latest counts were not saved. ${cannotUse(this.path, cause)}`)
   }
 
   /** Returns whether the queue was committed. A write with a fault is dropped, and thrown if it is the caller's `own`. */

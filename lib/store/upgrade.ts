@@ -1,5 +1,5 @@
-// Converts a state file of format 1, once. `sessions` and `fits` get new names, so that a process which still runs
-// format 1's code fails to write to them, and goes on in its own memory.
+// Converts a state file of format 1, once. The tables that each step writes get new names: a process which still runs
+// format 1's code takes a missing table for a broken file, and goes on counting in its own memory.
 import { type Database, SQLiteError } from "bun:sqlite"
 import { readdirSync, readFileSync, rmSync } from "node:fs"
 import { dirname, join } from "node:path"
@@ -72,7 +72,7 @@ function convertRow(table: string, row: Row): [table: string, row: Row] | undefi
     row.with(column, JSON.stringify(convert(JSON.parse(row[column] as string))))
   if (table === "sessions") return ["tallies", withJson(3, convertTally)]
   if (table === "fits") return ["session_fits", withJson(2, convertFit)]
-  if (table === "activity") return [table, row.toSpliced(3, 0, null, null, null)]
+  if (table === "activity") return ["session_activity", row.toSpliced(3, 0, null, null, null)]
   if (table === "learned") {
     const [model, name, value, guessed, , expires] = row
     return guessed ? undefined : ["learned", [model, name, value, ANY_CONFIG, expires] as Row]

@@ -39,6 +39,8 @@ export function wrapClient(pipeline: Pipeline, context: Plugin.Context) {
   const returned = new Set<string>()
   let posting: Promise<unknown> | undefined
 
+  pipeline.state.sayAtExit = print
+
   async function describe(ref: ModelRef): Promise<Model> {
     const name = nameOf(ref)
     const info = (await context.model.list()).data.find((model) => nameOf(model) === name)
@@ -67,8 +69,7 @@ export function wrapClient(pipeline: Pipeline, context: Plugin.Context) {
   }
 
   function show(text: string, root?: string): void {
-    console.warn(text)
-    printInRun(text)
+    print(text)
     // A run that cannot print it has it in `guardrails status`.
     if (root) recordSession(pipeline.state, root, { notice: text })
     remember(unposted, root ?? ANY_SESSION, () => []).push(text)
@@ -154,7 +155,8 @@ export function wrapClient(pipeline: Pipeline, context: Plugin.Context) {
 }
 
 /** `run` prints no notice. On Linux, a standalone server can reach the stderr of the `run` that started it. */
-function printInRun(text: string): void {
+function print(text: string): void {
+  console.warn(text)
   if (!process.argv.includes("--stdio") || process.env.OPENCODE_PRINT_LOGS === "1") return
   try {
     const stderr = `/proc/${process.ppid}/fd/2`

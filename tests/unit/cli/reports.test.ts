@@ -46,6 +46,16 @@ function started({ home, config, statePath }, { plugins = PLUGINS, options, orig
 const statesOf = (report) => report.plugins.map(({ state }) => state)
 
 describe("doctor", () => {
+  test("says so if the package has loaded elsewhere, and no config lists it here", () => {
+    using home = commandHome()
+    const place = { major: 2, configDirectory: home.config, worktree: "/other", directory: "/other", options: {} }
+    const state = new State(home.statePath)
+    for (const plugin of PLUGINS) recordLoad(state, { plugin, host: "2.2.5", checkout: repo, place, at: Date.now() })
+    expect(home.json(["doctor"]).problems).toEqual([expect.stringContaining("will not find the plugins")])
+    writeFile(join(home.config, "opencode.json"), { plugin: ["opencode-guardrails"] })
+    expect(home.json(["doctor"]).problems).toEqual([])
+  })
+
   test("suggests a limit for a provider that often refuses", () => {
     using home = commandHome()
     const state = started(home)
@@ -362,7 +372,7 @@ describe("status", () => {
     begin("failed", { running: false, end: { outcome: "failed", code: "provider-error", reason: "No such key" } })
     for (const id of ["killed", "waiting"]) begin(id, { running: true })
     recordSession(state, "waiting", { until: Date.now() + 3_600_000 })
-    state.write((db) => db.run("UPDATE activity SET owner = 'dead' WHERE session = 'killed'"))
+    state.write((db) => db.run("UPDATE session_activity SET owner = 'dead' WHERE session = 'killed'"))
     state.write((db) => db.run("UPDATE tallies SET updated = updated - 60000"))
     for (let id = 0; id < 30; id++) begin(`done ${id}`, { running: false, end: { outcome: "done" } })
     ledger.commit()

@@ -255,3 +255,12 @@ test("what the wire saw is written when it changes and once a day", () => {
   setSystemTime()
   expect(recentSights(state, nextWeek)).toMatchObject([{ provider: "local", sight: "seen" }])
 })
+
+test("a file that lacks its last page keeps the spend on the others", () => {
+  const [whole, cut] = [1, 2].map(() => join(scratch(), "state.db"))
+  const state = new State(whole)
+  state.write(add)
+  state.read((db) => db.run("PRAGMA wal_checkpoint(TRUNCATE)"))
+  writeFileSync(cut, readFileSync(whole).subarray(0, -4096))
+  expect([new State(cut).problems, spendIn(cut)]).toEqual([[expect.stringContaining("was corrupt")], 1])
+})

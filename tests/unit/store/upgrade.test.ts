@@ -92,6 +92,11 @@ describe.each(RELEASES)("a file of %s", (release) => {
     for (const insert of inserts) expect(() => insert.run()).toThrow(/no such table|columns/)
   })
 
+  test("has none of the tables that an old process writes at each step, so that one counts in its memory", () => {
+    const tables = new State(fileOf(release).path).read(tablesOf)
+    expect(tables.filter((name) => ["sessions", "fits", "activity"].includes(name))).toEqual([])
+  })
+
   test("keeps its spend and stop if a page or a row of something else is damaged", () => {
     const { path, old } = fileOf(release)
     old.run("INSERT INTO fits VALUES ('a', 'm', '{broken', 0); PRAGMA wal_checkpoint(TRUNCATE)")
