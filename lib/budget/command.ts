@@ -5,7 +5,7 @@ import type { BudgetView, GaugeView } from "../core/contract.ts"
 import { type Ledger, ledgerOf, localDay, type StopReport, type StoredSession } from "../store/ledger.ts"
 import type { State } from "../store/state.ts"
 import { BUDGET_NAMES, BUDGETS, isAhead, isWhole, planOf } from "./budgets.ts"
-import { type Config, isOwnVariable, rulesOf, spec } from "./config.ts"
+import { bearsOnLimits, type Config, rulesOf, spec } from "./config.ts"
 import * as count from "./counts.ts"
 import { EPSILON, type Gauge, gaugeOf, grantKey, reachedIn, type Standing, standingOf, stopOf } from "./gate.ts"
 import { budgetOf, recordStop } from "./stop.ts"
@@ -130,7 +130,7 @@ function storedStanding(state: State, id: string, directory: string, configIn: C
   const ledger = ledgerOf(state)
   const account = ledger.read({ id, ancestors: [] })
   const { run } = account.root
-  const others = Object.entries(process.env).filter(([name]) => !run || !isOwnVariable(name))
+  const others = Object.entries(process.env).filter(([name]) => !run || !bearsOnLimits(name))
   const rules = rulesOf(configIn(directory, { ...Object.fromEntries(others), ...run?.variables }))
   return standingOf(account, { ledger, rules, directory })
 }

@@ -108,7 +108,11 @@ export type Rules = Config & {
 
 const isSet = (sources: Map<string, string>, key: string): boolean => (sources.get(key) ?? "default") !== "default"
 
-export const isOwnVariable = (name: string): boolean => name.startsWith(PREFIX)
+const PATH_VARIABLES = ["XDG_CONFIG_HOME", "OPENCODE_CONFIG_DIR", "OPENCODE_CONFIG"]
+/** These say which config files are read. */
+const FILE_VARIABLES = [...PATH_VARIABLES, "OPENCODE_DISABLE_PROJECT_CONFIG", "OPENCODE_CONFIG_PROJECT_DISABLE"]
+
+export const bearsOnLimits = (name: string): boolean => name.startsWith(PREFIX) || FILE_VARIABLES.includes(name)
 
 export function rulesOf({ config, user, sources, variables }: Loaded<Config>): Rules {
   const setByUser = BUDGET_NAMES.filter((budget) => isSet(sources, `budgets.${budget}.hard`))
@@ -127,7 +131,7 @@ export function rulesOf({ config, user, sources, variables }: Loaded<Config>): R
     perPrompt,
     setByUser,
     userPrices: user.prices,
-    variables: variables.filter(isOwnVariable),
+    variables: variables.filter(bearsOnLimits),
   }
 }
 
@@ -146,12 +150,12 @@ export function underLimits(rules: Rules, shared: Amounts): Rules {
   return { ...rules, budgets, inUse: BUDGET_NAMES.filter((name) => rules.inUse.includes(name) || budgets[name].hard) }
 }
 
-/** The variables that a resumed run needs to have the same limits: tripwire's, and those that say which files are read. */
+/** The variables that a resumed run needs to have the same limits. */
 export function variablesOf({ variables }: Rules, { env } = process): Run["variables"] {
-  const paths = ["OPENCODE_CONFIG_DIR", "OPENCODE_CONFIG"]
-  const names = [...variables, ...paths, "OPENCODE_DISABLE_PROJECT_CONFIG", "OPENCODE_CONFIG_PROJECT_DISABLE"]
-  const settingOf = (name: string, value: string) => [name, paths.includes(name) ? resolve(value) : value]
-  return Object.fromEntries(names.flatMap((name) => (env[name] ? [settingOf(name, env[name])] : [])))
+  const settingOf = (name: string, value: string) => [name, PATH_VARIABLES.includes(name) ? resolve(value) : value]
+  return Object.fromEntries(
+    [...variables, ...FILE_VARIABLES].flatMap((name) => (env[name] ? [settingOf(name, env[name])] : [])),
+  )
 }
 
 export const variableFor = (budget: BudgetName): string =>

@@ -58,7 +58,7 @@ export const tripwire: CreateGuard = (host) => {
   const checkPrices = checkNames(host, spec.file, config.enabled ? Object.keys(config.prices) : [])
   /** The sessions whose last prompt met a mistake. Work that was under way goes on with the last good config. */
   const refused = host.keep("refused", () => new Set<string>())
-  const why = `a mistake in the config could hide a limit. Mend it and try again.\n${mistakes.join("\n")}`
+  const why = `a mistake in the config could hide a limit. Mend it and try again, after a restart if it is in a variable or opencode.json.\n${mistakes.join("\n")}`
   return {
     ...guard,
     command: mistakes.length ? { ...COMMAND, run: () => `Nothing changed, as ${why}` } : guard.command,

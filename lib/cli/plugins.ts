@@ -16,7 +16,7 @@ import { UI_FILE } from "./ui-entry.ts"
 
 const NOT_LOADED = "The plugins have not loaded yet. They do at OpenCode's next prompt, except in Desktop 1.x."
 const NOT_INSTALLED =
-  'OpenCode will not find the plugins. Run "guardrails install", or list the package in opencode.json.'
+  'OpenCode will not find the plugins in this folder. Run "guardrails install", or list the package in opencode.json.'
 
 export type Inspected = ReturnType<typeof inspectPlugin>
 
@@ -31,7 +31,7 @@ export function inspectPlugin(name: PluginName, directory: string, loads: LoadRe
     ? undefined
     : (removalByProject(name, origin) ?? (loads.length ? failureOf(name, load) : undefined))
   const working = failure ? "failed" : isNew ? "not loaded yet" : "ok"
-  const notFound = isNew && !isInstalled(origin) ? NOT_INSTALLED : undefined
+  const notFound = hasState && !isInstalled(origin, load) ? NOT_INSTALLED : undefined
   const unset = Object.fromEntries(keysOf(name).map((key) => [key, undefined]))
   const shown = JSON.parse(withoutSecrets(config))
   const defaults = new Map(leaves(v.parse(SPECS[name].schema, {})))
@@ -59,11 +59,14 @@ const usesClone = (origin: ConfigOrigin): boolean =>
 const entriesIn = (workplace: Workplace) =>
   hostConfigs(workplace).flatMap((config) => pluginEntries(config).map(({ spec }) => ({ ...config, spec })))
 
-/** An entry need not name the package, but OpenCode keeps what it fetched in a node_modules. */
-const isInstalled = (origin: ConfigOrigin): boolean =>
-  usesClone(origin) ||
-  paths.checkout.includes("node_modules") ||
-  entriesIn(origin).some(({ spec }) => spec.includes("guardrails") || spec.includes(paths.checkout))
+/** An entry need not name the package. Then only a load in this very folder, or OpenCode's node_modules, tells of it. */
+function isInstalled(origin: ConfigOrigin, load?: LoadRecord): boolean {
+  const specs = entriesIn(origin).map(({ spec }) => spec)
+  const isFetched = load ? load.place.directory === origin.directory : paths.checkout.includes("node_modules")
+  return (
+    usesClone(origin) || specs.some((spec) => isFetched || spec.includes("guardrails") || spec.includes(paths.checkout))
+  )
+}
 
 /** Names each entry of one of the three separate plugins, whose options never reach ours. */
 export const separateEntries = (workplace: Workplace): string[] =>

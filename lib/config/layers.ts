@@ -98,7 +98,9 @@ export function loadConfig<T extends { enabled: boolean }>(
   const faults = layers.flatMap((layer) =>
     rejectionsOf(layer).map((rejection) => {
       const { path, reason, kind } = rejection
-      const couldHide = kind ? kind === "repeated" : !spec.harmless?.includes(path[0] ?? "")
+      // A brace in the wrong place can put a key that holds limits inside a harmless one.
+      const isMisplaced = path.slice(1).some((key) => /^(budgets|onHard|prices)$/i.test(key))
+      const couldHide = kind ? kind === "repeated" : isMisplaced || !spec.harmless?.includes(path[0] ?? "")
       const isMistake = couldHide && !isWhileOff(layer, rejection)
       const isIgnored = !(isMistake && spec.harmless) && kind !== "repeated"
       const what = path.length ? `: ${isIgnored ? "ignoring " : ""}"${path.join(".")}"` : isIgnored ? " is skipped" : ""
@@ -199,9 +201,10 @@ function findFiles<T>(spec: ConfigSpec<T>, origin: ConfigOrigin, env: Environmen
   const nearby = configFolders(origin.configDirectory, origin, env, true).flatMap(({ path }) =>
     ["", "plugins", "plugin", NESTED_CHECKOUT].map((inner) => join(path, inner)),
   )
+  const likely = [spec.file, spec.file.replace(/^opencode./, ""), spec.file.replace(".json", ".example.json")]
   // A project may have a tripwire.json of its own, so at its root a name must hold "opencode".
   const alike = [
-    ...nearby.flatMap((folder) => namedLike([spec.file, spec.file.replace(/^opencode./, "")], folder)),
+    ...nearby.flatMap((folder) => namedLike(likely, folder)),
     ...[origin.worktree, origin.directory].flatMap((folder) => namedLike([spec.file], folder)),
   ]
   const strays = [...new Set(real(alike))].filter((path) => !known.includes(path) && changesDefaults(path))

@@ -136,16 +136,20 @@ export const pluginEntries = ({ value }: Parsed): { spec: string; options: Optio
 /** OpenCode gives a plugin the options of its last entry alone, and does not say whose entry that is. */
 export function whoseOptions(given: Options, workplace: Workplace, env: Environment = process.env): Ownership {
   const configs = hostConfigs(workplace, env)
-  if (!configs.some((config) => config.ofProject && (config.problem || pluginEntries(config).length))) return {}
+  const mayBeProjects = configs.some((config) => config.ofProject && (config.problem || pluginEntries(config).length))
+  if (!mayBeProjects && Object.keys(given).length) return {}
   const userOptions = optionsOfUser(configs, given)
   return Bun.deepEquals(userOptions, given) ? {} : { projectOptions: true, userOptions }
 }
 
 export function optionsOfUser(configs: HostConfig[], given: Options = {}): Options {
   const entries = configs.filter(({ ofProject }) => !ofProject).flatMap(pluginEntries)
-  // A path or URL need not hold the package's name, and then the entry is known by its options.
+  const named = entries.filter(({ spec }) => /opencode-guardrails(?!-[a-z])/.test(spec))
+  // `opencode plugin add` appends an entry with no options. A path or URL need not hold the package's name, and then
+  // the entry is known by its options.
   const own =
-    entries.findLast(({ spec }) => /opencode-guardrails(?!-[a-z])/.test(spec)) ??
+    named.findLast(({ options }) => Object.keys(options).length) ??
+    named.at(-1) ??
     entries.findLast(({ options }) => OWN_KEYS.some((key) => key in options)) ??
     entries.findLast(({ options }) => Bun.deepEquals(options, given))
   return own?.options ?? {}

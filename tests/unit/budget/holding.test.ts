@@ -139,7 +139,12 @@ test("a grant and the resume command go by the config folder that the session ra
   delete process.env.OPENCODE_CONFIG_DIR
   await stepsUntilStop()
   expect(await step()).toContain(`OPENCODE_CONFIG_DIR=${folder} `)
-  const { text } = grantTo(host.state, root.id, "+5", (_, env) => loadConfig(spec, host, env))
+  process.env.OPENCODE_DISABLE_PROJECT_CONFIG = "1"
+  const { text } = grantTo(host.state, root.id, "+5", (_, env) => {
+    expect(env.OPENCODE_DISABLE_PROJECT_CONFIG).toBeUndefined()
+    return loadConfig(spec, host, env)
+  })
+  delete process.env.OPENCODE_DISABLE_PROJECT_CONFIG
   expect(text).toStartWith("The cost limit is now $8")
 })
 

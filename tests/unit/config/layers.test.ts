@@ -52,6 +52,18 @@ describe("layers", () => {
     expect(config.budgets.cost.hard).toBe(hard)
   })
 
+  test("budgets inside log are a mistake, and a misspelt key there is not", () => {
+    const mistakesIn = (log) => load(tripwire, { user: { log } }).mistakes.length
+    expect([cost({ hard: 3 }), { evry: 2 }].map(mistakesIn)).toEqual([1, 0])
+  })
+
+  test("an example file that was given a limit is named, and the shipped one is not", () => {
+    const name = "opencode-tripwire.example.jsonc"
+    const problemsWith = (text) => load(tripwire, { prepare: (_, own) => writeFile(join(own, name), text) }).problems
+    expect(problemsWith(readFileSync(join(repo, name), "utf8"))).toEqual([])
+    expect(problemsWith(cost({ hard: 3 }))).toEqual([expect.stringContaining(`${name} is not read`)])
+  })
+
   test("every variable of the contract works", () => {
     const values = {
       DISABLED: "1",
@@ -324,12 +336,10 @@ describe("a file that is nearly right", () => {
     expect(problemsWith(spec, path)).toEqual([expect.stringContaining(`${path.replace(/^\w+/, "")} is not read`)])
   })
 
-  test.each([
-    "project/tripwire.json",
-    "own/opencode.json",
-    "own/opencode-tripwire.example.jsonc",
-    "own/opencode-tripwire.jsonc.bak",
-  ])("%s is left alone", (path) => expect(problemsWith(tripwire, path)).toEqual([]))
+  test.each(["project/tripwire.json", "own/opencode.json", "own/opencode-tripwire.jsonc.bak"])(
+    "%s is left alone",
+    (path) => expect(problemsWith(tripwire, path)).toEqual([]),
+  )
 
   test("so is the shipped file of a clone", () => {
     const shipped = readFileSync(join(repo, concurrency.file), "utf8")

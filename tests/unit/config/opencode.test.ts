@@ -49,6 +49,11 @@ describe("whose options", () => {
     expect(whoseOptions(LAX, project({ "opencode.json": listing(LAX) }), {})).toEqual(theirs(options))
   })
 
+  test("a later bare entry of the user's own does not erase them", () => {
+    writeFile(GLOBAL, { ...listing(CAP), plugins: ["opencode-guardrails"] })
+    expect(whoseOptions({}, project({}), {}).userOptions).toEqual(CAP)
+  })
+
   test("a project's bare entry does not erase them", () => {
     writeFile(GLOBAL, listing(CAP))
     expect(whoseOptions({}, project({ "opencode.json": { plugin: ["opencode-guardrails"] } }), {})).toEqual(theirs(CAP))
