@@ -8,6 +8,8 @@ import type { RecentSteps } from "../store/ledger.ts"
 const REMEMBERED_STEPS = 20
 /** A call that succeeds after this long was waiting for something, which is left to the other budgets. */
 const WAITING_MS = 2000
+/** The hosts give a new name to each subagent, and to the file that holds a long output. */
+const HOST_IDS = /\b(tool|sh|ses)_\w{20,}/g
 /** An answer is endless once this much of it is copies of one passage. */
 const ENDLESS_CHARS = 50_000
 const LONGEST_PASSAGE_CHARS = 5000
@@ -30,9 +32,10 @@ const hashOf = (...parts: unknown[]): string => digest(JSON.stringify(parts, sor
 /** Undefined for a call that cannot be part of a loop. */
 export function signatureOf(
   { tool, args, writes }: Pick<Call, "tool" | "args" | "writes">,
-  { result, failed, denied, durationMs }: Omit<Outcome, "background">,
+  { result: shown, failed, denied, durationMs }: Omit<Outcome, "background">,
 ): Signature | undefined {
   if (denied?.temporary || (!failed && durationMs >= WAITING_MS)) return undefined
+  const result = shown.replace(HOST_IDS, "")
   if (!failed) return { hash: hashOf(tool, args, digest(result)), what: `the same ${tool} call with the same result` }
   // Each try of an edit looks for other text, and each error may hold another time or id.
   if (writes?.length) return { hash: hashOf(writes), what: "edits of one file that keep failing" }

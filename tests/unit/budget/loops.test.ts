@@ -26,6 +26,12 @@ describe("the same calls", () => {
     await expectLoop((step) => [shell(`c${step % length}`)], "the same bash call with the same result", length + 20)
   })
 
+  test("the file that the host names for a long output is nothing new", async () => {
+    const name = () => crypto.randomUUID().replaceAll("-", "")
+    await expectLoop(() => [fails("npm test", `Full output saved to: /a/tool_${name()}`)], "the same failure of bash")
+    await expectNoLoop(() => [shell("cat id", { result: `job_${name()}` })])
+  })
+
   test("the order of a step's calls and of their arguments makes no difference", async () => {
     const calls = (step) =>
       step % 2 ? [["grep", { a: 1, b: 2 }], shell("ls")] : [shell("ls"), ["grep", { b: 2, a: 1 }]]
