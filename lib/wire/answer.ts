@@ -38,8 +38,8 @@ export class Answer {
   remedy?: Promise<Remedy | undefined>
   ended = false
   contentChars = 0
-  /** Called if all the output went on reasoning, before the host sees the answer end. */
-  onlyReasoned?: () => Promise<Remedy | undefined>
+  /** Called if the answer reaches its limit on output, before the host sees it end. It may have done nothing but reason. */
+  outOfRoom?: (hasSpoken: boolean) => Promise<Remedy | undefined>
   #hasSpoken = false
   readonly #observer: Observer
   readonly #cut = new AbortController()
@@ -161,7 +161,7 @@ export class Answer {
     const usage = this.#tokens && { ...this.#tokens, cost: this.#cost }
     const ending = { how, status: this.#status, usage, finish: this.#finish, contentChars: this.contentChars }
     this.remedy = this.#observer.ended(ending, cause)
-    if (!cause && !this.#hasSpoken && OUT_OF_ROOM.test(this.#finish ?? "")) this.remedy = this.onlyReasoned?.()
+    if (!cause && OUT_OF_ROOM.test(this.#finish ?? "")) this.remedy = this.outOfRoom?.(this.#hasSpoken)
   }
 }
 

@@ -425,9 +425,9 @@ describe.concurrent("on OpenCode 1.x", () => {
     expect(plain(output)).toContain("spent all its output on reasoning")
   })
 
-  test("an answer that reaches its limit while it speaks is left alone", async () => {
+  test("an answer that reaches its limit while it speaks is left alone, and the user is told", async () => {
     using home = makeHome(host, { reply: midTask({ reasoning: "Hm.", text: "All done.", finish: "length" }) })
-    expect(await home.run("Go")).toMatchObject(done)
+    expect(await home.run("Go")).toMatchObject({ code: 0, output: expect.stringMatching(/All done[\s\S]*cut short/) })
     expect(home.server.requests).toHaveLength(2)
   })
 })

@@ -76,7 +76,7 @@ async function send(seen: Seen, fetch: Fetch, ...[input, init]: Parameters<Fetch
   // The host's retries pass a hook. A try that passed none is an auth plugin's, and uses up none of them.
   request.hostRetries = hostRetries
   if (request.kind === "step")
-    answer.onlyReasoned = async () => pipeline.guards.contain(() => askAgain(tracked, request))
+    answer.outOfRoom = async (hasSpoken) => pipeline.guards.contain(() => askAgain(tracked, request, hasSpoken))
   const divert: Divert = (remedy) => {
     if (remedy.action === "surface") return undefined
     if (remedy.action === "deny") return new Error(unretriable(remedy.message))
@@ -99,9 +99,15 @@ async function send(seen: Seen, fetch: Fetch, ...[input, init]: Parameters<Fetch
 }
 
 /** The host would take a step that only reasoned for the end of the work. A newer message makes its loop go on. */
-async function askAgain(tracked: TrackedSession, request: TrackedRequest): Promise<Deny | undefined> {
+async function askAgain(
+  tracked: TrackedSession,
+  request: TrackedRequest,
+  hasSpoken: boolean,
+): Promise<Deny | undefined> {
   const { session, previous, directory } = tracked
   const { guards } = pipelineFor(directory)
+  const cutShort = `${request.model.name} reached its limit on output, so its answer is cut short.`
+  if (hasSpoken) return void guards.notify("guardrails", cutShort, session)
   const notes = notesOn(tracked)
   const inARow = [...(notes.onlyReasoned?.at(-1) === previous ? (notes.onlyReasoned ?? []) : []), request]
   notes.onlyReasoned = inARow.length > MOST_ASKED_AGAIN ? [] : inARow
