@@ -223,6 +223,9 @@ function fitRequests(host: Host, config: Config): Guard {
   async function fitAndApply(draft: Draft, turn: Turn, withCopies = config.saveCuts): Promise<Fitted> {
     const { session, kind, model, entries } = draft
     const served = configuredLimits(config, model.name).contextLimit ? undefined : await servedBy(model)
+    // The server may have been given a larger window since it refused. If not, it refuses once more.
+    if (served && draft.reshapeable && !turn.last)
+      turn.learned = turn.learned.filter(({ name }) => name !== "contextLimit")
     const { learned } = turn
     const request = {
       draft,

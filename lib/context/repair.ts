@@ -9,7 +9,7 @@ type Json = Record<string, unknown>
 /** The kinds of fault, in the user's words. */
 export const FAULTS = {
   sealed: "sealed or signed reasoning",
-  id: "a call id that is used twice",
+  id: "a call id that is used twice or is too long",
   name: "a tool's name that is not valid",
   input: "a tool's arguments that are not valid",
   empty: "an empty message",
@@ -25,6 +25,8 @@ const VALID_NAME = /^[\w-]{1,128}$/
 const NO_SIGNATURE = "skip_thought_signature_validator"
 /** Mistral takes only ids of nine letters and digits. */
 const ID_CHARS = 9
+/** OpenAI's limit. */
+const LONGEST_ID = 40
 
 /**
  * Returns the mended JSON and the repairs that it took. With `kept`, only those repairs are made: a kind of fault is
@@ -42,7 +44,7 @@ export function repair(json: string, format: Format, kept?: string[]): { body: s
   const messages = unsealed.flatMap((message) => withoutEmpty(message, format, mends))
   mendCalls(messages, format, mends)
   // DeepSeek and Kimi want it on every step, and Kimi takes an empty one for none.
-  if (kept || messages.some((message) => message.reasoning_content)) {
+  if (kept || messages.some((message) => message.reasoning_content !== undefined)) {
     for (const message of messages)
       if (message.role === "assistant" && !message.reasoning_content && mends("reasoning"))
         message.reasoning_content = " "
@@ -85,6 +87,9 @@ function withoutEmpty(message: Json, format: Format, mends: Mends): Json[] {
   const { role, content, parts = content } = message
   const texts = Array.isArray(parts) ? parts.map((part) => part?.text) : [parts ?? ""]
   const isBlank = texts.every((text) => typeof text === "string" && !text.trim()) && !format.callsIn(message).length
+  // Claude refuses a text of white space, as some models write before a call.
+  if (!isBlank && Array.isArray(content))
+    message.content = content.filter((part) => part?.type !== "text" || String(part.text).trim() || !mends("empty"))
   if (!isBlank || !["user", "assistant", "model"].includes(String(role)) || !mends("empty")) return [message]
   const text = "(empty)"
   return role === "user" ? [{ ...message, ...(message.parts ? { parts: [{ text }] } : { content: text }) }] : []
@@ -101,7 +106,7 @@ function mendCalls(messages: Json[], format: Format, mends: Mends): void {
       mendInput(tool, fields.input, mends)
       const id = call[fields.call]
       const { ids } = remember(uses, id, () => ({ ids: [], answered: 0 }))
-      if (id !== undefined && ids.length && mends("id"))
+      if (id !== undefined && (ids.length || String(id).length > LONGEST_ID) && mends("id"))
         call[fields.call] = digest(`${id} ${ids.length}`).padStart(ID_CHARS, "0").slice(-ID_CHARS)
       ids.push(call[fields.call])
     }

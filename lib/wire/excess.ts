@@ -111,7 +111,9 @@ export function excessIn(said: string, status: number, saysBusy: boolean, overfl
 
 /** Without the links, ids, model names, paths and codes whose digits or words would pass for a limit's. */
 function withoutNames(said: string): string {
+  // Ollama and llama.cpp quote the model's output that they cannot parse, which may be any code.
   return said
+    .replace(/(error parsing|failed to parse) (tool call|input)\b.*/, "")
     .replace(/\b(request|trace).?id\W{1,4}\S+|invalid_request_\w+|\b(code|status): \d+|\btype: /g, " ")
     .replace(/[!-~]+/g, (word) => {
       if (/^\W?[a-z]/.test(word) && /https?:|[a-z\d]-\d|\d-[a-z]|-max\b/.test(word)) return ""

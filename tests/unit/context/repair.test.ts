@@ -180,6 +180,22 @@ test.each([
   expect(mended(name, message)).toEqual([message])
 })
 
+test("a blank text beside a call is left out, and a long id is shortened in the call and its result", () => {
+  const id = "a".repeat(41)
+  const call = { type: "tool_use", id, name: "read", input: {} }
+  const [answer, results] = mended(
+    "anthropic",
+    { role: "assistant", content: [{ type: "text", text: "\n\n" }, call] },
+    { role: "user", content: [{ type: "tool_result", tool_use_id: id, content: "" }] },
+  )
+  expect(answer.content).toEqual([{ ...call, id: expect.stringMatching(/^\w{9}$/) }])
+  expect(results.content[0].tool_use_id).toBe(answer.content[0].id)
+})
+
+test("reasoning_content that is empty on every step is filled", () => {
+  expect(mended("chat", { role: "assistant", content: "Yes", reasoning_content: "" })[0].reasoning_content).toBe(" ")
+})
+
 test("only the items that followed lost reasoning lose their ids, and bad arguments are kept inside good ones", () => {
   const call = { type: "function_call", id: "fc", call_id: "a", name: "read", arguments: '{"a' }
   const result = { type: "function_call_output", call_id: "a", output: "" }

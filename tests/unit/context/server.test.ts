@@ -1,6 +1,8 @@
 // LM Studio's and vLLM's answers are shaped as their makers document them. tests/servers has real Ollama and llama.cpp.
 import { expect, spyOn, test } from "bun:test"
 import { askServer, forgetServed, servedBy } from "../../../lib/context/server.ts"
+import { start } from "../../support/fitting.ts"
+import { logLines } from "../../support/media.ts"
 
 let servers = 0
 
@@ -51,6 +53,22 @@ test("vLLM is asked for the model by the name that requests use", async () => {
 test.each([0, -1, 1.5, "8192", null])("a window of %p is no answer", async (window) => {
   using server = serve(vllm(window))
   expect(await servedBy(server.model("adapter"))).toBeUndefined()
+})
+
+test("a window that a refusal named gives way to a larger one that the server states later", async () => {
+  const routes = { "/v1/models": () => ({ data: [] }) }
+  using server = serve(routes)
+  const model = { ...server.model("adapter"), context: 128_000 }
+  const messages = [["user", logLines(120_000)]]
+  const first = start({}, model)
+  await first.send(messages)
+  await first.refuse("This model's maximum context length is 16384 tokens. You requested 50000 tokens.")
+  await first.step(messages)
+  const isCut = async () =>
+    (await start({}, model, { state: first.host.state }).send(messages)).texts[0] !== messages[0][1]
+  expect(await isCut()).toBe(true)
+  Object.assign(routes, vllm(128_000))
+  expect(await isCut()).toBe(false)
 })
 
 test("LM Studio is asked until it has loaded the model, and then only when the answer is forgotten", async () => {

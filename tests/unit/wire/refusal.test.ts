@@ -223,6 +223,7 @@ test.each([
   ["busy", 429, error({ code: "insufficient_quota", message: "Quota exceeded, please increase your quota limit." })],
   ["busy", 429, "request_quota_exceeded: the limit on requests per second is reached"],
   ["busy", 429, "Rate limit reached on tokens per minute (TPM): Limit 6000, Used 5000, Requested 2000. See billing"],
+  ["busy", 500, `error parsing tool call: raw='import "context"; const maxFrame = 16384', err=invalid character`],
   ["busy", 408, ""],
   ["busy", 502, "<html><h1>Bad gateway</h1></html>"],
   ["busy", undefined, error({ type: "too_many_requests", code: "no_capacity", message: PEAK })],
