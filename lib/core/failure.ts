@@ -204,7 +204,9 @@ function nextModel({ kind, status = 0, delayMs = 0 }: Failure, standing: Standin
   if (untried && cannotServe) return untried
   const mayHaveRecovered = left ? left.failure.kind === "busy" || (left.retries && left.failure.delayMs) : !retries
   if (isStandIn && mayHaveRecovered) return first
-  return cannotServe && kind !== "busy" ? otherThatIsDown(standing, means) : undefined
+  // A first model that names a delay would get the request straight back, so it keeps it.
+  const mayLeave = cannotServe && kind !== "busy" && (isStandIn || !(retries && delayMs))
+  return mayLeave ? otherThatIsDown(standing, means) : undefined
 }
 
 /** How each model that was tried has last failed. */

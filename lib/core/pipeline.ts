@@ -168,7 +168,7 @@ export class Pipeline {
       content: (content) => tell((watcher) => watcher.content?.(content)),
       quota: (quota) => tell((watcher) => watcher.quota?.(quota)),
       ended: async (ending, cause) => {
-        Object.assign(request, { outcome: cause ? "failed" : "answered", flight: undefined })
+        Object.assign(request, { outcome: cause ? "failed" : "answered", finish: ending.finish, flight: undefined })
         tell((watcher) => watcher.ended?.(ending))
         this.changed()
         if (cause && !("action" in cause)) return this.failed(request, cause)

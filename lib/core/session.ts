@@ -36,6 +36,8 @@ export class TrackedRequest implements Request {
   /** Whether the wire has seen it leave, and its flight until that ends. */
   seen = false
   flight?: Flight
+  /** The provider's word for why its answer ended, if the wire read one. */
+  finish?: string
   /** The host has said what it cost. */
   reported = false
   /** How it failed, and what is done about that, which is decided once. */

@@ -32,7 +32,7 @@ const USED_UP = [
 /** OpenAI's empty balance and Copilot's "quota exceeded". Others say the same of a limit that soon passes. */
 const QUOTA = /insufficient_quota|quota.exceeded|exceeded your current quota/
 const SOON_PASSES = [
-  /per.?(sec|min|hour)|\b[rt]pm\b/, // Vertex: "Quota exceeded for generate_content_requests_per_minute"
+  /per.?(second|min|hour)|\b[rt]pm\b/, // Vertex: "Quota exceeded for generate_content_requests_per_minute"
   /retrydelay/, // Gemini: "You exceeded your current quota", with a RetryInfo
   /#token-limit|increase your quota limit/, // Alibaba: "Allocated quota exceeded, please increase your quota limit"
 ]

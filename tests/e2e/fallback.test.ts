@@ -134,6 +134,25 @@ describe.concurrent.each(hosts)("on OpenCode $version", (host) => {
     expect(summaries(home).at(-1).last).toMatch(/## Objective[\s\S]*did not fill in/)
   })
 
+  test.if(host.major === 2)("half a summary from the next model takes the place of no history", async () => {
+    const script = refusesSummary()
+    const half = [{ text: "## Objective\n- Half", finish: "length" }]
+    const aside = (request) => (modelOf(request) === "other" && half.pop()) || script.aside(request)
+    using home = makeHome(host, { ...script, aside })
+    const { code, output } = await home.run("Go to Lisbon")
+    expect([code, plain(output)]).toEqual([1, expect.stringContaining("Its summary ended early")])
+    expect(await home.next("Go on")).toMatchObject(done)
+    expect(summaries(home).at(-1).text).toContain("Go to Lisbon")
+  })
+
+  test.if(host.major === 1)("summaries that every model is too busy for cost one more step each", async () => {
+    const aside = () => refusal(503, "Down", AT_ONCE)
+    using home = makeHome(host, { ...refusesSummary(), aside, concurrency: { ...concurrency, waitMinutes: 0 } })
+    const { code, output } = await home.run("Go")
+    expect([code, home.server.agent().map(modelOf)]).toEqual([1, ["big", "other", "big"]])
+    expect(plain(output)).toMatch(/Error: .*Down/)
+  })
+
   test.if(host.major === 2)("Esc ends the next model's summary", async () => {
     const script = refusesSummary()
     const aside = (request) => (modelOf(request) === "big" ? usedUp() : { stream: ["## Obj", { pause: Infinity }] })

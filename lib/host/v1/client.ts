@@ -38,6 +38,8 @@ interface Notes {
   onlyReasoned?: TrackedRequest[]
   /** What asked for the newest summary, the model that writes it, and whether that is the compaction agent's own. */
   summary?: { part?: CompactionPart; model?: string; isAgents: boolean }
+  /** The models whose summaries were taken back since the last prompt or summary. */
+  droppedSummaries?: string[]
 }
 
 export const notesOn = ({ notes }: TrackedSession): Notes => notes
@@ -120,9 +122,12 @@ export function wrapClient({ client, directory, worktree }: PluginInput) {
   const hostClient: HostClient = {
     async switchModel(tracked, choice) {
       const { request } = tracked
-      const { prompt } = notesOn(tracked)
+      const { prompt, droppedSummaries = [] } = notesOn(tracked)
       // A summary cannot change model, so the next step comes first.
-      if (request?.kind === "compaction") return dropSummary(tracked)
+      if (request?.kind === "compaction") {
+        notesOn(tracked).droppedSummaries = [...droppedSummaries, request.model.name]
+        return dropSummary(tracked)
+      }
       // A queued prompt for another model is the user's own choice. The model never sees a message with no parts.
       if (!prompt || nameOf(prompt.model) === request?.model.name)
         await post(tracked, undefined, { model: refOf(choice) })

@@ -5,6 +5,7 @@ import type { TrackedSession } from "../../core/session.ts"
 import { effectOf, firstString } from "../../core/tools.ts"
 import { withReading } from "../../wire/answer.ts"
 import { usageOf } from "../usage.ts"
+import { notesOn } from "./client.ts"
 import type { Part } from "./messages.ts"
 
 /** The published types lack the events about permissions and questions. */
@@ -37,7 +38,9 @@ export async function handleEvent(pipeline: Pipeline, event: Event): Promise<voi
       if (tracked.request?.decision) await tracked.request.decision
       return event.properties.status.type === "idle" ? pipeline.stopped(tracked) : pipeline.setWorking(tracked, true)
     case "session.compacted":
-      return tracked.request?.standIn ? undefined : pipeline.compacted(tracked)
+      if (tracked.request?.standIn) return
+      notesOn(tracked).droppedSummaries = []
+      return pipeline.compacted(tracked)
     case "permission.asked":
     case "question.asked":
       return pipeline.question(tracked, event.properties.id, true)

@@ -120,6 +120,7 @@ function handlersFor(pipeline: Pipeline, client: Client): Handlers {
       if (parts.every((part) => part.type === "text" && (part.synthetic || part.ignored))) return
       const chars = sum(parts, (part) => (part.type === "text" ? part.text.length : 0))
       tracked.titleTokens = TITLE.instructionTokens + Math.ceil(chars / TITLE.charsPerToken)
+      notesOn(tracked).droppedSummaries = []
       pipeline.prompted(tracked)
       const choice = await pipeline.route(tracked, choiceOf(nameOf(message.model), variantIn(message)))
       if (choice) message.model = refOf(choice)

@@ -122,10 +122,13 @@ async function askAgain(
 /** The host follows an empty answer with a new step, which is shaped anew and has retries of its own. */
 const startsAnew = ({ kind }: TrackedRequest, url: string): boolean => kind === "step" && formatOf(url) !== undefined
 
-/** An empty summary can be taken back, and the work go on without it, only where the host continues by itself. */
-function mayDropSummary(tracked: TrackedSession, url: string): boolean {
-  const { part, isAgents } = notesOn(tracked).summary ?? {}
-  return Boolean(part?.auto && !part.overflow && !isAgents && formatOf(url))
+/**
+ * An empty summary can be taken back, and the work go on without it, only where the host continues by itself. That costs
+ * a step with a full window, so it is done once for each model.
+ */
+function mayDropSummary(tracked: TrackedSession, { model }: TrackedRequest, url: string): boolean {
+  const { summary: { part, isAgents } = {}, droppedSummaries = [] } = notesOn(tracked)
+  return Boolean(part?.auto && !part.overflow && !isAgents && formatOf(url) && !droppedSummaries.includes(model.name))
 }
 
 const planFor =
@@ -134,7 +137,7 @@ const planFor =
     const retriesLeft = RETRIES - request.hostRetries
     const retries = retriesLeft > 0 && isRetried(failure)
     if (request.kind === "compaction")
-      return { retries, triesLeft: retriesLeft, maySwitch: mayDropSummary(tracked, url) }
+      return { retries, triesLeft: retriesLeft, maySwitch: mayDropSummary(tracked, request, url) }
     if (!startsAnew(request, url)) return { retries, triesLeft: retriesLeft }
     const dropsStream = retriesLeft > 0 && !retries && mayPass(failure)
     // By itself, the host would never have come to a step that we started after a wait.

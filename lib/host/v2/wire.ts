@@ -18,6 +18,8 @@ const RETRIES = 10
 const TITLE_HEADERS_MS = 60_000
 /** The host answers an overflow that it recognises with a summary and not a retry, so this must not read like one. */
 const NEUTRAL = { type: "invalid_request_error", message: "The provider refused this request for its size." }
+/** Each format's words for an answer that came to its own end. */
+const WHOLE = /^(stop|end_turn|eos|completed|tool_)/i
 
 /** A request with this header is never sent, and gets the header's text as its error. */
 export const DENIAL = "x-guardrails-denial"
@@ -172,13 +174,17 @@ export function wireHooks(pipeline: Pipeline, client: Client) {
     const { summary, answer } = notesOn(tracked)
     const format = answer?.route.format
     if (!summary || !format) return
+    const model = modelOf(request.standIn ?? "")
+    const asked = () => tracked.titles.findLast((one) => one.model.name === model)
     summary.isBeingWritten = true
     try {
       const text = await client.ask(tracked.session.id, [...summary.instructions].join("\n\n"))
+      // Half a summary must not take the place of the history.
+      const { finish = "stop" } = asked() ?? {}
+      if (!WHOLE.test(finish)) throw new Error(`Its summary ended early (${finish}).`)
       summary.written = eventStream(format.answer(text))
     } catch (error) {
-      const failure = { ...(tracked.titles.at(-1)?.failure ?? withReading({ text: messageOf(error) })), canRetry: true }
-      const model = modelOf(request.standIn ?? "")
+      const failure = { ...(asked()?.failure ?? withReading({ text: messageOf(error) })), canRetry: true }
       request.tries.push({ failure, model, retries: false, next: { action: "host" }, at: Date.now() })
     }
     summary.isBeingWritten = false

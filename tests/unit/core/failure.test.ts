@@ -155,15 +155,19 @@ describe("with a chain", () => {
     ],
   ])("what follows %s", (_, failure, where, next) => expect(afterFailure(failure, where, chain)).toEqual(next))
 
-  test("every run of failures ends, and goes only to models that the user named", () => {
-    const failures = fc.constantFrom(busy, quota, other, { ...other, status: 401 }, resets(2), resets(-1), {
-      ...quota,
-      delayMs: MINUTE,
-    })
+  const failures = fc.constantFrom(busy, quota, other, { ...other, status: 401 }, resets(2), resets(-1), {
+    ...quota,
+    delayMs: MINUTE,
+  })
+
+  test.each([
+    ["in any order", (cycle, { tries }) => cycle[tries.length % cycle.length]],
+    ["that are alike for each model", (cycle, { model }) => cycle[model.charCodeAt(0) % cycle.length]],
+  ])("every run of failures %s ends, and goes only to models that the user named", (_, failureAt) => {
     const property = fc.property(fc.array(failures, { minLength: 1, maxLength: 12 }), (cycle) => {
       const where = on("a/1")
       for (let retriesLeft = 5; ; ) {
-        const failure = cycle[where.tries.length % cycle.length]
+        const failure = failureAt(cycle, where)
         const retries = retriesLeft > 0 && failure.kind !== "other"
         const next = afterFailure(failure, { ...where, retries }, chain)
         if (next.action === "fail" || (next.action === "host" && !retries)) return
