@@ -1,6 +1,6 @@
 // Finds where each plugin reads its config, and tells a working plugin from an absent one.
 import { existsSync, readdirSync, statSync } from "node:fs"
-import { join } from "node:path"
+import { dirname, join } from "node:path"
 import * as paths from "../base/paths.ts"
 import { isRecord } from "../base/records.ts"
 import { withoutSecrets } from "../base/secrets.ts"
@@ -61,11 +61,10 @@ const entriesIn = (workplace: Workplace) =>
 
 /** An entry need not name the package. Then only a load in this very folder, or OpenCode's node_modules, tells of it. */
 function isInstalled(origin: ConfigOrigin, load?: LoadRecord): boolean {
-  const specs = entriesIn(origin).map(({ spec }) => spec)
   const isFetched = load ? load.place.directory === origin.directory : paths.checkout.includes("node_modules")
-  return (
-    usesClone(origin) || specs.some((spec) => isFetched || spec.includes("guardrails") || spec.includes(paths.checkout))
-  )
+  const isOurs = ({ spec, path }: { spec: string; path: string }): boolean =>
+    spec.includes("guardrails") || paths.expandPath(spec, dirname(path)).includes(load?.checkout ?? paths.checkout)
+  return usesClone(origin) || entriesIn(origin).some((entry) => isFetched || isOurs(entry))
 }
 
 /** Names each entry of one of the three separate plugins, whose options never reach ours. */

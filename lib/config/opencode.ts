@@ -137,20 +137,24 @@ export const pluginEntries = ({ value }: Parsed): { spec: string; options: Optio
 export function whoseOptions(given: Options, workplace: Workplace, env: Environment = process.env): Ownership {
   const configs = hostConfigs(workplace, env)
   const mayBeProjects = configs.some((config) => config.ofProject && (config.problem || pluginEntries(config).length))
-  if (!mayBeProjects && Object.keys(given).length) return {}
-  const userOptions = optionsOfUser(configs, given)
+  const isBare = !Object.keys(given).length
+  const userOptions = mayBeProjects ? optionsOfUser(configs, given) : (isBare && namedOptions(configs)) || given
   return Bun.deepEquals(userOptions, given) ? {} : { projectOptions: true, userOptions }
 }
 
+const entriesOfUser = (configs: HostConfig[]) => configs.filter(({ ofProject }) => !ofProject).flatMap(pluginEntries)
+
+/** Those of the entries that name the package. `opencode plugin add` appends one with none. */
+function namedOptions(configs: HostConfig[]): Options | undefined {
+  const named = entriesOfUser(configs).filter(({ spec }) => /opencode-guardrails(?!-[a-z])/.test(spec))
+  return (named.findLast(({ options }) => Object.keys(options).length) ?? named.at(-1))?.options
+}
+
 export function optionsOfUser(configs: HostConfig[], given: Options = {}): Options {
-  const entries = configs.filter(({ ofProject }) => !ofProject).flatMap(pluginEntries)
-  const named = entries.filter(({ spec }) => /opencode-guardrails(?!-[a-z])/.test(spec))
-  // `opencode plugin add` appends an entry with no options. A path or URL need not hold the package's name, and then
-  // the entry is known by its options.
+  const entries = entriesOfUser(configs)
+  // A path or URL need not hold the package's name, and then the entry is known by its options.
   const own =
-    named.findLast(({ options }) => Object.keys(options).length) ??
-    named.at(-1) ??
     entries.findLast(({ options }) => OWN_KEYS.some((key) => key in options)) ??
     entries.findLast(({ options }) => Bun.deepEquals(options, given))
-  return own?.options ?? {}
+  return namedOptions(configs) ?? own?.options ?? {}
 }

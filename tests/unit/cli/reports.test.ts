@@ -49,11 +49,14 @@ describe("doctor", () => {
   test("says so if the package has loaded elsewhere, and no config lists it here", () => {
     using home = commandHome()
     const place = { major: 2, configDirectory: home.config, worktree: "/other", directory: "/other", options: {} }
-    const state = new State(home.statePath)
-    for (const plugin of PLUGINS) recordLoad(state, { plugin, host: "2.2.5", checkout: repo, place, at: Date.now() })
+    const [state, checkout] = [new State(home.statePath), join(home.config, "rails")]
+    mkdirSync(checkout, { recursive: true })
+    for (const plugin of PLUGINS) recordLoad(state, { plugin, host: "2.2.5", checkout, place, at: Date.now() })
     expect(home.json(["doctor"]).problems).toEqual([expect.stringContaining("will not find the plugins")])
-    writeFile(join(home.config, "opencode.json"), { plugin: ["opencode-guardrails"] })
-    expect(home.json(["doctor"]).problems).toEqual([])
+    for (const entry of ["opencode-guardrails", "./rails"]) {
+      writeFile(join(home.config, "opencode.json"), { plugin: [entry] })
+      expect(home.json(["doctor"]).problems).toEqual([])
+    }
   })
 
   test("suggests a limit for a provider that often refuses", () => {

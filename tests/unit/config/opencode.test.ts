@@ -54,6 +54,11 @@ describe("whose options", () => {
     expect(whoseOptions({}, project({}), {}).userOptions).toEqual(CAP)
   })
 
+  test("a bare entry takes no other plugin's", () => {
+    writeFile(GLOBAL, { plugin: ["./vendor/rails", ["other", { budgets: { daily: 5 } }]] })
+    expect(whoseOptions({}, project({}), {})).toEqual({})
+  })
+
   test("a project's bare entry does not erase them", () => {
     writeFile(GLOBAL, listing(CAP))
     expect(whoseOptions({}, project({ "opencode.json": { plugin: ["opencode-guardrails"] } }), {})).toEqual(theirs(CAP))
