@@ -32,14 +32,19 @@ export function wireReport({ size }: Request, ending: Ending, sample: string): R
   const { how, status = Infinity, usage, contentChars } = ending
   const stated = usage && (usage.cost || tokensOf(usage)) ? usage : undefined
   // No request is without input, though some gateways say so.
-  if (stated?.output && !stated.cost && !inputOf(stated)) return { ...stated, input: size().inputTokens, estimates: 1 }
-  if (stated && how === "complete") return { ...stated, estimates: 0 }
+  const lacksInput = !stated || (!stated.cost && !inputOf(stated))
+  const known = () => ({
+    ...(stated ?? NO_TOKENS),
+    ...(lacksInput && { input: size().inputTokens }),
+    estimates: +lacksInput,
+  })
+  if (stated && how === "complete") return known()
   // A provider bills only for a request that it has begun to answer.
   if (!stated && !contentChars && (status >= 300 || how === "refused")) return undefined
   const output = sample ? Math.ceil((estimateTokens(sample) * contentChars) / sample.length) : 0
   // Some providers state the input at the start, and the output only at the end.
-  if (stated && (ending.finish || stated.output >= output)) return { ...stated, estimates: 0 }
-  return { ...(stated ?? { ...NO_TOKENS, input: size().inputTokens }), output, estimates: 1 }
+  if (stated && (ending.finish || stated.output >= output)) return known()
+  return { ...known(), output, estimates: 1 }
 }
 
 const FALL = 0.9

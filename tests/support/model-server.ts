@@ -64,7 +64,7 @@ const viewsOf = (requests) => ({
  * - `text`, `reasoning`, `signature` and `calls: [[tool, input]]`, or `stream` in their place (see model/play.ts);
  * - `usage`: false for none, or any of `{ input, output, cached, cacheWrite, reasoning, cost }`, where `input` and
  *   `output` are totals, and for Chat and Anthropic more `fields` to send as they are;
- * - `trailer`, an event that follows the last one a moment later;
+ * - `trailer`, an event that follows the last one;
  * - `finish: "length"`, and the response's `headers`.
  *
  * `refuse(request)` adds a provider's own rule, for every kind of request.

@@ -71,9 +71,5 @@ export async function play(format, request, reply, line) {
   }
   if (request.left) return
   const reason = reply.finish ?? (blocks.some(({ kind }) => kind === "call") ? "calls" : "stop")
-  const last = [...close(), ...writer.finish(reason)]
-  if (!reply.trailer) return end(last)
-  line.send(last)
-  await setTimeout(50)
-  end([reply.trailer])
+  end([...close(), ...writer.finish(reason), ...[reply.trailer ?? []].flat()])
 }

@@ -203,3 +203,12 @@ test("an answer that is said to have had no input counts by estimate, whatever t
   guard.requestEnded(request, usageOf({ input: 0, cost: 0 }))
   expect(gauge("cost").reading).toBe("~$1.00/$12")
 })
+
+test("so does the output of such an answer that breaks off", async () => {
+  const { fly, gauge } = start()
+  const { say, end } = await fly()
+  const text = "Some more words. ".repeat(1000)
+  say(text)
+  end({ how: "broken", contentChars: text.length, usage: usageOf({ input: 0, output: 1, cost: undefined }) })
+  expect(gauge("tokens").used).toBeGreaterThan(3000)
+})
