@@ -113,7 +113,7 @@ function grant(standing: Standing, gauge: Gauge, amount: number): string {
     ledger.change(standing, directory, ({ own, root }) =>
       Object.assign(root.plans, { [own.provider]: { quota, grant } }),
     )
-    return `${isNow} this session, until the window resets.`
+    return `${isNow} this session's use of ${standing.own.provider}, until the window resets.`
   }
   ledger.change(standing, directory, ({ own, root }) => {
     const before = root.grants[name]?.added ?? 0

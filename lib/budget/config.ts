@@ -17,7 +17,7 @@ import {
 } from "../config/fields.ts"
 import type { ConfigSpec, Loaded } from "../config/layers.ts"
 import { isSameTool, WORKING_TOOLS } from "../core/tools.ts"
-import type { Amounts, Run } from "../store/ledger.ts"
+import type { Run } from "../store/ledger.ts"
 import { BUDGET_NAMES, BUDGETS, type Budget, type BudgetName, isWhole } from "./budgets.ts"
 
 const PREFIX = "OPENCODE_TRIPWIRE_"
@@ -114,6 +114,8 @@ const FILE_VARIABLES = [...PATH_VARIABLES, "OPENCODE_DISABLE_PROJECT_CONFIG", "O
 
 export const bearsOnLimits = (name: string): boolean => name.startsWith(PREFIX) || FILE_VARIABLES.includes(name)
 
+const enforces = (onHard: Config["onHard"]): boolean => onHard !== "inject" && onHard !== "off"
+
 export function rulesOf({ config, user, sources, variables }: Loaded<Config>): Rules {
   const setByUser = BUDGET_NAMES.filter((budget) => isSet(sources, `budgets.${budget}.hard`))
   const perPrompt = BUDGET_NAMES.filter((budget) => {
@@ -123,10 +125,9 @@ export function rulesOf({ config, user, sources, variables }: Loaded<Config>): R
   const inUse = BUDGET_NAMES.filter(
     (budget) => config.budgets[budget].warn || config.budgets[budget].hard || BUDGETS[budget].inLine === "always",
   )
-  const enforces = config.onHard !== "inject" && config.onHard !== "off"
   return {
     ...config,
-    enforces,
+    enforces: enforces(config.onHard),
     inUse,
     perPrompt,
     setByUser,
@@ -135,19 +136,20 @@ export function rulesOf({ config, user, sources, variables }: Loaded<Config>): R
   }
 }
 
-export const sharedLimits = ({ budgets }: Rules): Amounts =>
-  Object.fromEntries(
-    BUDGET_NAMES.flatMap((name) => (BUDGETS[name].scope === "tree" ? [[name, budgets[name].hard]] : [])),
-  )
+export function sharedLimits({ budgets, onHard }: Rules): Run["limits"] {
+  const shared = BUDGET_NAMES.filter((name) => BUDGETS[name].scope === "tree")
+  return { hard: Object.fromEntries(shared.map((name) => [name, budgets[name].hard])), onHard }
+}
 
 /** A run that an agent starts may read other files, and goes by its tree's limits unless it is given lower ones. */
-export function underLimits(rules: Rules, shared: Amounts): Rules {
-  const budgets = { ...rules.budgets }
-  for (const [name, hard = 0] of Object.entries(shared) as [BudgetName, number?][]) {
+export function underLimits(rules: Rules, shared: NonNullable<Run["limits"]>): Rules {
+  const [budgets, onHard] = [{ ...rules.budgets }, shared.onHard as Config["onHard"]]
+  for (const [name, hard = 0] of Object.entries(shared.hard) as [BudgetName, number?][]) {
     const isOwnLower = rules.setByUser.includes(name) && isHigher(hard, budgets[name].hard)
     if (!isOwnLower) budgets[name] = { ...budgets[name], hard }
   }
-  return { ...rules, budgets, inUse: BUDGET_NAMES.filter((name) => rules.inUse.includes(name) || budgets[name].hard) }
+  const inUse = BUDGET_NAMES.filter((name) => rules.inUse.includes(name) || budgets[name].hard)
+  return { ...rules, budgets, inUse, onHard, enforces: enforces(onHard) }
 }
 
 /** The variables that a resumed run needs to have the same limits. */

@@ -81,7 +81,7 @@ export function gaugeOf(account: Account & Sources, name: BudgetName): Gauge {
 export function standingOf(account: Account, sources: Sources): Standing {
   const { own, above, root } = account
   const isLaunched = own.launchedBy.length || above.some(({ launchedBy }) => launchedBy.length)
-  const rules = isLaunched ? underLimits(sources.rules, root.run?.limits ?? {}) : sources.rules
+  const rules = isLaunched && root.run?.limits ? underLimits(sources.rules, root.run.limits) : sources.rules
   const standing: Standing = { ...sources, ...account, rules, gauges: [] }
   standing.gauges = rules.inUse.map((name) => gaugeOf(standing, name))
   return standing

@@ -35,8 +35,8 @@ export interface Run {
   directory: string
   flags: string[]
   variables: Record<string, string | undefined>
-  /** The hard limits that its whole tree shares. */
-  limits?: Amounts
+  /** The hard limits that its whole tree shares, and what happens at them. */
+  limits?: { hard: Amounts; onHard: string }
   /** It runs in a service, which a command's variables do not reach. */
   isService?: boolean
 }

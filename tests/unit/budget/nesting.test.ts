@@ -1,7 +1,7 @@
 // Which new sessions join the tree of the agent that ran `opencode run`.
 import { afterEach, describe, expect, test } from "bun:test"
 import { sessionOf } from "../../support/stage.ts"
-import { child, root, start } from "../../support/tripwire.ts"
+import { child, root, start, UNSTOPPED } from "../../support/tripwire.ts"
 
 afterEach(() => delete process.env.OPENCODE_GUARDRAILS_PARENT)
 
@@ -34,6 +34,18 @@ describe("by the shell's variable", () => {
     await parent.step()
     Object.assign(process.env, parent.guard.shellVariables(root))
     const { guard, stepsUntilStop } = start(own, {}, { state: parent.host.state })
+    guard.prompted(sessionOf("run"))
+    expect(await stepsUntilStop(sessionOf("run"))).toBe(steps)
+  })
+
+  test.each([
+    ["abort", "off", 2],
+    ["off", "abort", UNSTOPPED],
+  ])("a run goes by its tree's onHard of %s, and not its own of %s", async (ofTree, own, steps) => {
+    const parent = start({ cost: 3 }, { onHard: ofTree })
+    await parent.step()
+    Object.assign(process.env, parent.guard.shellVariables(root))
+    const { guard, stepsUntilStop } = start({}, { onHard: own }, { state: parent.host.state })
     guard.prompted(sessionOf("run"))
     expect(await stepsUntilStop(sessionOf("run"))).toBe(steps)
   })
