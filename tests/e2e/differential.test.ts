@@ -54,6 +54,8 @@ function waitBefore(request, requests) {
 function sentBy({ requests }, home) {
   const described = requests.map((request) => ({
     ...request,
+    // A request that the server itself finds malformed never reaches the script, which names the task.
+    task: request.task ?? requests.findLast(({ task, session }) => task && session === request.session)?.task,
     content: contentOf(request, home),
     waitMs: waitBefore(request, requests),
   }))
@@ -103,9 +105,8 @@ const abandonedBy = ({ sent }) =>
 /** The tasks that ended at a bad request in a session with reasoning. There the guards may try a repair. */
 function repairableIn({ sent }) {
   const hasReasoning = Object.values(sent).some((requests) => requests.some(({ reply }) => reply?.reasoning))
-  return Object.keys(sent).filter(
-    (task) => hasReasoning && [400, 422].includes(sent[task].at(-1).reply?.refusal?.status),
-  )
+  const isBad = ({ reply, refused }) => (reply ? [400, 422].includes(reply.refusal?.status) : refused)
+  return Object.keys(sent).filter((task) => hasReasoning && isBad(sent[task].at(-1)))
 }
 
 function expectAlike(bare, guarded) {
