@@ -6,6 +6,7 @@ import { keep } from "../base/process.ts"
 import { ownValue, remember, sum } from "../base/records.ts"
 import { providerOf } from "../base/text.ts"
 import type { Ending, Host, Model, Request, Session, Tokens, Usage } from "../core/contract.ts"
+import { inputOf, tokensOf } from "../core/contract.ts"
 import { ledgerOf } from "../store/ledger.ts"
 import { BUDGETS } from "./budgets.ts"
 import { type Rules, spec } from "./config.ts"
@@ -23,9 +24,6 @@ type Report = Tokens & { cost?: number; estimates: number }
 type Charge = Required<Omit<Report, "cacheWriteHour">> & { equivalent: number }
 type Reports = { wire?: Report; host?: Usage }
 type Estimate = Record<"dollars" | "tokens", number>
-
-const inputOf = (usage: Tokens): number => usage.input + usage.cacheRead + usage.cacheWrite
-const tokensOf = (usage: Tokens): number => inputOf(usage) + usage.output
 
 /** What the wire saw of a request's usage, made whole by estimate. `sample` is the start of the answer's content. */
 export function wireReport({ size }: Request, ending: Ending, sample: string): Report | undefined {

@@ -5,6 +5,7 @@ import { expandPath, jsonLines } from "../base/paths.ts"
 import { remember } from "../base/records.ts"
 import { digest, messageOf, printable } from "../base/text.ts"
 import type { CreateGuard, Draft, Failure, Format, Guard, Host, Model, Request } from "../core/contract.ts"
+import { inputOf } from "../core/contract.ts"
 import { checkNames } from "../core/names.ts"
 import * as store from "../store/fits.ts"
 import { readBody, thinkingBudgetIn } from "./body.ts"
@@ -136,7 +137,7 @@ function fitRequests(host: Host, config: Config): Guard {
       if (!turn || turn.failed) return
       const { last, unproven, model } = turn
       const { draft } = last
-      const reported = usage.input + usage.cacheRead + usage.cacheWrite
+      const reported = inputOf(usage)
       const memory = afterAnswer(last, memoryOf(turn), reported, turn.onWire)
       const { proven, trials } = settleTrials(last, memory, reported)
       if (memory.repairs !== turn.memory.repairs)

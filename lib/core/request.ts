@@ -22,6 +22,10 @@ export interface Tokens {
   cacheWriteHour?: number
 }
 
+/** All the input, cached or not. */
+export const inputOf = ({ input, cacheRead, cacheWrite }: Tokens): number => input + cacheRead + cacheWrite
+export const tokensOf = (tokens: Tokens): number => inputOf(tokens) + tokens.output
+
 export interface Usage extends Tokens {
   /** In US dollars. */
   cost: number

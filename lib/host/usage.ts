@@ -1,6 +1,6 @@
 // What the hosts know of usage and prices.
 import { keep } from "../base/process.ts"
-import type { Tokens as Counts, Model, Rates, Usage } from "../core/contract.ts"
+import { type Tokens as Counts, inputOf, type Model, type Rates, type Usage } from "../core/contract.ts"
 
 /** Both hosts report usage in this shape. */
 interface Tokens {
@@ -22,8 +22,8 @@ export const usageOf = (cost: number, { input, output, reasoning, cache }: Token
 export function lastCounted(
   answers: { id: string; tokens?: Tokens }[],
 ): { tokens: number; answer: string } | undefined {
-  const inputOf = (tokens?: Tokens): number => (tokens ? tokens.input + tokens.cache.read + tokens.cache.write : 0)
-  return answers.map(({ id, tokens }) => ({ answer: id, tokens: inputOf(tokens) })).findLast(({ tokens }) => tokens)
+  const counted = answers.map(({ id, tokens }) => ({ answer: id, tokens: tokens ? inputOf(usageOf(0, tokens)) : 0 }))
+  return counted.findLast(({ tokens }) => tokens)
 }
 
 /** US dollars for a million tokens, from an input of more than `tier.size` if there is a tier. */
@@ -37,7 +37,7 @@ export interface Prices {
 export function costBy(list: Prices[], tokens: Counts, rates?: Rates): number {
   const { input, output, cacheRead, cacheWrite, cacheWriteHour = 0 } = tokens
   const from = ({ tier }: Prices): number => tier?.size ?? -1
-  const reached = list.filter((prices) => input + cacheRead + cacheWrite > from(prices))
+  const reached = list.filter((prices) => inputOf(tokens) > from(prices))
   const [prices = {}] = reached.sort((a, b) => from(b) - from(a))
   const cached =
     cacheRead * (rates?.cacheRead ?? prices.cache?.read ?? 0) +

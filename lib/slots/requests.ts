@@ -1,6 +1,6 @@
 // Paces the requests that the user has limited, and waits between the tries of one that failed.
 import { modelOf, providerOf, waitText } from "../base/text.ts"
-import type { Guard, Host, Request } from "../core/contract.ts"
+import { type Guard, type Host, type Request, tokensOf } from "../core/contract.ts"
 import { recordBusy } from "../store/diagnostics.ts"
 import type { SlotLimit } from "../store/leases.ts"
 import { type Config, limitsOf, type Target } from "./config.ts"
@@ -56,7 +56,7 @@ export function paceRequests(host: Host, config: Config, pool: Pool, waits: Wait
           paced.arrivedBy = Math.min(arrivesBy, performance.now())
         },
         ended({ usage, status = 0 }) {
-          if (usage) paced.slot.lease.tokens = usage.input + usage.output + usage.cacheRead + usage.cacheWrite
+          if (usage) paced.slot.lease.tokens = tokensOf(usage)
           else if (status >= 400) paced.slot.lease.tokens = 0
         },
       }
