@@ -39,6 +39,10 @@ export const expandPath = (path: string, directory: string): string =>
 export const foldersUpFrom = (folder: string): string[] =>
   dirname(folder) === folder ? [folder] : [folder, ...foldersUpFrom(dirname(folder))]
 
+/** The root of the git repository that holds the folder, if one does. */
+export const repositoryOf = (folder: string): string | undefined =>
+  foldersUpFrom(folder).find((above) => existsSync(join(above, ".git")))
+
 /** Follows symbolic links, which a repo can hold. A link that leads nowhere yet could lead anywhere. */
 export function isInside(root: string, path: string): boolean {
   try {

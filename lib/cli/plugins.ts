@@ -147,7 +147,7 @@ export function originFor(plugin: PluginName, directory: string, loads: LoadReco
   if (here) return here
   const [last] = own
   const { configDirectory = paths.globalConfigDirectory(), major } = last ?? loads[0]?.place ?? {}
-  const worktree = paths.foldersUpFrom(directory).find((folder) => existsSync(join(folder, ".git"))) ?? directory
+  const worktree = paths.repositoryOf(directory) ?? directory
   const origin = { configDirectory, major, directory, worktree }
   if (last) return { ...origin, options: last.projectOptions ? last.userOptions : last.options }
   // Before its first load, the package's options are read from opencode.json. A clone is given none.

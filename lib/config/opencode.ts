@@ -1,9 +1,9 @@
 // What plugins are not told of OpenCode's config, read from the same folders, files and variables as each version reads.
 // Nothing here needs valibot, so it also works when that could not be installed.
-import { existsSync, readFileSync } from "node:fs"
+import { readFileSync } from "node:fs"
 import { homedir } from "node:os"
 import { dirname, join, resolve } from "node:path"
-import { expandPath, foldersUpFrom, globalConfigDirectory, isInside } from "../base/paths.ts"
+import { expandPath, foldersUpFrom, globalConfigDirectory, isInside, repositoryOf } from "../base/paths.ts"
 import { isRecord, valueAt } from "../base/records.ts"
 import { type Parsed, parseConfig, readConfigFile } from "./file.ts"
 
@@ -43,8 +43,8 @@ export function configFolders(own: string, workplace: Workplace, env: Environmen
 /** As OpenCode reads `.opencode/`: at home, and from the repository's root, or else the disk's, down to where it runs. */
 function projectFolders({ worktree, directory }: Workplace): string[] {
   const above = foldersUpFrom(directory).reverse()
-  const root = above.findLastIndex((folder) => existsSync(join(folder, ".git")))
-  const folders = above.slice(Math.max(root, 0))
+  const root = repositoryOf(directory)
+  const folders = root ? above.slice(above.indexOf(root)) : above
   return [...[homedir(), worktree].filter((folder) => !folders.includes(folder)), ...folders]
 }
 
