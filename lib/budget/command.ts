@@ -72,7 +72,8 @@ function carryOut(standing: Standing, args: string): Reply {
   // A bare amount is for the dollar budgets that stop the session.
   const stopping = reachedIn(standing).filter(({ name }) => BUDGETS[name].unit === "dollars")
   // A subagent may be stopped by the plan of another provider than its root's.
-  const byPlan = named === "quota" && ledger.tree(rootId).find(({ own }) => own.stop?.grants.join().includes("quota"))
+  const byPlan =
+    named === "quota" && ledger.tree(rootId).find(({ own }) => own.stop?.gauges.some(({ name }) => name === named))
   const served = byPlan ? standingOf(byPlan, standing) : standing
   const gauges = named || !stopping.length ? [gaugeOf(served, named ?? "cost")] : stopping
   const objection = gauges.map((gauge) => objectionTo(gauge, Number(digits))).find(Boolean)

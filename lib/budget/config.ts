@@ -153,7 +153,8 @@ export function underLimits(rules: Rules, shared: NonNullable<Run["limits"]>): R
 }
 
 /** The variables that a resumed run needs to have the same limits. */
-export function variablesOf({ variables }: Rules, { env } = process): Run["variables"] {
+export function variablesOf({ variables }: Rules): Run["variables"] {
+  const { env } = process
   const settingOf = (name: string, value: string) => [name, PATH_VARIABLES.includes(name) ? resolve(value) : value]
   return Object.fromEntries(
     [...variables, ...FILE_VARIABLES].flatMap((name) => (env[name] ? [settingOf(name, env[name])] : [])),

@@ -169,9 +169,10 @@ function budgetDrawnOn({ own, root, rules }: Standing, { kind, retry, notBefore 
 /** A session at its limit gets one last step, unless it is stopped already or its model could not answer anyway. */
 function mayHandOff(standing: Standing, { retry }: Asked, { drawsOn, reached }: Allowed): boolean {
   const { own, rules } = standing
+  if (rules.onHard !== "handoff") return false
   const isTooLate = own.stop || inheritedStop(standing) || (own.handedOff && !retry) || msLeft(standing) <= 0
   const cannotAnswer = isStalled(standing) || reached.some(({ name }) => name === drawsOn)
-  return rules.onHard === "handoff" && !isTooLate && !cannotAnswer
+  return !isTooLate && !cannotAnswer
 }
 
 /** The limits that refuse a call. `overBudget` says that one was reached when the step left, so not by its own cost. */
